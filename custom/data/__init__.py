@@ -1,0 +1,1 @@
+"""Cohorts from folders and tables, readers, splits, samplers and the phantom."""

@@ -1,0 +1,1 @@
+"""What MONAI's trainers and handlers lack."""

@@ -1,0 +1,1 @@
+"""Grad-CAM, saliency and counterfactuals."""

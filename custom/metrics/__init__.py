@@ -1,0 +1,1 @@
+"""Scores, intervals, probes and cardiac volumes."""

@@ -1,0 +1,1 @@
+"""Plain torch modules, which know nothing of files, configs or engines."""

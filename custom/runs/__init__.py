@@ -1,0 +1,1 @@
+"""A run's folder: settings, result files, export as a bundle, tracking."""

@@ -1,0 +1,1 @@
+"""Cross-validation and ablation: workflows that run bundles."""

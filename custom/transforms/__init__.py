@@ -1,0 +1,1 @@
+"""MONAI dictionary transforms for cines, connectomes, brains and X-rays."""
