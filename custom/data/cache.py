@@ -1,0 +1,59 @@
+"""Prepared samples on disk, keyed by the files, the preprocessing's settings and its code."""
+
+import inspect
+import os
+import tempfile
+from collections.abc import Callable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import joblib
+import monai
+import torch
+from monai.transforms import Compose
+
+from custom import __version__
+from custom.data.subject import files_of
+
+
+class SampleCache:
+    """Runs `preprocessing` once for each subject. Runs with the same settings share the entries."""
+
+    def __init__(self, folder: str | Path, preprocessing: Callable) -> None:
+        steps = preprocessing.flatten().transforms if isinstance(preprocessing, Compose) else [preprocessing]
+        recipe = [__version__, monai.__version__, [_describe(step) for step in steps]]
+        self.folder = Path(folder) / joblib.hash(recipe)
+
+    def fetch(self, inputs: Mapping[str, Any], make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """The entry for a subject's `inputs`, from `make` if there is none yet."""
+        files = files_of(inputs) or [value for value in inputs.values() if _is_file(value)]
+        path = self.folder / f"{joblib.hash([repr(inputs), repr([file_stamp(file) for file in files])])}.pt"
+        if not path.exists():
+            sample = make()
+            self.folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+                torch.save(sample, Path(scratch) / path.name)
+                (Path(scratch) / path.name).replace(path)
+        return torch.load(path, weights_only=True, mmap=True)
+
+
+def file_stamp(path: str | Path) -> tuple[str, int, int, int]:
+    """What changes whenever a file does. The change time catches a copy that keeps the modification time."""
+    status = Path(path).stat()
+    return str(Path(path).absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _describe(step: Callable) -> list[Any]:
+    named_files = [file_stamp(value) for value in getattr(step, "__dict__", {}).values() if _is_file(value)]
+    return [joblib.hash(step), _code(step if inspect.isfunction(step) else type(step)), named_files]
+
+
+@cache
+def _code(definition: Any) -> str:
+    file = getattr(inspect.getmodule(definition), "__file__", None)
+    return joblib.hash(Path(file).read_bytes()) if file else ""
+
+
+def _is_file(value: Any) -> bool:
+    return isinstance(value, str | Path) and os.path.isfile(value)  # noqa: PTH113 - never raises on odd text

@@ -1,0 +1,73 @@
+"""Which classes a cohort has, and which of them is the healthy one."""
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from custom.data.subject import Subject
+from custom.errors import InputError
+
+_CONTROL_WORDS = {"0", "0.0", "no", "n", "false", "negative", "neg", "absent", "none", "no finding", "benign"} | {
+    *("control", "controls", "ctrl", "ctl", "normal", "nor", "healthy", "healthy control", "hc", "nc", "cn", "td")
+}
+# "1" is missing on purpose: beside "2" it is the patients in some tables and the controls in others.
+_POSITIVE_WORDS = {"yes", "y", "true", "positive", "pos", "present", "case", "patient", "abnormal", "disease"}
+
+
+class Classes(TypedDict):
+    """A classifier's outputs in order, the control first. Of two classes the second is the positive one."""
+
+    names: list[str]
+    positive: str | None
+    control: str | None
+
+
+def infer_classes(cohort: Sequence[Subject], positive_class: object = None, control_class: object = None) -> Classes:
+    """The cohort's classes, with the roles that the settings give or the usual words imply."""
+    names = sorted({subject["label"] for subject in cohort if "label" in subject})
+    if len(names) < 2:
+        found = f"only the class {names[0]!r}" if names else "no labels"
+        raise InputError(f"The cohort has {found}, but a classifier needs two classes or more. Check the label column.")
+    positive = _named(names, positive_class, "positive_class")
+    control = _named(names, control_class, "control_class")
+    if positive is not None and positive == control:
+        raise InputError(f"positive_class and control_class are both {positive!r}. Give each another class.")
+    control = control or _only([name for name in names if name != positive], _CONTROL_WORDS)
+    if len(names) == 2:
+        if control is None:
+            positive = positive or _only(names, _POSITIVE_WORDS)
+        if positive is None and control is None:
+            raise InputError(
+                f"Cannot tell which of {names[0]!r} and {names[1]!r} is the disease. Name it with --positive_class."
+            )
+        control = control or next(name for name in names if name != positive)
+        positive = next(name for name in names if name != control)
+    return {"names": sorted(names, key=lambda name: name != control), "positive": positive, "control": control}
+
+
+def match_labels(cohort: Sequence[Subject], classes: Classes) -> list[Subject]:
+    """The cohort with its labels spelt as a trained model spells them. A class that it never saw is an error."""
+    known = {name.casefold(): name for name in classes["names"]}
+    unknown = {s["label"]: s["subject"] for s in cohort if "label" in s and s["label"].casefold() not in known}
+    if unknown:
+        raise InputError.listing(
+            [
+                f"Subject {subject} has the label {label!r}, but the model knows only {', '.join(known.values())}. "
+                "Correct it, or leave the class out with --keep_classes."
+                for label, subject in unknown.items()
+            ]
+        )
+    return [{**s, "label": known[s["label"].casefold()]} if "label" in s else s for s in cohort]
+
+
+def _named(names: list[str], value: object, setting: str) -> str | None:
+    if value is None:
+        return None
+    name = _only(names, {str(value).strip().casefold()})
+    if name is None:
+        raise InputError(f"{setting} is {value!r}, but the cohort's classes are {', '.join(names)}. Name one of them.")
+    return name
+
+
+def _only(names: list[str], words: set[str]) -> str | None:
+    matches = [name for name in names if name.casefold() in words]
+    return matches[0] if len(matches) == 1 else None

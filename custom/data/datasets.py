@@ -1,0 +1,126 @@
+"""Subjects as samples: a cached, deterministic stage, then one that is seeded for each draw."""
+
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from monai.data import Dataset
+from monai.transforms import Randomizable
+from torch.utils.data import IterableDataset
+from tqdm import tqdm
+
+from custom.data.cache import SampleCache
+from custom.data.samplers import Draw
+from custom.errors import InputError, root_cause
+
+Sample = dict[str, Any]
+
+# Preprocessing never sees these, so no label can steer a crop, and folds share one cache.
+_WITHHELD = {"label", "patient", "covariates", "split", "fold", "synthetic"}
+
+
+class SubjectDataset(Dataset):
+    """A sample holds `subject` and the keys that the transforms made, except those that start with `_`.
+
+    Args:
+        data: the subjects.
+        preprocessing: deterministic; reads the scans and adds tensors or plain data.
+        transform: targets and augmentation; also sees labels and covariates, and may return a list of samples.
+        cache_dir: where the results of `preprocessing` are kept; nowhere if not given.
+        seed: with a draw's epoch and position, seeds `transform`.
+    """
+
+    def __init__(
+        self,
+        data: Sequence[Any],
+        preprocessing: Callable,
+        transform: Callable | None = None,
+        cache_dir: str | Path | None = None,
+        seed: int = 0,
+    ) -> None:
+        super().__init__(data)
+        self.preprocessing, self.on_draw, self.seed = preprocessing, transform, seed
+        self.cache = SampleCache(cache_dir, preprocessing) if cache_dir else None
+
+    def prepared(self, index: int) -> Sample:
+        """The subject with what `preprocessing` adds."""
+        subject = self.data[index]
+        if "error" in subject:
+            raise InputError(subject["error"])
+        # MONAI Label's items have no scans, and their `label` is a mask's path.
+        inputs = {key: value for key, value in subject.items() if key not in _WITHHELD or "scans" not in subject}
+
+        def make() -> Sample:
+            return _added(self.preprocessing(dict(inputs)), inputs)
+
+        return {**subject, **(self.cache.fetch(inputs, make) if self.cache else make())}
+
+    def __getitem__(self, address: Any) -> Sample | list[Sample]:
+        draw = address if isinstance(address, Draw) else Draw(address, 0, address)
+        subject, made = self.data[draw.item], self.prepared(draw.item)
+        if isinstance(self.on_draw, Randomizable):
+            entropy = np.random.SeedSequence((self.seed, draw.epoch, draw.position))
+            self.on_draw.set_random_state(seed=int(entropy.generate_state(1)[0]))
+        result = self.on_draw(made) if self.on_draw else made
+
+        def sample(item: Sample) -> Sample:
+            public = {key: value for key, value in _added(item, subject).items() if not key.startswith("_")}
+            return {**public, "subject": _name(subject)}
+
+        return [sample(item) for item in result] if isinstance(result, list) else sample(result)
+
+
+class SubjectStream(IterableDataset):
+    """The samples of each subject in turn. A subject that cannot be read is skipped, and noted in `errors`."""
+
+    def __init__(
+        self,
+        data: Sequence[Any],
+        preprocessing: Callable,
+        transform: Callable | None = None,
+        cache_dir: str | Path | None = None,
+    ) -> None:
+        self.data = data
+        self.samples = SubjectDataset(data, preprocessing, transform, cache_dir)
+        self.errors: dict[str, str] = {}
+
+    def prepared(self, index: int) -> Sample:
+        return self.samples.prepared(index)
+
+    def __iter__(self) -> Iterator[Sample]:
+        for index, subject in enumerate(tqdm(self.data, "Predicting", unit="subject", leave=False, disable=None)):
+            try:
+                result = self.samples[index]
+            except Exception as error:
+                self.errors[_name(subject)] = _reason(error)
+            else:
+                yield from result if isinstance(result, list) else [result]
+
+
+def prepare_subjects(*datasets: SubjectDataset | SubjectStream) -> None:
+    """Read every subject before an engine starts, which fills the cache, and raise all problems at once."""
+    jobs = [(dataset, index) for dataset in datasets for index in range(len(dataset.data))]
+    problems = {}
+    for dataset, index in tqdm(jobs, "Reading scans", unit="subject", leave=False, disable=None):
+        try:
+            dataset.prepared(index)
+        except Exception as error:
+            name = _name(dataset.data[index])
+            problems[name] = f"Subject {name}: {_reason(error)}"
+    if problems:
+        raise InputError.listing(list(problems.values()))
+
+
+def _name(subject: Sample) -> str:
+    return subject["subject"] if "subject" in subject else str(subject["image"])
+
+
+def _added(result: Sample, given: Sample) -> Sample:
+    return {key: value for key, value in result.items() if key not in given or value is not given[key]}
+
+
+def _reason(error: Exception) -> str:
+    cause = root_cause(error)
+    text = str(cause) if isinstance(cause, InputError) else f"{type(cause).__name__}: {cause}"
+    return " ".join(text.split())

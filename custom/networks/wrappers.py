@@ -1,0 +1,16 @@
+"""What an engine runs in place of a network whose own `forward` returns one tensor."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+
+class AllOutputs(nn.Module):
+    """Returns `network.outputs(image)` from `forward`, the only method that DDP synchronises."""
+
+    def __init__(self, network: Any) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: Tensor) -> dict[str, Tensor]:
+        return self.network.outputs(image)
