@@ -1,0 +1,131 @@
+"""The encoder that the three cardiac bundles share: a convolutional stem, then a vision transformer."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from custom.errors import InputError
+from custom.networks.patches import PatchProjection, Positions, Selection, Triple, divide, patchify
+from custom.networks.stems import CinemaStem, OverlappingStem, Stem
+from custom.networks.transformer import Transformer, initialise_linear
+
+CELL = (2, 2, 1)  # voxels of the stem's last map in a token
+
+SIZES: dict[str, dict[str, Any]] = {
+    "tiny": {"stem": "overlapping", "overlapping": (4, 8, 16), "cinema": (8, 16), "transformer": (32, 1, 2)},
+    "small": {"stem": "overlapping", "overlapping": (16, 32, 48, 48), "cinema": (16, 32), "transformer": (64, 2, 4)},
+    "base": {"stem": "cinema", "overlapping": (32, 64, 128, 128), "cinema": (64, 128), "transformer": (768, 12, 12)},
+}
+
+
+def of_size(table: Mapping[str, Any], size: str) -> Any:
+    if size not in table:
+        raise InputError(f"size is {size!r}: set it to one of {', '.join(table)}.")
+    return table[size]
+
+
+class Features(NamedTuple):
+    tokens: Tensor  # (B, N, E), row-major over `grid`; only the visible ones under a mask
+    cls: Tensor  # (B, E)
+    grid: Triple
+    skips: list[Tensor]  # the stem's maps (B, C, h, w, z), fine to coarse; none under a mask
+
+    def volume(self) -> Tensor:
+        """The tokens as a map (B, E, *grid)."""
+        return self.tokens.unflatten(1, self.grid).movedim(4, 1)
+
+
+class CineEncoder(nn.Module):
+    """Images (B, C, H, W, Z) to tokens of 16 x 16 x `z_stride` pixels. Z is time, slice depth, or 1.
+
+    Args:
+        size: "tiny", "small" or "base", which is CineMA's architecture (Fu et al., arXiv:2506.00679).
+        image_size: (H, W, Z). Other multiples of the token's size work too, with a resized table of positions.
+        stem: "cinema", "overlapping" or a `Stem`; by default CineMA's at base size, else the overlapping one.
+        z_stride: 2 for time, 1 for slice depth. With Z = 1 the network is two-dimensional.
+        fuse: add the stem's last two maps to the tokens. Segmenters, which have skip connections, don't.
+        drop_path: the chance that training skips a transformer branch.
+        checkpointing: recompute activations in the backward pass, to save memory. Batch-norm stems are exempt.
+        stem_channels, width, depth, heads: replace the values of `size`.
+    """
+
+    def __init__(
+        self,
+        size: str = "small",
+        image_size: Sequence[int] = (64, 64, 8),
+        in_channels: int = 1,
+        stem: str | Stem | None = None,
+        *,
+        z_stride: int = 2,
+        fuse: bool = True,
+        drop_path: float = 0.0,
+        checkpointing: bool = False,
+        stem_channels: Sequence[int] | None = None,
+        width: int | None = None,
+        depth: int | None = None,
+        heads: int | None = None,
+    ) -> None:
+        super().__init__()
+        preset = of_size(SIZES, size)
+        if len(image_size) != 3:
+            raise InputError(f"image_size is {image_size}: give height, width and frames or slices (1 for 2D).")
+        self.in_channels, self.flat = in_channels, image_size[2] == 1
+        z_stride = 1 if self.flat else z_stride
+        stem = stem or preset["stem"]
+        if stem == "cinema":
+            stem = CinemaStem(in_channels, stem_channels or preset[stem], z_stride, self.flat, checkpointing)
+        elif stem == "overlapping":
+            stem = OverlappingStem(in_channels, stem_channels or preset[stem], z_stride, self.flat)
+        if not isinstance(stem, Stem):
+            raise InputError(f"stem is {stem!r}: set it to cinema or overlapping.")
+        self.stem = stem
+        last = stem.strides[-1]
+        self.patch: Triple = (last[0] * CELL[0], last[1] * CELL[1], last[2])
+        self.grid = self.grid_of(image_size)
+
+        self.width: int = width or preset["transformer"][0]
+        depth, heads = depth or preset["transformer"][1], heads or preset["transformer"][2]
+        self.projection = nn.Sequential(nn.Linear(4 * stem.channels[-1], self.width))
+        if isinstance(stem, CinemaStem):  # its weights have a second layer, with nothing between the two
+            self.projection.append(nn.Linear(self.width, self.width))
+        self.projection.apply(initialise_linear)
+        self.positions = Positions(self.width, self.grid)
+        self.transformer = Transformer(self.width, depth, heads, drop_path, checkpointing)
+        self.fusion = _Fusion(stem, self.patch, self.width) if fuse else None
+
+    def grid_of(self, size: Sequence[int]) -> Triple:
+        size = [int(length) for length in size]
+        if any(length < step or length % step for length, step in zip(size, self.patch, strict=True)):
+            raise InputError(f"The image size {size} must be a multiple of {list(self.patch)} on each axis.")
+        return divide(size, self.patch)
+
+    def embed(self, image: Tensor, selection: Selection) -> tuple[Tensor, list[Tensor]]:
+        """The transformer's input (B, n, E), and the stem's maps."""
+        maps = self.stem(image, selection)
+        tokens = self.projection(selection.tokens(patchify(maps[-1], CELL)))
+        return tokens + self.positions(selection.grid, selection.index), maps
+
+    def forward(self, image: Tensor, visible: Tensor | None = None) -> Features:
+        """With `visible`, token numbers (B, n), only those tokens are computed, and no other pixel has any effect."""
+        selection = Selection(self.grid_of(image.shape[2:]), visible)
+        tokens, maps = self.embed(image, selection)
+        encoded = self.transformer(tokens)
+        tokens = encoded[:, 1:] if self.fusion is None else self.fusion(encoded[:, 1:], maps, selection)
+        skips = [volume.movedim(4, 1) for volume in maps] if visible is None else []
+        return Features(tokens, encoded[:, 0], selection.grid, skips)
+
+
+class _Fusion(nn.Module):
+    def __init__(self, stem: Stem, patch: Triple, width: int) -> None:
+        super().__init__()
+        self.down_convs = nn.ModuleList(
+            PatchProjection(channels, width, divide(patch, stride))
+            for channels, stride in zip(stem.channels[-2:], stem.strides[-2:], strict=True)
+        )
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, tokens: Tensor, maps: list[Tensor], selection: Selection) -> Tensor:
+        for project, volume in zip(self.down_convs, maps[-2:], strict=True):
+            tokens = tokens + selection.tokens(project(volume))
+        return self.norm(tokens)

@@ -1,0 +1,97 @@
+"""The transformer blocks of the cine encoder and of the masked autoencoder's decoder."""
+
+from collections.abc import Callable
+
+import torch
+from monai.networks.layers import DropPath
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+
+
+def run_block(block: Callable[..., Tensor], checkpointing: bool, *inputs: object) -> Tensor:
+    """Call a block; with `checkpointing`, its activations are recomputed in the backward pass instead of kept."""
+    if checkpointing and torch.is_grad_enabled():
+        return checkpoint(block, *inputs, use_reentrant=False)
+    return block(*inputs)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, heads: int) -> Tensor:
+    """Fused attention of queries (B, Q, E) over keys and values (B, K, E)."""
+    query, key, value = (part.unflatten(-1, (heads, -1)).transpose(1, 2) for part in (query, key, value))
+    return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+
+
+def initialise_linear(module: nn.Module) -> None:
+    if isinstance(module, nn.Linear):
+        nn.init.xavier_uniform_(module.weight)
+        nn.init.zeros_(module.bias)
+
+
+class Mlp(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.fc1 = nn.Linear(width, 4 * width)
+        self.fc2 = nn.Linear(4 * width, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return self.fc2(functional.gelu(self.fc1(tokens)))
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = nn.Linear(width, 3 * width)
+        self.proj = nn.Linear(width, width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        query, key, value = self.qkv(tokens).chunk(3, dim=-1)
+        return self.proj(attend(query, key, value, self.heads))
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.q = nn.Linear(width, width)
+        self.kv = nn.Linear(width, 2 * width)
+        self.proj = nn.Linear(width, width)
+
+    def forward(self, tokens: Tensor, context: Tensor) -> Tensor:
+        key, value = self.kv(context).chunk(2, dim=-1)
+        return self.proj(attend(self.q(tokens), key, value, self.heads))
+
+
+class Block(nn.Module):
+    """Attention, then an MLP, each normalised first and added to its input."""
+
+    def __init__(self, attention: nn.Module, width: int, drop_path: float = 0.0) -> None:
+        super().__init__()
+        self.norm1 = nn.LayerNorm(width)
+        self.attn = attention
+        self.norm2 = nn.LayerNorm(width)
+        self.mlp = Mlp(width)
+        self.drop_path = DropPath(drop_path)
+
+    def forward(self, tokens: Tensor, *context: Tensor) -> Tensor:
+        tokens = tokens + self.drop_path(self.attn(self.norm1(tokens), *context))
+        return tokens + self.drop_path(self.mlp(self.norm2(tokens)))
+
+
+class Transformer(nn.Module):
+    """A ViT: tokens (B, N, E) to (B, 1 + N, E), the class token first."""
+
+    def __init__(self, width: int, depth: int, heads: int, drop_path: float, checkpointing: bool) -> None:
+        super().__init__()
+        self.checkpointing = checkpointing
+        self.cls_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
+        self.blocks = nn.ModuleList(Block(SelfAttention(width, heads), width, drop_path) for _ in range(depth))
+        self.norm = nn.LayerNorm(width)
+        self.apply(initialise_linear)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        tokens = torch.cat([self.cls_token.expand(tokens.shape[0], -1, -1), tokens], dim=1)
+        for block in self.blocks:
+            tokens = run_block(block, self.checkpointing, tokens)
+        return self.norm(tokens)
