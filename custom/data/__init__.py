@@ -1,19 +1,38 @@
 """Cohorts from folders and tables, readers, splits, samplers and the phantom."""
 
 from custom.data.classes import infer_classes, match_labels
+from custom.data.cohort import read_cohort
 from custom.data.datasets import SubjectDataset, SubjectStream, prepare_subjects
 from custom.data.home import home
+from custom.data.image import Image
+from custom.data.masks import read_masks
+from custom.data.names import safe_name
 from custom.data.samplers import EpochSampler, ShardSampler
 from custom.data.splits import split_cohort
+from custom.data.subject import Scan, Subject
+from custom.data.tables import read_table
+from custom.data.views import has_outlines, infer_views
+from custom.data.volumes import read_image, write_like
 
 __all__ = [
     "EpochSampler",
+    "Image",
+    "Scan",
     "ShardSampler",
+    "Subject",
     "SubjectDataset",
     "SubjectStream",
+    "has_outlines",
     "home",
     "infer_classes",
+    "infer_views",
     "match_labels",
     "prepare_subjects",
+    "read_cohort",
+    "read_image",
+    "read_masks",
+    "read_table",
+    "safe_name",
     "split_cohort",
+    "write_like",
 ]
