@@ -7,6 +7,7 @@ from custom.data.home import home
 from custom.data.image import Image
 from custom.data.masks import read_masks
 from custom.data.names import safe_name
+from custom.data.phantom import write_phantom
 from custom.data.samplers import EpochSampler, ShardSampler
 from custom.data.splits import split_cohort
 from custom.data.subject import Scan, Subject
@@ -35,4 +36,5 @@ __all__ = [
     "safe_name",
     "split_cohort",
     "write_like",
+    "write_phantom",
 ]

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, NotRequired, TypedDict
 
+VIEWS = ("sax", "2ch", "3ch", "4ch")
+
 
 class DicomSource(TypedDict):
     """A cine held in DICOM files: `images[slice][frame]` is `[path, index of the frame within that file]`."""
@@ -58,3 +60,8 @@ def files_of(value: Any) -> list[str]:
     if "images" in value:
         return files_of([image[0] for frames in value["images"] for image in frames])
     return files_of([value[key] for key in ("source", "scans", "masks", "node_features", "confounds") if key in value])
+
+
+def add_error(subject: Subject, problem: str) -> None:
+    """Record one more reason why a subject cannot be read, a line each."""
+    subject["error"] = f"{subject['error']}\n{problem}" if "error" in subject else problem

@@ -1,0 +1,45 @@
+"""A scan in memory, and the limits on its size."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from custom.errors import InputError
+
+MAX_VOXELS = 2_000_000_000  # a 20-minute multiband fMRI run has half as many
+
+
+@dataclass(frozen=True)
+class Image:
+    """Voxels and their place in the patient."""
+
+    array: np.ndarray  # float32 (X, Y, Z, T), in the file's voxel order
+    affine: np.ndarray  # (4, 4), from voxel indices to RAS millimetres
+    frame_seconds: float | None = None
+    name: str = "image"  # for messages
+    placed: bool = True  # False where the file gives voxel sizes but no believable position
+    header: Any = None  # a NIfTI file's own, which `write_like` copies
+
+    @property
+    def spacing(self) -> np.ndarray:
+        """Millimetres between voxel centres along the three axes."""
+        return np.linalg.norm(self.affine[:3, :3], axis=0)
+
+    @property
+    def slice_axis(self) -> int:
+        """The axis across the slices: one of length 1, else one much coarser than the others, else the third."""
+        if 1 in self.array.shape[:3]:
+            return max(axis for axis in range(3) if self.array.shape[axis] == 1)
+        return int(np.argmax(self.spacing)) if self.spacing.max() > 1.5 * np.median(self.spacing) else 2
+
+
+def check_size(name: str, shape: Sequence[int]) -> None:
+    """Refuse a header's claim before anything is allocated for it."""
+    text = " x ".join(map(str, shape))
+    if min(shape, default=0) < 1:
+        raise InputError(f"{name} holds no voxels: its header says {text}. Export it again.")
+    if math.prod(map(int, shape)) > MAX_VOXELS:
+        raise InputError(f"{name} claims {text} voxels, over the limit of {MAX_VOXELS:,}. Export it again, or crop it.")

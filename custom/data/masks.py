@@ -1,0 +1,91 @@
+"""A scan's outlines, checked against its grid."""
+
+import itertools
+
+import numpy as np
+from nibabel import orientations
+
+from custom.data.image import Image
+from custom.data.subject import Mask, Scan
+from custom.data.volumes import read_image
+from custom.errors import InputError
+
+STRUCTURES = {"rv": 1, "myocardium": 2, "lv": 3}
+
+
+def read_masks(scan: Scan, image: Image) -> dict[int, np.ndarray]:
+    """Each outlined frame's uint8 (X, Y, Z) mask on `image`'s grid, by 0-based frame.
+
+    A frame with nothing drawn on it is not outlined. Where a mask states its `labels`, they become `STRUCTURES`.
+    """
+    outlines = {}
+    frames = image.array.shape[3]
+    for mask in scan.get("masks", []):
+        array = _relabel(mask, _on_grid(read_image(mask["source"]), image))
+        first = 0
+        if array.shape[3] == 1 and frames > 1:
+            if "frame" not in mask:
+                raise InputError(
+                    f"{mask['source']} outlines one frame, but {image.name} has {frames}. "
+                    "Say which in a column mask_frame (counted from 1), or give a 4D mask."
+                )
+            if not 0 <= (first := mask["frame"]) < frames:
+                raise InputError(
+                    f"{mask['source']} is said to outline frame {first + 1}, but {image.name} has {frames}."
+                )
+        elif array.shape[3] != frames:
+            raise InputError(
+                f"{mask['source']} has {array.shape[3]} frames, but {image.name} has {frames}. "
+                "Save the mask with every frame, leaving those without outlines empty."
+            )
+        for frame in np.flatnonzero(array.any(axis=(0, 1, 2))):
+            outlines[first + int(frame)] = np.ascontiguousarray(array[..., frame])
+    return dict(sorted(outlines.items()))
+
+
+def _on_grid(mask: Image, image: Image) -> np.ndarray:
+    """The mask's voxels in the image's order. The same grid stored with flipped or swapped axes will do."""
+    array, affine, shape = mask.array, mask.affine, image.array.shape
+    if shape[2] == 1 and array.shape[2:] == (shape[3], 1):  # (X, Y, T)
+        array = array.swapaxes(2, 3)
+    if mask.placed and image.placed:
+        order = orientations.io_orientation(np.linalg.solve(image.affine, affine))
+        affine = affine @ orientations.inv_ornt_aff(order, array.shape)
+        array = orientations.apply_orientation(array, order)
+    if array.shape[:3] != shape[:3]:
+        difference = f"it has shape {mask.array.shape[:3]}, the image {shape[:3]}"
+    elif mask.placed and image.placed:
+        corners = np.array([[*corner, 1] for corner in itertools.product(*((0, n - 1) for n in shape[:3]))]).T
+        if np.abs(np.linalg.solve(image.affine, affine @ corners) - corners).max() < 0.5:
+            return array
+        difference = (
+            f"their voxels lie up to {np.linalg.norm((image.affine - affine) @ corners, axis=0).max():.1f} mm apart"
+        )
+    elif np.isclose(mask.spacing, image.spacing, rtol=0.01)[np.array(shape[:3]) > 1].all():
+        return array
+    else:
+        difference = (
+            f"its voxels measure {mask.spacing.round(2).tolist()} mm, the image's {image.spacing.round(2).tolist()}"
+        )
+    raise InputError(f"{mask.name} is on another grid than {image.name}: {difference}. Resample the mask to the image.")
+
+
+def _relabel(mask: Mask, array: np.ndarray) -> np.ndarray:
+    whole = np.rint(array)
+    if whole.min() < 0 or whole.max() > 255 or np.abs(array - whole).max() > 0.01:
+        raise InputError(
+            f"{mask['source']} is not a mask: its values ({array.min():g} to {array.max():g}) "
+            "are not whole numbers from 0 to 255. Check the path, or resample it by nearest neighbour."
+        )
+    values = whole.astype(np.uint8)
+    if "labels" not in mask:
+        return values
+    lookup = np.full(256, 255, np.uint8)
+    lookup[[0, *mask["labels"].values()]] = [0, *(STRUCTURES[name] for name in mask["labels"])]
+    relabelled = lookup[values]
+    if relabelled.max() == 255:
+        raise InputError(
+            f"{mask['source']} has the value {values[relabelled == 255][0]}, but its labels are {mask['labels']}. "
+            "Correct the mask."
+        )
+    return relabelled
