@@ -1,7 +1,7 @@
 """Convolutions on maps laid out as (B, C, Z, H, W).
 
-Z is short, and convolution kernels are vectorised along the last axis: with Z first and the channels adjacent in memory,
-a training step takes half the time. Weights and sizes keep the order (H, W, Z) of the images and of CineMA's files.
+Z is short, and convolutions are fastest along a long last axis: with Z first and the channels adjacent in memory, a
+training step takes half the time. Weights and sizes keep the order (H, W, Z) of the images and of CineMA's files.
 """
 
 import torch

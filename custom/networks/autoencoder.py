@@ -1,0 +1,166 @@
+"""The masked autoencoder that pretrains the cine encoder."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from custom.errors import InputError
+from custom.networks.encoder import CineEncoder, of_size
+from custom.networks.interpolation import interpolate_hidden
+from custom.networks.patches import Positions, Triple, patchify, take, unpatchify
+from custom.networks.stems import Stem
+from custom.networks.transformer import Block, CrossAttention, initialise_linear, run_block
+
+DECODERS = {"tiny": (32, 1, 2), "small": (64, 2, 4), "base": (512, 8, 16)}  # width, depth, heads
+SCORING_MASKS = 32
+
+
+class _Decoder(nn.Module):
+    """CineMA's decoder: each hidden token attends to the visible ones, and never to another hidden one."""
+
+    def __init__(
+        self, encoder_width: int, grid: Triple, width: int, depth: int, heads: int, checkpointing: bool
+    ) -> None:
+        super().__init__()
+        self.grid, self.checkpointing = grid, checkpointing
+        self.linear = nn.Linear(encoder_width, width)
+        self.mask_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
+        self.positions = Positions(width, grid)
+        self.blocks = nn.ModuleList(Block(CrossAttention(width, heads), width) for _ in range(depth))
+        self.norm = nn.LayerNorm(width)
+        self.apply(initialise_linear)
+
+    def context(self, tokens: Tensor, visible: Tensor) -> Tensor:
+        return self.linear(tokens) + self.positions(self.grid, visible)
+
+    def forward(self, context: Tensor, hidden: Tensor, hint: Tensor | float = 0.0) -> Tensor:
+        queries = self.mask_token + self.positions(self.grid, hidden) + hint
+        for block in self.blocks:
+            queries = run_block(block, self.checkpointing, queries, context)
+        return self.norm(queries)
+
+
+class _Correction(nn.Module):
+    """The decoder's way in and out when it corrects an interpolation. Untrained, it changes nothing."""
+
+    def __init__(self, values: int, width: int) -> None:
+        super().__init__()
+        self.hint = nn.Linear(values, width)
+        self.head = nn.Linear(width, values)
+        nn.init.zeros_(self.head.weight)
+        nn.init.zeros_(self.head.bias)
+
+
+class MaskedAutoencoder(nn.Module):
+    """Reconstructs clips (B, V, H, W, T) from some of their patches. Each of the V clips is treated by itself.
+
+    Training draws new masks. In evaluation mode a clip's mask is fixed by its place on the V axis, so scores repeat.
+
+    Args:
+        mask_ratio: the share of patches that are hidden.
+        correct_interpolation: predict what to add to an interpolation of the visible pixels, not the pixels themselves.
+        decoder: width, depth and heads, in place of those of `size`.
+        encoder: further arguments of `CineEncoder`.
+    """
+
+    scoring_orders: Tensor
+
+    def __init__(
+        self,
+        size: str = "small",
+        image_size: Sequence[int] = (64, 64, 8),
+        stem: str | Stem | None = None,
+        *,
+        mask_ratio: float = 0.5,
+        correct_interpolation: bool = True,
+        checkpointing: bool = False,
+        decoder: Sequence[int] | None = None,
+        **encoder: Any,
+    ) -> None:
+        super().__init__()
+        self.encoder = CineEncoder(size, image_size, 1, stem, checkpointing=checkpointing, **encoder)
+        self.image_size = list(image_size)
+        tokens, values = math.prod(self.encoder.grid), math.prod(self.encoder.patch)
+        self.kept = int(round(tokens * (1 - mask_ratio), 6))
+        if not 0 < self.kept < tokens:
+            raise InputError(f"mask_ratio is {mask_ratio}: it must hide some of the {tokens} patches, but not all.")
+        width, depth, heads = decoder or of_size(DECODERS, size)
+        self.decoder = _Decoder(self.encoder.width, self.encoder.grid, width, depth, heads, checkpointing)
+        self.correction = _Correction(values, width) if correct_interpolation else None
+        self.pixels = None if correct_interpolation else nn.Linear(width, values)
+        # NumPy promises that this generator's stream never changes, so old and new scores compare.
+        orders = np.random.RandomState(0).rand(SCORING_MASKS, tokens).argsort()
+        self.register_buffer("scoring_orders", torch.as_tensor(orders), persistent=False)
+
+    def draw(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """The numbers of each clip's visible tokens (B * V, n) and of its hidden ones (B * V, N - n)."""
+        if [int(length) for length in image.shape[2:]] != self.image_size:
+            raise InputError(f"The clips have size {list(image.shape[2:])}, but image_size is {self.image_size}.")
+        batch, clips = image.shape[:2]
+        if self.training:
+            order = torch.rand(batch * clips, self.scoring_orders.shape[1], device=image.device).argsort(dim=1)
+        else:
+            order = self.scoring_orders[torch.arange(clips, device=image.device) % SCORING_MASKS].repeat(batch, 1)
+        return order[:, : self.kept], order[:, self.kept :]
+
+    def patches(self, clips: Tensor) -> Tensor:
+        """Clips (B, H, W, T) as (B, N, values of a patch)."""
+        return patchify(clips[..., None], self.encoder.patch).flatten(1, 3)
+
+    def interpolate(self, clips: Tensor, visible: Tensor) -> Tensor:
+        shown = torch.zeros(visible.shape[0], self.scoring_orders.shape[1], dtype=torch.bool, device=clips.device)
+        return interpolate_hidden(clips, shown.scatter(1, visible, True).unflatten(1, self.encoder.grid))
+
+    def predict(self, clips: Tensor, visible: Tensor, hidden: Tensor) -> Tensor:
+        """The hidden patches (B, N - n, values) of clips (B, H, W, T), from the visible ones alone."""
+        context = self.decoder.context(self.encoder(clips[:, None], visible).tokens, visible)
+        if self.correction is None:
+            assert self.pixels is not None
+            return self.pixels(self.decoder(context, hidden)).float()
+        guess = take(self.patches(self.interpolate(clips, visible)), hidden)
+        return guess + self.correction.head(self.decoder(context, hidden, self.correction.hint(guess)))
+
+    def _paste(self, image: Tensor, hidden: Tensor, patches: Tensor) -> Tensor:
+        whole = self.patches(image.flatten(0, 1).float()).scatter(1, hidden[..., None].expand_as(patches), patches)
+        return unpatchify(whole, self.encoder.grid, self.encoder.patch).reshape(image.shape)
+
+    def forward(self, image: Tensor) -> Tensor:
+        """The clips with their hidden patches replaced by predictions."""
+        visible, hidden = self.draw(image)
+        return self._paste(image, hidden, self.predict(image.flatten(0, 1), visible, hidden))
+
+    def outputs(self, image: Tensor) -> dict[str, Tensor]:
+        """`reconstruction`, `interpolation` and `hidden` (bool), shaped as the image, and `features` (B, V, E).
+
+        The features are the mean token of the whole clip, with nothing hidden.
+        """
+        clips = image.flatten(0, 1)
+        visible, hidden = self.draw(image)
+        patches = self.predict(clips, visible, hidden)
+        return {
+            "reconstruction": self._paste(image, hidden, patches),
+            "interpolation": self.interpolate(clips, visible).reshape(image.shape),
+            "hidden": self._paste(torch.zeros_like(image), hidden, torch.ones_like(patches)).bool(),
+            "features": self.encoder(clips[:, None]).tokens.float().mean(dim=1).unflatten(0, image.shape[:2]),
+        }
+
+
+class HiddenPatches(nn.Module):
+    """A `MaskedAutoencoder` in training: `predicted` and `original` hidden patches, each (B, V * hidden, values)."""
+
+    def __init__(self, network: MaskedAutoencoder) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: Tensor) -> dict[str, Tensor]:
+        clips = image.flatten(0, 1)
+        visible, hidden = self.network.draw(image)
+        pairs = {
+            "predicted": self.network.predict(clips, visible, hidden),
+            "original": take(self.network.patches(clips), hidden),
+        }
+        return {name: patches.reshape(image.shape[0], -1, patches.shape[-1]) for name, patches in pairs.items()}
