@@ -2,7 +2,7 @@
 
 from custom.data.classes import infer_classes, match_labels
 from custom.data.cohort import read_cohort
-from custom.data.datasets import SubjectDataset, SubjectStream, prepare_subjects
+from custom.data.datasets import SubjectDataset, SubjectStream, check_cohort, prepare_subjects
 from custom.data.home import home
 from custom.data.image import Image
 from custom.data.masks import read_masks
@@ -23,6 +23,7 @@ __all__ = [
     "Subject",
     "SubjectDataset",
     "SubjectStream",
+    "check_cohort",
     "has_outlines",
     "home",
     "infer_classes",

@@ -1,5 +1,8 @@
 """Subjects as samples: a cached, deterministic stage, then one that is seeded for each draw."""
 
+import errno
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +21,8 @@ Sample = dict[str, Any]
 
 # Preprocessing never sees these, so no label can steer a crop, and folds share one cache.
 _WITHHELD = {"label", "patient", "covariates", "split", "fold", "synthetic"}
+# A run that is going to fail reads on for this long, to list its other problems.
+_PATIENCE_SECONDS = 60
 
 
 class SubjectDataset(Dataset):
@@ -98,16 +103,30 @@ class SubjectStream(IterableDataset):
                 yield from result if isinstance(result, list) else [result]
 
 
+def check_cohort(dataset: SubjectDataset) -> None:
+    """If a leniently read cohort has faulty rows, raise them together with its unreadable scans."""
+    if any("error" in subject for subject in dataset.data):
+        prepare_subjects(dataset)
+
+
 def prepare_subjects(*datasets: SubjectDataset | SubjectStream) -> None:
     """Read every subject before an engine starts, which fills the cache, and raise all problems at once."""
     jobs = [(dataset, index) for dataset in datasets for index in range(len(dataset.data))]
-    problems = {}
+    jobs.sort(key=lambda job: "error" not in job[0].data[job[1]])
+    problems: dict[str, str] = {}
+    deadline = math.inf
     for dataset, index in tqdm(jobs, "Reading scans", unit="subject", leave=False, disable=None):
+        if time.monotonic() > deadline:
+            print("Not every scan was read. `python -m monai.bundle run check` with the same arguments reads all.")
+            break
         try:
             dataset.prepared(index)
         except Exception as error:
-            name = _name(dataset.data[index])
-            problems[name] = f"Subject {name}: {_reason(error)}"
+            if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+                raise
+            name, reason = _name(dataset.data[index]), _reason(error)
+            problems[name] = reason if "error" in dataset.data[index] else f"Subject {name}: {reason}"
+            deadline = min(deadline, time.monotonic() + _PATIENCE_SECONDS)
     if problems:
         raise InputError.listing(list(problems.values()))
 

@@ -153,7 +153,7 @@ def _check_together(cohort: Sequence[Subject]) -> None:
             if column in subject:
                 values[subject["patient"]].add(str(subject.get(column)))
         problems += [
-            f"Patient {patient} is in {column} {' and '.join(sorted(own))}, which would leak. Give their rows one {column}."
+            f"Patient {patient} is in {column} {' and '.join(sorted(own))}, a leak. Give their rows one {column}."
             for patient, own in values.items()
             if len(own) > 1
         ]

@@ -1,1 +1,31 @@
 """What MONAI's trainers and handlers lack."""
+
+from custom.engines.batches import PrepareTargets, default_workers, on_gpu
+from custom.engines.checkpoints import Checkpoints
+from custom.engines.collect import CollectResults
+from custom.engines.distributed import GlobalBatchLoss, distribute, join_processes, leave_processes, local_device
+from custom.engines.epochs import BestEpoch, EpochSeed, History
+from custom.engines.parameter_groups import parameter_groups
+from custom.engines.precision import AutocastInferer, needs_loss_scaling
+from custom.engines.validation import ClassifierMetric, SubjectMetric
+
+__all__ = [
+    "AutocastInferer",
+    "BestEpoch",
+    "Checkpoints",
+    "ClassifierMetric",
+    "CollectResults",
+    "EpochSeed",
+    "GlobalBatchLoss",
+    "History",
+    "PrepareTargets",
+    "SubjectMetric",
+    "default_workers",
+    "distribute",
+    "join_processes",
+    "leave_processes",
+    "local_device",
+    "needs_loss_scaling",
+    "on_gpu",
+    "parameter_groups",
+]

@@ -1,1 +1,5 @@
 """Cross-validation and ablation: workflows that run bundles."""
+
+from custom.studies.cross_validation import CrossValidation
+
+__all__ = ["CrossValidation"]

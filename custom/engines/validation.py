@@ -1,0 +1,63 @@
+"""Validation scores that count each subject once, however many processes share the work."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch.distributed as dist
+from ignite.engine import Engine, Events
+
+from custom.data.samplers import rank_and_world
+from custom.metrics.scores import auroc
+
+
+def samples_of(engine: Engine) -> Iterator[dict[str, Any]]:
+    """Each sample of an evaluator's last iteration: the loader's keys, and what the engine made of them."""
+    batch: Any = engine.state.batch
+    output: Any = engine.state.output
+    for given, made in zip(batch, output, strict=True) if isinstance(batch, list) else [(batch, output)]:
+        yield {**given, **{key: value for key, value in made.items() if key != "label"}}
+
+
+class SubjectMetric:
+    """An evaluator's metric. A subclass says what to keep of a sample, and may say how to reduce what was kept."""
+
+    def measure(self, sample: dict[str, Any]) -> Any:
+        """Something small and picklable, from the loader's keys and `pred`."""
+        raise NotImplementedError
+
+    def reduce(self, values: list[Any]) -> float:
+        return float(np.mean(values))
+
+    def attach(self, engine: Engine, name: str) -> None:
+        measured: dict[str, list[Any]] = {}
+
+        @engine.on(Events.ITERATION_COMPLETED)
+        def update() -> None:
+            for sample in samples_of(engine):
+                measured.setdefault(str(sample["subject"]), []).append(self.measure(sample))
+
+        @engine.on(Events.EPOCH_COMPLETED)
+        def complete() -> None:
+            shares: list[Any] = [measured] * rank_and_world()[1]
+            if len(shares) > 1:
+                dist.all_gather_object(shares, measured)
+            once = {subject: values for share in shares for subject, values in share.items()}
+            engine.state.metrics[name] = self.reduce([value for subject in sorted(once) for value in once[subject]])
+            measured.clear()
+
+
+class ClassifierMetric(SubjectMetric):
+    """The `auroc` or the `accuracy` of the output `logits` against `target`."""
+
+    def __init__(self, score: str = "auroc") -> None:
+        self.score = score
+
+    def measure(self, sample: dict[str, Any]) -> tuple[int, list[float]]:
+        return int(sample["target"]), sample["pred"]["logits"].softmax(-1).tolist()
+
+    def reduce(self, values: list[Any]) -> float:
+        labels, probabilities = (np.array(column) for column in zip(*values, strict=True))
+        if self.score == "accuracy":
+            return float(np.mean(labels == probabilities.argmax(1)))
+        return auroc(labels, probabilities)

@@ -1,0 +1,50 @@
+"""Batch statistics over all the processes that train together."""
+
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+
+class _Sum(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, value: Tensor) -> Tensor:
+        total = value.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(total)
+        return total
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> Tensor:
+        return _Sum.forward(ctx, gradients[0])
+
+
+def sum_over_processes(value: Tensor) -> Tensor:
+    """The sum of every process's `value`, with gradients. In a lone process, `value`."""
+    return _Sum.apply(value) if dist.is_available() and dist.is_initialized() else value
+
+
+def global_moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each channel's mean and biased variance, and the count behind them, over all processes: (B, C, ...) to (C,)."""
+    axes, shape = [0, *range(2, x.ndim)], [1, -1] + [1] * (x.ndim - 2)
+    x = x.float()
+    totals = sum_over_processes(torch.cat([x.sum(axes), x.new_full((1,), x.numel() // x.shape[1])]))
+    count = totals[-1].detach()
+    mean = totals[:-1] / count
+    return mean, sum_over_processes((x - mean.view(shape)).square().sum(axes)) / count, count
+
+
+def global_batch_norm(norm: Any, x: Tensor) -> Tensor:
+    """What the batch norm `norm` would make of `x` (B, C, ...) if it saw every process's batch."""
+    if not norm.training:
+        return type(norm).forward(norm, x)
+    mean, variance, count = global_moments(x)
+    if norm.track_running_stats:
+        with torch.no_grad():
+            norm.num_batches_tracked += 1
+            momentum = norm.momentum or 1 / norm.num_batches_tracked
+            norm.running_mean.lerp_(mean, momentum)
+            norm.running_var.lerp_(variance * count / (count - 1).clamp(min=1), momentum)
+    shape = [1, -1] + [1] * (x.ndim - 2)
+    y = (x - mean.view(shape)) * (variance + norm.eps).rsqrt().view(shape)
+    return (y * norm.weight.view(shape) + norm.bias.view(shape) if norm.affine else y).to(x.dtype)

@@ -1,0 +1,101 @@
+"""One self-contained HTML page, built from sections."""
+
+import base64
+import io
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib as mpl
+import pandas as pd
+from matplotlib.figure import Figure
+
+from custom.runs.files import write_text
+
+COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#8c6d31"]
+STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # a class may be called $1
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": mpl.rcsetup.cycler(color=COLOURS),
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+    "svg.hashsalt": "clinical-bundles",
+}
+
+
+class Page:
+    """Blocks of a page, in order. All text is escaped. Figures are also saved in `figures/` as vector files."""
+
+    def __init__(self, folder: Path, title: str, metrics: dict[str, Any] | None = None) -> None:
+        self.folder, self.title, self.metrics = folder, title, metrics or {}
+        self._blocks: list[dict[str, Any]] = []
+
+    def heading(self, text: str) -> None:
+        self._blocks.append({"kind": "heading", "text": text, "number": len(self._blocks)})
+
+    def text(self, text: str) -> None:
+        self._blocks.append({"kind": "text", "text": text, "style": ""})
+
+    def note(self, text: str) -> None:
+        self._blocks.append({"kind": "text", "text": text, "style": "note"})
+
+    def warning(self, text: str) -> None:
+        self._blocks.append({"kind": "text", "text": text, "style": "warning"})
+
+    def link(self, text: str, path: str) -> None:
+        """A link to a file, relative to the page."""
+        self._blocks.append({"kind": "link", "text": text, "path": path})
+
+    def table(self, table: pd.DataFrame) -> None:
+        rows = [[_cell(value) for value in row] for row in table.itertuples(index=False)]
+        self._blocks.append({"kind": "table", "columns": list(table.columns), "rows": rows})
+
+    def figure(self, figure: Figure, name: str, caption: str) -> None:
+        buffer = io.StringIO()
+        figure.savefig(buffer, format="svg", metadata={"Date": None}, dpi=130)
+        write_text(self.folder / "figures" / f"{name}.svg", buffer.getvalue())
+        self.image(buffer.getvalue().encode(), "image/svg+xml", caption)
+
+    def image(self, data: bytes, mime: str, caption: str) -> None:
+        self._blocks.append({"kind": "image", "data": base64.b64encode(data).decode(), "mime": mime, "text": caption})
+
+    def write(self, name: str = "report.html") -> None:
+        environment = jinja2.Environment(loader=jinja2.PackageLoader("custom.reports", ""), autoescape=True)
+        write_text(
+            self.folder / name, environment.get_template("page.html").render(title=self.title, blocks=self._blocks)
+        )
+
+
+class Report:
+    """Writes `report.html`: what was scored, any warnings, then each of `sections`, a function of the `Page`."""
+
+    def __init__(self, title: str, sections: Sequence[Callable[[Page], None]]) -> None:
+        self.title, self.sections = title, sections
+
+    def __call__(self, folder: Path, metrics: dict[str, Any]) -> None:
+        page, about = Page(folder, self.title, metrics), metrics["about"]
+        trained = f", after training on {about['trained_on']}" if "trained_on" in about else ""
+        page.text(f"Results for {about['subjects']} {about['part']} subjects{trained}.")
+        for warning in about["warnings"]:
+            page.warning(warning)
+        with mpl.rc_context(STYLE):
+            for section in self.sections:
+                section(page)
+        page.write()
+
+
+def with_interval(value: float | None, interval: Sequence[float | None] | None, digits: int = 3) -> str:
+    """`0.812 (0.750 to 0.870)`, or a dash for a score that is undefined."""
+    if value is None or pd.isna(value):
+        return "–"
+    ends = [f"{end:.{digits}f}" for end in interval or () if end is not None and not pd.isna(end)]
+    return f"{value:.{digits}f}" + (f" ({' to '.join(ends)})" if ends else "")
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, float):
+        return "–" if pd.isna(value) else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
+    return "–" if value is None else str(value)

@@ -1,0 +1,38 @@
+"""The model card of a trained bundle."""
+
+from pathlib import Path
+from typing import Any
+
+from custom.runs.files import write_text
+
+
+def write_card(folder: Path, metadata: dict[str, Any], settings: dict[str, Any], metrics: dict[str, Any]) -> None:
+    about, intervals = metrics["about"], metrics.get("intervals", {})
+    scores = [
+        f"| {name} | {value:.3f} | {' to '.join(f'{end:.3f}' for end in intervals.get(name, []))} |"
+        for name, value in metrics.items()
+        if isinstance(value, float)
+    ]
+    lines = [
+        f"# {metadata.get('name', about['bundle'])}, trained",
+        f"\n{metadata.get('description', '')}\n",
+        "Research software, not a medical device. It has been scored only on the subjects below.\n",
+        *(f"**Warning:** {_code(warning)}\n" for warning in about["warnings"]),
+        "## Use\n",
+        "From this folder, with clinical-bundles installed:\n",
+        "```sh\npython -m monai.bundle run --config_file configs/inference.json --dataset_dir NEW --output_dir OUT\n```",
+        "\n## Scores\n",
+        f"Trained on {about['trained_on']} subjects; scored on {about['subjects']} {about['part']} subjects. "
+        "`splits.csv` names them, and `report.html` has the figures.\n",
+        "| Score | Value | 95% interval |\n| --- | --- | --- |",
+        *scores,
+        "\n## Settings\n",
+        "| Setting | Value |\n| --- | --- |",
+        *(f"| {name} | {_code(value)} |" for name, value in settings.items()),
+    ]
+    write_text(folder / "docs" / "README.md", "\n".join(lines) + "\n")
+
+
+def _code(value: Any) -> str:
+    """A code span, in which users' text is no markup."""
+    return "`" + " ".join(str(value).replace("`", "'").replace("|", r"\|").split()) + "`"

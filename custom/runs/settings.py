@@ -1,0 +1,94 @@
+"""What the command line gives a config: put right, then checked."""
+
+import difflib
+import sys
+from collections.abc import Callable
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import torch
+from fire.parser import DefaultParseValue
+from monai.bundle import ConfigWorkflow
+
+from custom.errors import InputError
+from custom.runs.config import Config, literal, references
+from custom.runs.files import read_json
+from custom.runs.tracking import absorb_monai_tracking
+
+_ENTRY_POINTS = {"_meta_", "imports", "initialize", "finalize"}
+_WORDS = {"true": True, "false": False, "null": None}
+_TEXT_SETTINGS = ("_dir", "_root", "_class", "_uri", "_table", "pretrained", "group")
+
+
+def _whole(least: int) -> tuple[Callable[[Any], bool], str]:
+    return lambda value: type(value) is int and value >= least, f"a whole number, {least} or more"
+
+
+def _usable(device: Any) -> bool:
+    try:
+        torch.zeros(1, device=device)
+    except (AssertionError, ImportError, RuntimeError, TypeError):
+        return False
+    return True
+
+
+_SHARE = (lambda value: type(value) in (int, float) and 0 <= value < 1, "a number from 0 to below 1")
+_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
+    **dict.fromkeys(("epochs", "batch_size", "repeats", "val_interval", "accumulation_steps"), _whole(1)),
+    **dict.fromkeys(("seed", "num_workers", "warmup_epochs"), _whole(0)),
+    "folds": _whole(2),
+    "fold": (lambda value: value is None or type(value) is int, "a fold's number"),
+    "learning_rate": (lambda value: type(value) in (int, float) and value > 0, "a number above 0"),
+    "validation_fraction": _SHARE,
+    "inner_validation": _SHARE,
+    "size": (lambda value: value in ("tiny", "small", "base"), "tiny, small or base"),
+    "precision": (lambda value: value in ("auto", "float32", "bfloat16"), "auto, float32 or bfloat16"),
+    "keep": (lambda value: value in ("last", "best"), "last or best"),
+    "device": (_usable, "a device that this machine has, such as cpu"),
+}
+
+
+def check_settings(workflow: ConfigWorkflow) -> None:
+    """Refuse unknown settings and impossible values. Call it before anything in the config is built."""
+    config: Config = workflow.parser.get()
+    absorb_monai_tracking(config)
+    described = config.get("_desc_", {})
+    for name in described.keys() & config.keys():
+        config[name] = _as_meant(name, config[name])
+    if config.get("bundle_root") == ".":
+        config["bundle_root"] = literal(str(workflow.config_root_path.parent))
+    workflow.parser.parse(reset=True)
+
+    # An override looks like any other id, but the bundle doesn't declare it and nothing refers to it.
+    base = workflow.config_root_path / ("train.json" if "train" in config else "inference.json")
+    declared = read_json(base) if base.is_file() else config
+    known = declared.keys() | described.keys() | references(config) | _ENTRY_POINTS | {workflow.run_id}
+    problems = [unknown_setting(name, list(described)) for name in config if name not in known]
+    problems += [
+        f"{name} is {config[name]!r}, but must be {meaning}."
+        for name, (allowed, meaning) in _RULES.items()
+        if name in config and not str(config[name]).startswith(("$", "@")) and not allowed(config[name])
+    ]
+    if problems:
+        raise InputError.listing(problems)
+
+
+def unknown_setting(name: str, known: list[str]) -> str:
+    nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The settings are {', '.join(known)}."
+    return f"There is no setting {name!r}. {hint}"
+
+
+def _as_meant(name: str, value: Any) -> Any:
+    """Undo the command line's guesses: it leaves `false` as text, and reads the folder `2024_01` as a number."""
+    if not name.endswith(_TEXT_SETTINGS):
+        return _WORDS.get(value.lower(), value) if isinstance(value, str) else value
+    if value in (None, "null"):
+        return None
+    words = [part for word in sys.argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    typed = [word for flag, word in pairwise(words) if flag == f"--{name}" and DefaultParseValue(word) == value]
+    text = typed[-1] if typed and typed[-1][:1] not in "'\"" else str(value)
+    if text.startswith(("$", "@")):
+        return text
+    return literal(str(Path(text).expanduser()) if text.startswith("~") and name.endswith("_dir") else text)
