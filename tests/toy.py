@@ -1,10 +1,15 @@
 """The least classifier that exercises the shared wiring: `toy_bundle` names these."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import torch
 from monai.transforms import Transform
 from torch import nn
+
+TOY = Path(__file__).parent / "toy_bundle"
+NO_PLOTS = {"report#sections": [], "results#analyses": []}
 
 
 class LoadVectord(Transform):

@@ -67,7 +67,8 @@ class SubjectDataset(Dataset):
         if isinstance(self.on_draw, Randomizable):
             entropy = np.random.SeedSequence((self.seed, draw.epoch, draw.position))
             self.on_draw.set_random_state(seed=int(entropy.generate_state(1)[0]))
-        result = self.on_draw(made) if self.on_draw else made
+        # Not `if self.on_draw`: asking a Compose for its length reseeds its transforms.
+        result = made if self.on_draw is None else self.on_draw(made)
 
         def sample(item: Sample) -> Sample:
             public = {key: value for key, value in _added(item, subject).items() if not key.startswith("_")}
