@@ -1,0 +1,115 @@
+"""A subject's outlined frames in our label convention, with the slices along the third axis."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy import ndimage
+
+from custom.data.image import Image
+from custom.data.masks import STRUCTURES, read_masks
+from custom.data.subject import Mask, Scan, Subject
+from custom.data.volumes import read_image
+from custom.errors import InputError
+
+LONG_AXES = ("2ch", "3ch", "4ch")
+IN_PLANE = ndimage.generate_binary_structure(2, 1)[..., None]
+
+
+def scans_of(data: Mapping[Any, Any], views: str | Sequence[str] | None = None) -> list[Scan]:
+    """A subject's scans of these views or of no stated view; or that of MONAI Label's `{"image", "label"}` paths."""
+    if "scans" not in data:
+        masks = [Mask(source=data["label"])] if isinstance(data.get("label"), str) else []
+        return [Scan(source=str(data["image"]), stem="image", masks=masks)]
+    views = [views] if isinstance(views, str) else views
+    scans = [scan for scan in data["scans"] if not views or scan.get("view", views[0]) in views]
+    if not scans:
+        raise InputError(f"No scan has one of the views {list(views or [])}. Change --views.")
+    return scans
+
+
+def outlined_scans(scans: Sequence[Scan]) -> list[Scan]:
+    """The scans with masks. A cine whose outlined frames are also stored by themselves is left out, as a repeat."""
+    masked = [scan for scan in scans if scan.get("masks")]
+    single = {scan.get("view") for scan in masked if "phase" in scan}
+    return [scan for scan in masked if "phase" in scan or scan.get("view") not in single]
+
+
+def read_scan(scan: Scan) -> Image:
+    """A long-axis view has one slice, so its third axis is time."""
+    return read_image(scan["source"], cine=scan.get("view") in LONG_AXES and "phase" not in scan)
+
+
+def slices_last(array: np.ndarray, image: Image) -> np.ndarray:
+    """Voxels, or the spacing, with the axis across the slices third. Doing it again undoes it."""
+    order = [0, 1, 2]
+    order[2], order[image.slice_axis] = image.slice_axis, 2
+    return array[order] if array.ndim == 1 else array.transpose(*order, *range(3, array.ndim))
+
+
+def check_labels(labels: Any) -> dict[str, int]:
+    """The setting `labels`: each outlined structure's value in the user's masks."""
+    given = {str(name).lower(): value for name, value in labels.items()} if isinstance(labels, Mapping) else {}
+    values = [value for value in given.values() if isinstance(value, int) and 0 < value < 256]
+    if not given or set(given) - set(STRUCTURES) or len(set(values)) != len(given):
+        raise InputError(
+            f"labels is {labels!r}. Give each structure its own value from 1 to 255, "
+            "as in --labels \"{'lv': 1, 'myocardium': 2, 'rv': 3}\"."
+        )
+    return given
+
+
+def read_outlines(scan: Scan, image: Image, labels: Mapping[str, int]) -> dict[int, np.ndarray]:
+    """Each outlined frame's mask, slices last. `labels` applies to masks whose layout fixes no convention."""
+    masks: Any = [{"labels": dict(labels), **mask} for mask in scan.get("masks", [])]
+    outlines = {frame: slices_last(mask, image) for frame, mask in read_masks({**scan, "masks": masks}, image).items()}
+    for mask in outlines.values():
+        _check_anatomy(mask, masks[0])
+    return outlines
+
+
+def wall_share(cavity: np.ndarray, wall: np.ndarray) -> np.ndarray:
+    """For each slice of two bool (X, Y, Z): the share of the pixels around `cavity` that are `wall`; NaN without any."""
+    rim = ndimage.binary_dilation(cavity, IN_PLANE) & ~cavity
+    with np.errstate(invalid="ignore"):
+        return (rim & wall).sum((0, 1)) / rim.sum((0, 1))
+
+
+def _check_anatomy(mask: np.ndarray, source: Mask) -> None:
+    """In any view the myocardium lies around the LV. Where it is another pair, the labels mean something else."""
+    mask = mask[ndimage.find_objects((mask > 0).view(np.uint8))[0]]
+    mask = np.pad(mask, ((1, 1), (1, 1), (0, 0)))
+    present = [name for name, value in STRUCTURES.items() if (mask == value).any()]
+    shares = {
+        (inner, outer): float(np.nanmean(wall_share(mask == STRUCTURES[inner], mask == STRUCTURES[outer])))
+        for inner in present
+        for outer in present
+        if inner != outer
+    }
+    inner, outer = max(shares, key=shares.__getitem__, default=("lv", "myocardium"))
+    if shares.get((inner, outer), 0) > max(0.7, shares.get(("lv", "myocardium"), 0) + 0.25):
+        labels = source["labels"]
+        mended = {"lv": labels[inner], "myocardium": labels[outer]}
+        mended |= {"rv": value for value in labels.values() if value not in mended.values()}
+        raise InputError(
+            f"{source['source']} was read with the labels {labels}, but its {labels[outer]} lies around its "
+            f'{labels[inner]} as myocardium does around the LV. If so, set --labels "{mended}".'
+        )
+
+
+def outlined_subjects(cohort: Sequence[Subject]) -> list[Subject]:
+    """The subjects that have a mask, and those with a problem still to report."""
+    kept = [subject for subject in cohort if "error" in subject or outlined_scans(subject["scans"])]
+    if not kept:
+        raise InputError("No subject has a mask. Add a column `mask` to the table, or STEM_gt.nii.gz beside each scan.")
+    if len(kept) < len(cohort):
+        logging.getLogger(__name__).warning("%d subjects have no mask and are left out.", len(cohort) - len(kept))
+    return kept
+
+
+def outlined_views(subjects: Sequence[Subject], views: str | Sequence[str] | None = None) -> list[str]:
+    """The views that have masks. A scan of no stated view counts as short-axis."""
+    return sorted(
+        {scan.get("view", "sax") for subject in subjects for scan in outlined_scans(scans_of(subject, views))}
+    )

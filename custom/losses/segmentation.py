@@ -1,0 +1,25 @@
+"""Dice with cross-entropy."""
+
+from collections.abc import Mapping
+
+from torch import Tensor, nn
+
+
+class SegmentationLoss(nn.Module):
+    """Of `outputs["logits"]` and the soft one-hot `targets["target"]`, both (B, classes, ...).
+
+    Dice is taken over the whole batch, so that a slice without a structure still teaches, and leaves out the background.
+    """
+
+    def __init__(self, cross_entropy_weight: float = 1.0) -> None:
+        super().__init__()
+        self.cross_entropy_weight = cross_entropy_weight
+        self.terms: dict[str, Tensor] = {}
+
+    def forward(self, outputs: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> Tensor:
+        logs, target = outputs["logits"].float().flatten(2).contiguous().log_softmax(1), targets["target"].flatten(2)
+        cross_entropy = -(logs * target).sum(1).mean()
+        found, true = logs[:, 1:].exp(), target[:, 1:]
+        dice = 1 - ((2 * (found * true).sum((0, 2)) + 1) / ((found + true).sum((0, 2)) + 1)).mean()
+        self.terms = {"dice_loss": dice.detach(), "cross_entropy": cross_entropy.detach()}
+        return dice + self.cross_entropy_weight * cross_entropy

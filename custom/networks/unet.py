@@ -1,0 +1,87 @@
+"""A residual UNet that outlines each slice by itself, shaped to learn quickly on a CPU."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+from custom.errors import InputError
+
+WIDTHS = {"tiny": (16, 24, 32), "small": (32, 48, 80, 128), "base": (64, 128, 256, 320, 320)}
+
+
+class ConvNorm(nn.Sequential):
+    def __init__(self, in_channels: int, out_channels: int, kernel_size: int = 3, stride: int = 1) -> None:
+        padding = kernel_size // 2
+        super().__init__(
+            nn.Conv2d(in_channels, out_channels, kernel_size, stride, padding, bias=False), nn.BatchNorm2d(out_channels)
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        conv, norm = self[0], self[1]
+        if self.training:
+            return norm(conv(x))
+        # A fixed norm is cheaper to apply to the kernel than to the image.
+        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+        return nn.functional.conv2d(x, weight, bias, conv.stride, conv.padding)
+
+
+class Residual(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first = ConvNorm(width, width)
+        self.second = ConvNorm(width, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.second(self.first(x).relu_()).add_(x).relu_()
+
+
+class Up(nn.Module):
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__()
+        self.narrow = ConvNorm(in_channels, out_channels, kernel_size=1)
+        self.block = Residual(out_channels)
+
+    def forward(self, x: Tensor, skip: Tensor) -> Tensor:
+        return self.block(nn.functional.interpolate(self.narrow(x), scale_factor=2.0).add_(skip))
+
+
+class SliceUNet(nn.Module):
+    """Stacks (B, C, X, Y, Z) to logits (B, classes, X, Y, Z); any size, and no slice sees another.
+
+    No layer works at full resolution, where a CPU waits for memory: each 2 x 2 cell of pixels enters as channels,
+    and leaves so. `widths` are the channels of each level, in place of those of `size`.
+    """
+
+    def __init__(
+        self, size: str = "small", in_channels: int = 1, out_channels: int = 4, widths: Sequence[int] | None = None
+    ) -> None:
+        super().__init__()
+        if size not in WIDTHS:
+            raise InputError(f"size is {size!r}. Set --size to one of {', '.join(WIDTHS)}.")
+        widths = widths or WIDTHS[size]
+        self.multiple = 2 ** len(widths)
+        self.down = nn.ModuleList(
+            nn.Sequential(ConvNorm(before, width, stride=2 if level else 1), nn.ReLU(inplace=True), Residual(width))
+            for level, (before, width) in enumerate(pairwise([4 * in_channels, *widths]))
+        )
+        self.bottom = Residual(widths[-1])
+        self.up = nn.ModuleList(Up(wide, narrow) for wide, narrow in pairwise(reversed(widths)))
+        self.head = nn.Sequential(nn.Conv2d(widths[0], 4 * out_channels, 3, padding=1), nn.PixelShuffle(2))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, image: Tensor) -> Tensor:
+        batch, _, width, height, depth = image.shape
+        x = image.permute(0, 4, 1, 2, 3).flatten(0, 1)
+        x = nn.functional.pad(x, [0, -height % self.multiple, 0, -width % self.multiple])
+        x = nn.functional.pixel_unshuffle(x, 2).contiguous(memory_format=torch.channels_last)
+        skips: list[Tensor] = []
+        for down in self.down:
+            x = down(x)
+            skips.append(x)
+        x = self.bottom(skips.pop())
+        for up in self.up:
+            x = up(x, skips.pop())
+        return self.head(x)[:, :, :width, :height].unflatten(0, [batch, depth]).permute(0, 2, 3, 4, 1)

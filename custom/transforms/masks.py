@@ -1,0 +1,86 @@
+"""From a segmenter's probabilities to masks on the scan's own grid."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import Transform
+from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional
+
+from custom.data.masks import STRUCTURES
+from custom.data.outlines import slices_last
+
+TOUCHING = np.ones((3, 3, 3), bool)
+
+
+def islands(mask: np.ndarray) -> np.ndarray:
+    """The stray voxels of labels (X, Y, Z): all but the heart, and pieces under a fifth of their structure's largest.
+
+    The heart is the connected part with the most myocardium and LV.
+    """
+    parts, count = ndimage.label(mask > 0, TOUCHING)
+    stray = np.zeros(mask.shape, bool)
+    if count > 1:
+        weights = np.where(mask == STRUCTURES["rv"], 0.1, mask > 0)
+        stray = (parts > 0) & (parts != np.bincount(parts.ravel(), weights.ravel()).argmax())
+    for label in STRUCTURES.values():
+        parts, count = ndimage.label((mask == label) & ~stray, TOUCHING)
+        if count > 1:
+            sizes = np.bincount(parts.ravel())
+            stray |= (parts > 0) & (sizes < sizes[1:].max() / 5)[parts]
+    return stray
+
+
+def _linear(source: int, target: int, kept: slice) -> tuple[Tensor, slice]:
+    """The matrix that resamples the `kept` part of an axis, and the part of the target that this reaches."""
+    matrix = functional.interpolate(torch.eye(source)[None, kept], target, mode="linear")[0]
+    reached = matrix.any(0).nonzero()
+    part = slice(int(reached[0]), int(reached[-1]) + 1) if len(reached) else slice(0, 1)
+    return matrix[:, part], part
+
+
+def _extent(inside: Tensor) -> list[slice]:
+    """The box around what is true, a voxel wider; everything if nothing is."""
+    box = ndimage.find_objects(inside.cpu().numpy().view(np.uint8))
+    return [slice(max(part.start - 1, 0), part.stop + 1) for part in box[0]] if box else [slice(0, 1)] * 3
+
+
+class RestoreMaskd(Transform):
+    """Turn `pred`, probabilities (T, classes, X, Y, Z), into uint8 labels (T, X, Y, Z) in the file's voxel order.
+
+    Probabilities are interpolated, so edges fall between the network's pixels. Also adds `uncertainty`: for each frame,
+    the expected share of wrong labels among the heart's voxels, from 0 to 1; a frame with no heart has 1.
+    """
+
+    def __init__(self, remove_islands: bool = True) -> None:
+        self.remove_islands = remove_islands
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        image, probabilities = data["original"].image, data["pred"].flatten(0, -5)  # with a batch axis or without
+        masks = np.zeros((*image.array.shape[:3], len(probabilities)), np.uint8, order="F")
+        target = slices_last(masks, image)
+        box = _extent(probabilities[:, 0].amin(0) < 0.9)
+        matrices, parts = zip(*map(_linear, probabilities.shape[2:], target.shape, box), strict=False)
+        uncertainty = []
+        for index, frame in enumerate(probabilities[(..., *box)]):
+            target[(*parts, index)], doubt = self._frame(frame.float().cpu(), matrices)
+            uncertainty.append(doubt)
+        return {**data, "pred": torch.from_numpy(masks).movedim(3, 0), "uncertainty": torch.tensor(uncertainty)}
+
+    def _frame(self, probabilities: Tensor, matrices: Sequence[Tensor]) -> tuple[np.ndarray, float]:
+        scores = probabilities[1:]
+        for matrix in matrices:
+            scores = torch.tensordot(scores, matrix, dims=([1], [0]))
+        scores = torch.cat([1 - scores.sum(0, keepdim=True), scores])
+        sure, labels = scores.max(0)
+        heart = float(scores[1:].sum()) if labels.any() else 0.0
+        mask = labels.numpy().astype(np.uint8)
+        if self.remove_islands and (stray := islands(mask)).any():
+            # A speck inside another structure takes its second-best label, so that it leaves no hole.
+            second = scores[:, torch.from_numpy(stray)].topk(2, dim=0).indices[1].numpy()
+            mask[stray] = second
+            mask[islands(mask)] = 0
+        return mask, min(float((1 - sure).sum()) / heart, 1.0) if heart else 1.0

@@ -1,0 +1,140 @@
+"""Training patches for segmentation, each drawn straight from its slice with a single interpolation."""
+
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from monai.transforms import Randomizable, Transform
+from torch import Tensor
+from torch.nn import functional
+
+CLASSES = 4
+
+
+@cache
+def cubic_basis(knots: int, length: int) -> Tensor:
+    """The matrix (knots, length) that interpolates between evenly spaced knots."""
+    return functional.interpolate(torch.eye(knots)[None, None], (knots, length), mode="bicubic", align_corners=True)[
+        0, 0
+    ]
+
+
+def smooth_field(random: np.random.RandomState, channels: int, knots: int, size: Sequence[int]) -> Tensor:
+    """Smooth noise (channels, *size) with about unit spread."""
+    coarse = torch.from_numpy(random.standard_normal((channels, knots, knots))).float()
+    return cubic_basis(knots, size[0]).T @ coarse @ cubic_basis(knots, size[1])
+
+
+def blur(planes: Tensor, sigma: Sequence[float]) -> Tensor:
+    """Gaussian blur of (N, X, Y), with a width in pixels for each of the two axes."""
+    for axis, width in zip((1, 2), sigma, strict=True):
+        if width > 0:
+            position = torch.arange(planes.shape[axis], device=planes.device)
+            weights = (-0.5 * ((position[:, None] - position) / width) ** 2).clamp(min=-30).softmax(1)
+            planes = weights @ planes if axis == 1 else planes @ weights.T
+    return planes
+
+
+class RandHeartPatchd(Randomizable, Transform):
+    """Draw `image` (1, *patch_size) and its soft one-hot `target` (4, *patch_size) from a subject's outlined stacks.
+
+    The patch has pixels of `spacing` mm and is turned by any angle, mirrored, scaled, stretched and warped. It lies
+    near the heart, or with probability `anywhere` at any place. The slices at the base and apex, where outlines begin
+    and end, are drawn `end_weight` times as often as the others.
+    """
+
+    def __init__(
+        self,
+        patch_size: Sequence[int],
+        spacing: float,
+        scale: float = 1.3,
+        stretch: float = 1.12,
+        warp_mm: float = 2.5,
+        shift_mm: float = 25.0,
+        anywhere: float = 0.2,
+        end_weight: float = 2.0,
+    ) -> None:
+        self.patch_size, self.spacing = tuple(patch_size), spacing
+        self.scale, self.stretch, self.warp_mm, self.shift_mm = scale, stretch, warp_mm, shift_mm
+        self.anywhere, self.end_weight = anywhere, end_weight
+        axes = [(torch.arange(length) - (length - 1) / 2) * spacing for length in self.patch_size[:2]]
+        self.offsets = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        stacks = data["_outlined"]
+        slices = np.array([len(stack["image"]) for stack in stacks])
+        stack = stacks[self.R.choice(len(stacks), p=slices / slices.sum())]
+        chosen = self._slices(stack["filled"])
+        image, mask = stack["image"][chosen, None].float(), stack["mask"][chosen, None]
+        planes = torch.cat([image, *(mask == label for label in range(1, CLASSES))], dim=1)
+        grid = self._grid(stack).expand(len(planes), -1, -1, -1)
+        patch = functional.grid_sample(planes, grid, align_corners=False)
+        patch = functional.pad(patch.permute(1, 2, 3, 0), (0, self.patch_size[2] - len(planes)))
+        target = torch.cat([(1 - patch[1:].sum(0, keepdim=True)).clamp(min=0), patch[1:]])
+        return {**data, "image": patch[:1], "target": target}
+
+    def _slices(self, filled: Sequence[bool]) -> slice:
+        depth = self.patch_size[2]
+        if depth > 1:
+            start = self.R.randint(max(len(filled) - depth, 0) + 1)
+        else:
+            padded = np.pad(filled, 1)
+            at_end = (padded[1:-1] != padded[:-2]) | (padded[1:-1] != padded[2:])
+            weights = np.where(at_end, self.end_weight, 1.0)
+            start = self.R.choice(len(filled), p=weights / weights.sum())
+        return slice(start, start + depth)
+
+    def _grid(self, stack: Mapping[str, Any]) -> Tensor:
+        """Where each of the patch's pixels lies in the slice, as `grid_sample` counts."""
+        extent = np.multiply(stack["image"].shape[1:], stack["spacing"])
+        if self.R.rand() < self.anywhere:
+            centre = self.R.uniform(0.1, 0.9, 2) * extent
+        else:
+            centre = stack["centre"] + self.R.triangular(-1, 0, 1, 2) * self.shift_mm
+        angle = self.R.uniform(0, 2 * math.pi)
+        turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
+        zoom = self.scale ** self.R.triangular(-1, 0, 1) * self.stretch ** self.R.triangular(-1, 0, 1, 2)
+        matrix = torch.from_numpy(turn * zoom * [self.R.choice([-1, 1]), 1]).float()
+        warp = smooth_field(self.R, 2, 6, self.patch_size[:2]).movedim(0, -1) * self.R.uniform(0, self.warp_mm)
+        points = (self.offsets + warp) @ matrix.T + torch.from_numpy(centre).float()
+        return (2 * points / torch.from_numpy(extent).float() - 1).flip(-1)[None]
+
+
+class RandScannerd(Randomizable, Transform):
+    """Make `image` (1, X, Y, Z), scaled to about [0, 1], look as if from another scanner.
+
+    Coil shading, gamma, a bent grey scale, blur or sharpening, noise, brightness and saturation, each at random;
+    `strength` 0 leaves the image alone.
+    """
+
+    def __init__(self, strength: float = 1.0) -> None:
+        self.strength = strength
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        if not self.strength:
+            return dict(data)
+        planes = data["image"][0].movedim(-1, 0).clamp(min=0)
+        if self.R.rand() < 0.5:
+            planes = planes * (smooth_field(self.R, 1, 3, planes.shape[1:]) * self._amount(0, 0.3)).exp()
+        if self.R.rand() < 0.6:
+            planes = planes ** math.exp(self._amount(-0.45, 0.45))
+        if self.R.rand() < 0.3:
+            waves = self.R.uniform(1, 3) * math.pi
+            planes = planes + self._amount(-0.6, 0.6) * torch.sin(waves * planes) / waves
+        sharpness = self.R.rand()
+        if sharpness < 0.25:
+            planes = blur(planes, [self._amount(0.3, 1.2), self._amount(0.3, 1.2)])
+        elif sharpness < 0.4:
+            planes = planes + self._amount(0.3, 1.2) * (planes - blur(planes, [1.0, 1.0]))
+        if self.R.rand() < 0.3:
+            planes = planes + torch.from_numpy(self.R.standard_normal(planes.shape)).float() * self._amount(0, 0.06)
+        planes = planes.abs() * math.exp(self._amount(-0.4, 0.4))
+        if self.R.rand() < 0.15:
+            planes = planes.clamp(max=float(planes.max()) * math.exp(self._amount(-0.6, 0)))
+        return {**data, "image": planes.movedim(0, -1)[None]}
+
+    def _amount(self, low: float, high: float) -> float:
+        return self.R.uniform(low, high) * self.strength
