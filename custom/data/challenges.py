@@ -10,12 +10,16 @@ from custom.data.subject import Mask, Scan, Subject, add_error
 
 _ACDC_LABELS = {"rv": 1, "myocardium": 2, "lv": 3}
 _MNMS_LABELS = {"lv": 1, "myocardium": 2, "rv": 3}
-_FOLDER_SPLITS = {"training": "train", "labeled": "train", "unlabeled": "train", "validation": "validation"} | {
-    "testing": "test"
+_FOLDER_SPLITS = {
+    "training": "train",
+    "labeled": "train",
+    "unlabeled": "train",
+    "validation": "validation",
+    "testing": "test",
 }
 
 
-def read_acdc(root: Path, files: Sequence[Path]) -> list[Subject]:
+def read_acdc(files: Sequence[Path]) -> list[Subject]:
     """Folders with `Info.cfg`: the cine, where there is one, then the ED and ES frames."""
     subjects = []
     for info in (file for file in files if file.name == "Info.cfg"):
@@ -58,7 +62,7 @@ def read_mnms(root: Path, files: Sequence[Path]) -> list[Subject]:
         return []
     table = _information(root, files, "dataset_information")
     columns = {"subject": "External code", "label": "Pathology", "vendor": "VendorName", "site": "Centre"}
-    rows = {row["subject"]: row for row in read_rows(table, columns)} if table else {}
+    rows = {row["subject"]: row for row in read_rows(table, columns, strict=True)} if table else {}
     subjects = []
     for folder in folders:
         subject = _new_subject(folder)
@@ -83,7 +87,7 @@ def read_mnms2(root: Path, files: Sequence[Path]) -> list[Subject]:
     if not folders:
         return []
     table = _information(root, files, "dataset_information")
-    found = read_rows(table, {"subject": "SUBJECT_CODE", "label": "DISEASE"}) if table else []
+    found = read_rows(table, {"subject": "SUBJECT_CODE", "label": "DISEASE"}, strict=True) if table else []
     rows = {re.sub(r"[.,]0+$", "", row["subject"]).zfill(3): row for row in found if row["subject"]}
     subjects = []
     for folder in folders:

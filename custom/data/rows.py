@@ -1,5 +1,6 @@
 """A cohort table's rows as subjects."""
 
+import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -24,6 +25,13 @@ _NOT_COVARIATES = {*_FILE_COLUMNS, *_KEY_COLUMNS, *_WHOLE_NUMBERS, "label", "spl
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("validation", "val", "valid", "validate"), "validation"
 )
+_ALIASES = {f"{key}{gap}id": key for key in ("subject", "patient") for gap in ("_", "")} | {
+    "accession_number": "accession",
+    "accessionnumber": "accession",
+}
+_PRIVATE = re.compile(
+    r"((patient|subject|first|last|full|given|family|middle|maiden|sur)('?s)?_?)?name|.*birth_?(date|day)|.*of_?birth|d\.?o\.?b\.?|born"
+)
 _UNITS = {"age": "y|yrs?|years?", "height": "cm", "weight": "kg", "tr": "s|sec"}
 
 
@@ -35,20 +43,30 @@ class Row(dict[str, Any]):
         self.problems: list[str] = []
 
 
-def read_rows(path: Path, columns: Mapping[str, str] | None = None) -> list[Row]:
-    """The typed rows of a table. `columns` maps our column names to the table's own."""
+def read_rows(path: Path, columns: Mapping[str, str] | None = None, strict: bool = False) -> list[Row]:
+    """The typed rows of a table, without patients' names and birth dates.
+
+    `columns` maps our column names to the table's own. A trained bundle keeps that setting, so a table that has our
+    name instead is fine, and one that has neither is an error only if `strict`.
+    """
     if not isinstance(columns, Mapping | None):
         raise InputError(f"The setting columns is {columns!r}. Write it like \"{{'label': 'Diagnosis'}}\".")
-    renames = {column_name(str(ours)): column_name(str(theirs)) for ours, theirs in (columns or {}).items()}
-    table = read_table(path, expected={*_KEY_COLUMNS, *IMAGE_COLUMNS, *renames.values()})
-    if absent := [theirs for theirs in renames.values() if theirs not in table]:
+    asked = {column_name(str(ours)): column_name(str(theirs)) for ours, theirs in (columns or {}).items()}
+    table = read_table(path, expected={*_KEY_COLUMNS, *IMAGE_COLUMNS, *_ALIASES, *asked.values()})
+    if strict and (absent := [theirs for ours, theirs in asked.items() if theirs not in table and ours not in table]):
         raise InputError(
-            f"The setting columns names {absent[0]!r}, but {path} has only {', '.join(table.columns)}. "
-            "Map our name to the table's, as in \"{'label': 'Diagnosis'}\"."
+            f"{path} has no column {absent[0]!r}, only {', '.join(table.columns)}. "
+            "The setting columns maps our name to the table's, as in \"{'label': 'Diagnosis'}\"."
         )
+    renames = {ours: theirs for theirs, ours in _ALIASES.items() if theirs in table and ours not in table}
+    renames |= {ours: theirs for ours, theirs in asked.items() if theirs in table}
     if table.empty:
         raise InputError(f"{path} has a header but no rows. Add a row for each subject.")
-    texts = {name: list(table[name]) for name in table.columns if name not in renames.values()}
+    texts = {
+        name: list(table[name])
+        for name in table.columns
+        if name not in renames.values() and not _PRIVATE.fullmatch(name)
+    }
     texts |= {ours: list(table[theirs]) for ours, theirs in renames.items()}
     rows = [Row(f"{path}, row {number}") for number in table.index]
     for name, cells in texts.items():
@@ -121,18 +139,12 @@ def subjects_of(rows: list[Row], path: Path, open_folder: Callable[[Path, str | 
         if not row["subject"]:
             add_error(subject, f"{row.where} has no subject. Fill it in, or delete the row.")
         annotate(subject, row)
-        files = {column: _locate(row[column], path.parent) for column in _FILE_COLUMNS if row.get(column)}
-        for column, file in files.items():
-            if problem := file_problem(file, folder_allowed=column in IMAGE_COLUMNS):
-                add_error(subject, f"{row.where} (subject {name}): the {column} {problem}")
-        if "node_features" in files:
-            subject["node_features"] = str(files["node_features"])
-        if "confounds" in files:
-            subject["confounds"] = str(files["confounds"])
         try:
-            subject["scans"] = _scans(row, files, open_folder)
+            subject["scans"] = _scans(row, path.parent, open_folder, subject)
         except InputError as error:
             add_error(subject, f"{row.where} (subject {name}): {error}")
+        else:
+            attach_files(subject, row, path.parent)
         subjects.append(subject)
     return subjects
 
@@ -152,46 +164,66 @@ def file_problem(file: Path, folder_allowed: bool = False) -> str | None:
     return None if size else f"{file} is empty (0 bytes). Copy it again."
 
 
-def _locate(text: str, folder: Path) -> Path:
-    return folder / re.sub(r"^~(?=/)", lambda _: str(Path.home()), text.replace("\\", "/"))
+def _locate(subject: Subject, row: Row, column: str, folder: Path) -> Path:
+    """The file that a cell names. If there is none, the subject is given that error."""
+    file = folder / re.sub(r"^~(?=/)", lambda _: str(Path.home()), row[column].replace("\\", "/"))
+    if problem := file_problem(file, folder_allowed=column in IMAGE_COLUMNS):
+        add_error(subject, f"{row.where} (subject {subject['subject']}): the {column} {problem}")
+    return file
 
 
-def _scans(row: Row, files: dict[str, Path], open_folder: Callable[[Path, str | None], list[Scan]]) -> list[Scan]:
-    scans: dict[str, list[Scan]] = {}
-    for column in (column for column in IMAGE_COLUMNS if column in files):
+def _scans(
+    row: Row, folder: Path, open_folder: Callable[[Path, str | None], list[Scan]], subject: Subject
+) -> list[Scan]:
+    scans: list[Scan] = []
+    for column in (column for column in IMAGE_COLUMNS if row.get(column)):
+        file = _locate(subject, row, column, folder)
         view = str(row.get("view")).lower() if column == "image" else column
-        known = view if view in VIEWS else None
-        if file_problem(files[column]) and not file_problem(files[column], folder_allowed=True):
-            scans[column] = open_folder(files[column], known)
+        if os.path.isdir(file):  # noqa: PTH112 (unlike Path's, it takes any text without raising)
+            scans += open_folder(file, view if view in VIEWS else None)
             continue
-        scans[column] = [Scan(source=str(files[column]), stem=safe_name(stem_of(files[column])))]
-        if known:
-            scans[column][0]["view"] = known
+        scan = Scan(source=str(file), stem=safe_name(stem_of(file)))
+        if view in VIEWS:
+            scan["view"] = view
+        scans.append(scan)
     if not scans:
         raise InputError(f"no image is given. Fill in {' or '.join(c for c in IMAGE_COLUMNS if c in row)}.")
+    stems = [scan["stem"] for scan in scans]
+    for scan in scans:
+        if stems.count(scan["stem"]) > 1:  # as with 2ch/001.nii and 4ch/001.nii
+            scan["stem"] += f"_{scan.get('view', 'image')}"
+    return scans
 
-    for column in (column for column in _MASK_COLUMNS if column in files):
-        mask = Mask(source=str(files[column]))
+
+def attach_files(subject: Subject, row: Row, folder: Path) -> None:
+    """Give a subject that has its scans the masks and other files that its row names."""
+    if row.get("node_features"):
+        subject["node_features"] = str(_locate(subject, row, "node_features", folder))
+    if row.get("confounds"):
+        subject["confounds"] = str(_locate(subject, row, "confounds", folder))
+    for column in (column for column in _MASK_COLUMNS if row.get(column) and subject["scans"]):
+        mask = Mask(source=str(_locate(subject, row, column, folder)))
         if row.get("mask_frame"):
             mask["frame"] = int(row["mask_frame"]) - 1
-        scans[_outlined_column(column, row, list(scans))][0].setdefault("masks", []).append(mask)
-
-    stems = [scan["stem"] for found in scans.values() for scan in found]
-    for column, found in scans.items():
-        for scan in found:
-            if stems.count(scan["stem"]) > 1:  # as with 2ch/001.nii and 4ch/001.nii
-                scan["stem"] += f"_{column}"
-    return [scan for found in scans.values() for scan in found]
+        try:
+            _outlined_scan(subject["scans"], column, row)["masks"] = [mask]
+        except InputError as error:
+            add_error(subject, f"{row.where} (subject {subject['subject']}): {error}")
 
 
-def _outlined_column(mask_column: str, row: Row, given: list[str]) -> str:
+def _outlined_scan(scans: list[Scan], mask_column: str, row: Row) -> Scan:
     offered = [column for column in IMAGE_COLUMNS if column in row]
     if mask_column != "mask":
-        column = mask_column.removeprefix("mask_")
-    elif len(offered) == 1 or offered[0] in ("image", "sax"):
-        column = offered[0]
+        view = mask_column.removeprefix("mask_")
+    elif not offered or row.get("image"):
+        return scans[0]
+    elif len(offered) == 1 or "sax" in offered:
+        view = "sax" if "sax" in offered else offered[0]
     else:
-        raise InputError(f"the column mask could outline any of {', '.join(offered)}. Rename it like mask_{given[0]}.")
-    if column not in given:
-        raise InputError(f"{mask_column} is given, but {column} is not. Add the image, or remove the mask.")
-    return column
+        raise InputError(
+            f"the column mask could outline any of {', '.join(offered)}. Rename it like mask_{offered[-1]}."
+        )
+    for scan in scans:
+        if scan.get("view") == view:
+            return scan
+    raise InputError(f"{mask_column} is given, but no {view} image. Add the image, or remove the mask.")

@@ -33,6 +33,18 @@ class Scan(TypedDict):
     masks: NotRequired[list[Mask]]
 
 
+class SeriesRow(TypedDict):
+    """What was made of a DICOM series: a row of the check's series.csv."""
+
+    number: int
+    description: str
+    slices: int
+    frames: int
+    view: str  # one of VIEWS, "uncertain" or "ignore"
+    note: str
+    series: str  # the key by which a corrected table is matched
+
+
 class Subject(TypedDict):
     """A row of a cohort."""
 
@@ -48,7 +60,10 @@ class Subject(TypedDict):
     node_features: NotRequired[str]
     confounds: NotRequired[str]
     synthetic: NotRequired[bool]
-    error: NotRequired[str]  # why this subject cannot be read, in a cohort that was read leniently
+    accession: NotRequired[str]  # of a DICOM study
+    series: NotRequired[list[SeriesRow]]
+    notes: NotRequired[list[str]]  # what was repaired or assumed in reading it
+    error: NotRequired[str]  # why this subject cannot be read, a line a problem, in a cohort that was read leniently
 
 
 def files_of(value: Any) -> list[str]:

@@ -9,6 +9,8 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
+from custom.data.dicom_headers import looks_like_dicom
+from custom.data.dicom_pixels import read_dicom
 from custom.data.folders import VOLUME_SUFFIXES
 from custom.data.image import Image, check_size
 from custom.data.names import suffix_of
@@ -27,12 +29,14 @@ def read_image(source: Source | Path, cine: bool = False) -> Image:
     `cine` says that a file with three axes is one slice over time, (X, Y, T).
     """
     if isinstance(source, dict):
-        raise NotImplementedError
+        return read_dicom(source)
     path = Path(source)
     if problem := file_problem(path):
         raise InputError(problem)
     suffix = suffix_of(path)
     if suffix not in VOLUME_SUFFIXES:
+        if looks_like_dicom(path):
+            return read_dicom(path)
         raise InputError(f"{path} is not a NIfTI, NRRD, MetaImage or DICOM file. Give the scan in one of these.")
     try:
         image = _read_nifti(path) if suffix.startswith(".nii") else _read_with_itk(path)
