@@ -85,8 +85,7 @@ class RunFolder:
     ) -> None:
         """Begin a run that trains nothing itself. `part` says what `subjects` are to the model in `bundle_root`."""
         self._describe(subjects, part)
-        labelled = [s for s in subjects if "label" in s or any("masks" in scan for scan in s.get("scans", []))]
-        self.flag_seen(already_seen(labelled, read_seen(bundle_root)))
+        self.flag_seen(already_seen(subjects, read_seen(bundle_root)))
         self._begin({s["subject"]: subject_digest(s) for s in subjects if "error" not in s}, tracking_uri)
 
     def flag_seen(self, subjects: Sequence[str]) -> None:

@@ -86,8 +86,12 @@ def _as_meant(name: str, value: Any) -> Any:
         return _WORDS.get(value.lower(), value) if isinstance(value, str) else value
     if value in (None, "null"):
         return None
+    if isinstance(value, str) and "://" not in value:
+        value = value.replace("::", "#")  # MONAI has taken every # for a separator of ids
     words = [part for word in sys.argv for part in (word.split("=", 1) if word.startswith("--") else [word])]
-    typed = [word for flag, word in pairwise(words) if flag == f"--{name}" and DefaultParseValue(word) == value]
+    typed = [
+        word for flag, word in pairwise(words) if flag == f"--{name}" and str(DefaultParseValue(word)) == str(value)
+    ]
     text = typed[-1] if typed and typed[-1][:1] not in "'\"" else str(value)
     if text.startswith(("$", "@")):
         return text

@@ -37,7 +37,7 @@ class CrossValidation(ConfigWorkflow):
     def run(self) -> None:
         with plain_errors():
             check_settings(self)
-            # The other steps repeat the checks that come first; here they fail before any fold has trained.
+            # A bundle's first step lists the cohort's problems, which should come before those of the folds.
             self._get("steps#0")
             classes: Classes | None = self._get("classes") if "classes" in self.parser else None
             plan = [self._get(name) for name in ("cohort", "seed", "folds", "repeats", "group")]
@@ -61,8 +61,9 @@ class CrossValidation(ConfigWorkflow):
                 folder.start_scoring(subjects, "out-of-fold", self._get("tracking_uri"))
             except NothingLeftToDo:
                 return
-            for number in tests:
-                print(f"Fold {number} ({folds.index(root / f'fold{number}') + 1} of {len(folds)})", flush=True)
+            # Begun folds come first: if their settings differ, that shows before any other has trained.
+            for place, number in enumerate(sorted(tests, key=lambda k: not (root / f"fold{k}").exists()), 1):
+                print(f"Fold {number} ({place} of {len(folds)})", flush=True)
                 self._train(root, number)
             if not folder.writes:
                 return

@@ -1,0 +1,67 @@
+"""Two real gloo processes against one.
+
+Training is one step of plain gradient descent, so the weights are equal only if the gradients were.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+import torch
+
+from tests.commands import BUNDLES, train
+from tests.toy import TOY, write_cohort
+
+ONE_STEP = {
+    "epochs": 1,
+    "val_interval": 1,
+    "batch_size": 4,
+    "train#sampler#draws": 4,
+    "optimizer": {"_target_": "torch.optim.SGD", "params": "$@network.parameters()", "lr": 0.1},
+    "report#sections": [],
+    "size": "tiny",
+}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """Each bundle's output from one process and from two, and the paths that each of the two wrote."""
+    folder = tmp_path_factory.mktemp("distributed")
+    vectors = write_cohort(folder / "vectors", 13, split=["train"] * 8 + ["validation"] * 5)
+    bundles = {"toy": (TOY, vectors, {"network_def#dropout": 0, "results#analyses": []})}
+    jobs = [
+        {
+            "config_file": [str(BUNDLES / root / "configs" / name) for name in ("train.json", "multi_gpu_train.json")],
+            "dataset_dir": str(data),
+            "output_dir": str(folder / "two" / name),
+            "device": "cpu",
+        }
+        | ONE_STEP
+        | settings
+        for name, (root, data, settings) in bundles.items()
+    ]
+    (folder / "jobs.json").write_text(json.dumps(jobs))
+    command, root = [sys.executable, "-m", "tests.engines.two_processes", folder], Path(__file__).parents[2]
+    shared = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "WORLD_SIZE": "2"}
+    ranks = [subprocess.Popen(command, cwd=root, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
+    assert [rank.wait() for rank in ranks] == [0, 0]
+    for name, (root, data, settings) in bundles.items():
+        train(root, data, folder / "one" / name, device="cpu", **ONE_STEP | settings)
+    return folder
+
+
+@pytest.mark.parametrize("name", ["toy"])
+def test_gradients_statistics_and_validation_equal_one_processs(runs, name):
+    one, two = (runs / count / name for count in ("one", "two"))
+    torch.testing.assert_close(*(torch.load(run / "models" / "model.pt") for run in (two, one)), rtol=1e-3, atol=1e-4)
+    pd.testing.assert_frame_equal(*(pd.read_csv(run / "history.csv") for run in (two, one)), rtol=1e-3, atol=1e-4)
+
+
+def test_only_the_first_process_writes_results(runs):
+    first, second = (json.loads((runs / f"written{rank}.json").read_text()) for rank in (0, 1))
+    assert any(path.startswith(str(runs / "two")) for path in first)
+    assert not any(path.startswith(str(runs / "two")) for path in second)
