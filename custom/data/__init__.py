@@ -7,12 +7,13 @@ from custom.data.home import home
 from custom.data.image import Image
 from custom.data.masks import read_masks
 from custom.data.names import safe_name
+from custom.data.outlines import outlined_subjects, outlined_views
 from custom.data.phantom import write_phantom
 from custom.data.samplers import EpochSampler, ShardSampler
 from custom.data.splits import split_cohort
 from custom.data.subject import Scan, Subject
 from custom.data.tables import read_table
-from custom.data.views import has_outlines, infer_views
+from custom.data.views import infer_views
 from custom.data.volumes import read_image, write_like
 
 __all__ = [
@@ -24,11 +25,12 @@ __all__ = [
     "SubjectDataset",
     "SubjectStream",
     "check_cohort",
-    "has_outlines",
     "home",
     "infer_classes",
     "infer_views",
     "match_labels",
+    "outlined_subjects",
+    "outlined_views",
     "prepare_subjects",
     "read_cohort",
     "read_image",

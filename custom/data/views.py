@@ -146,7 +146,8 @@ def infer_views(cohort: Sequence[Subject], views: Sequence[str] | str | None = N
         if not names or not set(names) <= set(VIEWS):
             raise InputError(f"views is {views!r}: choose from {', '.join(VIEWS)}, or sax for the first three.")
         return list(dict.fromkeys(names))
-    cines = [(subject["scans"], index) for subject in cohort for index in cine_indices(subject["scans"])]
+    readable = [subject["scans"] for subject in cohort if "error" not in subject]
+    cines = [(scans, index) for scans in readable for index in cine_indices(scans)]
     found = {scans[index].get("view") for scans, index in cines}
     for kind in ("sax", None):
         # Only the voxels tell a stack from a single slice; a few scans speak for the rest.

@@ -1,12 +1,17 @@
 """What MONAI's trainers and handlers lack."""
 
+from custom.engines.anatomy import fit_anatomy, use_anatomy
 from custom.engines.batches import PrepareTargets, default_workers, on_gpu
 from custom.engines.checkpoints import Checkpoints
 from custom.engines.collect import CollectResults
 from custom.engines.distributed import GlobalBatchLoss, distribute, join_processes, leave_processes, local_device
 from custom.engines.epochs import BestEpoch, EpochSeed, History
+from custom.engines.heart_inferer import HeartInferer
+from custom.engines.muon import Muon
 from custom.engines.parameter_groups import parameter_groups
 from custom.engines.precision import AutocastInferer, needs_loss_scaling
+from custom.engines.reconstruction import ReconstructionMetric
+from custom.engines.segmentation import OutlineDice, SliceSampler, collate_scans
 from custom.engines.validation import ClassifierMetric, SubjectMetric
 
 __all__ = [
@@ -17,15 +22,23 @@ __all__ = [
     "CollectResults",
     "EpochSeed",
     "GlobalBatchLoss",
+    "HeartInferer",
     "History",
+    "Muon",
+    "OutlineDice",
     "PrepareTargets",
+    "ReconstructionMetric",
+    "SliceSampler",
     "SubjectMetric",
+    "collate_scans",
     "default_workers",
     "distribute",
+    "fit_anatomy",
     "join_processes",
     "leave_processes",
     "local_device",
     "needs_loss_scaling",
     "on_gpu",
     "parameter_groups",
+    "use_anatomy",
 ]

@@ -1,5 +1,14 @@
 """Losses as plain torch modules."""
 
+from custom.losses.movid import CrossViewConsistencyLoss, DiseaseContrastiveLoss, MoViDLoss, ViewContrastiveLoss
 from custom.losses.reconstruction import ReconstructionLoss
+from custom.losses.segmentation import SegmentationLoss
 
-__all__ = ["ReconstructionLoss"]
+__all__ = [
+    "CrossViewConsistencyLoss",
+    "DiseaseContrastiveLoss",
+    "MoViDLoss",
+    "ReconstructionLoss",
+    "SegmentationLoss",
+    "ViewContrastiveLoss",
+]

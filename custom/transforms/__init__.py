@@ -1,8 +1,29 @@
 """MONAI dictionary transforms for cines, connectomes, brains and X-rays."""
 
+from custom.transforms.cine_augmentation import RandCined, RandOutlined
 from custom.transforms.clips import ResampleCined, ScaleCined
+from custom.transforms.hearts import LoadHeartd, LoadOutlinesd, SplitScansd
 from custom.transforms.labels import EncodeLabeld
+from custom.transforms.masks import RestoreMaskd
 from custom.transforms.motion import TemporalDifferenceCropd
+from custom.transforms.one_clip import RandClipd, count_clips
+from custom.transforms.patches import RandHeartPatchd, RandScannerd
 from custom.transforms.views import LoadViewsd
 
-__all__ = ["EncodeLabeld", "LoadViewsd", "ResampleCined", "ScaleCined", "TemporalDifferenceCropd"]
+__all__ = [
+    "EncodeLabeld",
+    "LoadHeartd",
+    "LoadOutlinesd",
+    "LoadViewsd",
+    "RandCined",
+    "RandClipd",
+    "RandHeartPatchd",
+    "RandOutlined",
+    "RandScannerd",
+    "ResampleCined",
+    "RestoreMaskd",
+    "ScaleCined",
+    "SplitScansd",
+    "TemporalDifferenceCropd",
+    "count_clips",
+]

@@ -1,0 +1,47 @@
+"""Grad-CAM (Selvaraju et al., 2017) for each view of a MoViD, over the cardiac cycle."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from custom.networks.movid import MoViD, spread_over_views, warp
+
+
+def grad_cam(network: MoViD, image: Tensor, classes: Tensor) -> Tensor:
+    """Where the encoder finds each subject's class (B,) more than the others: heat (B, V, H, W, T), at most 1.
+
+    It is taken on the stem's last map, in each of the network's poses, and turned back.
+    """
+    present = network.present(image)
+    clips = image[present].detach().requires_grad_()  # so that a frozen encoder has gradients too
+    maps: list[Tensor] = []
+
+    def keep(module: nn.Module, inputs: Any, output: list[Tensor]) -> None:
+        maps.append(output[-1])
+
+    with network.encoder.stem.register_forward_hook(keep), torch.enable_grad():
+        logits = network.encode(clips)["view_logits"]
+        contrast = (logits - logits.mean(dim=1, keepdim=True)).gather(1, classes[present.nonzero()[:, :1]])
+        gradients = torch.autograd.grad(contrast.sum(), maps)
+    heat = torch.zeros_like(clips)
+    for activation, gradient, matrix in zip(maps, gradients, network.pose_matrices(clips), strict=True):
+        coarse = (gradient.float().mean(dim=(1, 2, 3), keepdim=True) * activation.detach()).sum(dim=4)
+        heat += warp(functional.interpolate(coarse[:, None], clips.shape[1:], mode="trilinear")[:, 0], matrix.inverse())
+    heat = spread_over_views(heat.relu(), present)
+    return heat / heat.amax(dim=(1, 2, 3, 4), keepdim=True).clamp(min=1e-20)
+
+
+class Explained(nn.Module):
+    """A MoViD's outputs; with `heat_maps` also `heat`, the `grad_cam` of the predicted class."""
+
+    def __init__(self, network: MoViD, heat_maps: bool = True) -> None:
+        super().__init__()
+        self.network, self.heat_maps = network, heat_maps
+
+    def forward(self, image: Tensor) -> dict[str, Tensor]:
+        outputs = self.network.outputs(image)
+        if self.heat_maps:
+            outputs["heat"] = grad_cam(self.network, image, outputs["logits"].argmax(dim=1))
+        return outputs

@@ -1,0 +1,153 @@
+"""MoViD's objective: classification, and four terms that keep disease and view apart.
+
+Embeddings are unit vectors (B, V, P); `present` (B, V) is true where a patient has that view. Every term is a mean,
+computed in float32, and is a zero with a gradient path when it has nothing to average.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from custom.errors import InputError
+
+_NEVER = -1e9  # a finite minus infinity, so that an empty row has a finite gradient
+
+
+def _mean(values: Tensor, counted: Tensor, dim: int | None = None) -> Tensor:
+    return torch.where(counted, values, 0).sum(dim) / counted.sum(dim).clamp(min=1)
+
+
+def _cosines(vectors: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+    """The dot products (..., N, N) of vectors (..., N, P), and which are between two different present items."""
+    with torch.autocast(vectors.device.type, enabled=False):
+        vectors = torch.where(present[..., None], vectors.float(), 0)
+        other = ~torch.eye(present.shape[-1], dtype=torch.bool, device=present.device)
+        return vectors @ vectors.mT, present[..., None] & present[..., None, :] & other
+
+
+def _positive(name: str, value: float) -> float:
+    if not value > 0:
+        raise InputError(f"{name} is {value}: set it above 0.")
+    return value
+
+
+class DiseaseContrastiveLoss(nn.Module):
+    """Within each view, pulls together the patients with one label. `focal_alpha` > 0 stresses anchors far from theirs."""
+
+    def __init__(self, temperature: float = 0.1, focal_alpha: float = 0.0) -> None:
+        super().__init__()
+        self.temperature, self.focal_alpha = _positive("temperature", temperature), focal_alpha
+
+    def forward(self, disease: Tensor, labels: Tensor, present: Tensor) -> Tensor:
+        cosines, pairs = _cosines(disease.transpose(0, 1), present.T.bool())
+        positives = pairs & (labels[:, None] == labels)
+        log_shares = (cosines / self.temperature).masked_fill(~pairs, _NEVER).log_softmax(dim=2)
+        weights = (1 - _mean(cosines.detach(), positives, dim=2)).clamp(min=0) ** self.focal_alpha
+        anchors = positives.any(dim=2)
+        return _mean(_mean(-weights * _mean(log_shares, positives, dim=2), anchors, dim=1), anchors.any(dim=1))
+
+
+class ViewContrastiveLoss(nn.Module):
+    """Over all patients, pulls together the clips of one view."""
+
+    def __init__(self, temperature: float = 0.1) -> None:
+        super().__init__()
+        self.temperature = _positive("temperature", temperature)
+
+    def forward(self, view: Tensor, present: Tensor) -> Tensor:
+        cosines, pairs = _cosines(view.flatten(0, 1), present.flatten().bool())
+        views = torch.arange(view.shape[1], device=view.device).repeat(view.shape[0])
+        positives = pairs & (views[:, None] == views)
+        everything, alike = (
+            (cosines / self.temperature).masked_fill(~chosen, _NEVER).logsumexp(dim=1) for chosen in (pairs, positives)
+        )
+        return _mean(everything - alike, positives.any(dim=1))
+
+
+class CrossViewConsistencyLoss(nn.Module):
+    """Across one patient's views, aligns the disease embeddings and holds the view embeddings' cosine under -`margin`."""
+
+    def __init__(self, margin: float = 0.2) -> None:
+        super().__init__()
+        self.margin = margin
+
+    def forward(self, disease: Tensor, view: Tensor, present: Tensor) -> Tensor:
+        (agreement, pairs), (likeness, _) = _cosines(disease, present.bool()), _cosines(view, present.bool())
+        return _mean(1 - agreement + (likeness + self.margin).relu(), pairs)
+
+
+def _cross_entropy(logits: Tensor, targets: Tensor, present: Tensor, smoothing: float = 0.0) -> Tensor:
+    """Of logits (B, V, K) against targets that broadcast to (B, V)."""
+    losses = functional.cross_entropy(
+        logits.float().movedim(2, 1), targets.expand_as(present), reduction="none", label_smoothing=smoothing
+    )
+    return _mean(losses, present)
+
+
+class MoViDLoss(nn.Module):
+    """The weighted sum of the terms, from `MoViDTraining`'s outputs. `terms` keeps the last value of each.
+
+    Args:
+        weights: by term: disease, view, consistency, adversary; and masks and areas, which apply where the targets
+            hold outlines. A term that is left out has no weight.
+        each_view: every view has to name the class alone. Otherwise their mean logits do, as published.
+    """
+
+    def __init__(
+        self,
+        weights: Mapping[str, float],
+        temperature: float = 0.1,
+        focal_alpha: float = 0.0,
+        margin: float = 0.2,
+        label_smoothing: float = 0.0,
+        each_view: bool = False,
+    ) -> None:
+        super().__init__()
+        known = ("disease", "view", "consistency", "adversary", "masks", "areas")
+        if unknown := set(weights) - set(known):
+            raise InputError(f"The loss has no term {min(unknown)!r}: its terms are {', '.join(known)}.")
+        self.weights = {**dict.fromkeys(known, 0.0), **weights, "classification": 1.0}
+        self.label_smoothing, self.each_view = label_smoothing, each_view
+        self.disease = DiseaseContrastiveLoss(temperature, focal_alpha)
+        self.view = ViewContrastiveLoss(temperature)
+        self.consistency = CrossViewConsistencyLoss(margin)
+        self.terms: dict[str, Tensor] = {}
+
+    def forward(self, outputs: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> Tensor:
+        labels, present = targets["target"], outputs["present"]
+        logits, voters = outputs["view_logits"].float(), present
+        if not self.each_view:
+            logits, voters = _mean(logits, present[..., None], dim=1)[:, None], present.any(dim=1, keepdim=True)
+        views = torch.arange(present.shape[1], device=present.device)
+        guesses = [(outputs.get("view_guess"), views), (outputs.get("disease_guess"), labels[:, None])]
+        terms = {
+            "classification": _cross_entropy(logits, labels[:, None], voters, self.label_smoothing),
+            "disease": self.disease(outputs["disease"], labels, present),
+            "view": self.view(outputs["view"], present),
+            "consistency": self.consistency(outputs["disease"], outputs["view"], present),
+            "adversary": torch.stack(
+                [_cross_entropy(g, truth, present) for g, truth in guesses if g is not None]
+            ).sum(),
+        }
+        if "outline_logits" in outputs:
+            terms["masks"] = _outline_loss(outputs["outline_logits"].float(), targets["mask"], targets["has_mask"])
+            errors = functional.smooth_l1_loss(outputs["sizes"].float(), targets["sizes"], reduction="none", beta=0.1)
+            terms["areas"] = _mean(errors.mean(dim=2), targets["has_sizes"])
+        self.terms = {name: term.detach() for name, term in terms.items()}
+        # Terms without weight stay in the sum, since DDP wants a gradient for every parameter.
+        return torch.stack([self.weights[name] * term for name, term in terms.items()]).sum()
+
+
+def _outline_loss(logits: Tensor, mask: Tensor, outlined: Tensor) -> Tensor:
+    """Cross-entropy plus the batch's Dice: logits (B, V, 4, H, W), shares (B, V, 3, H, W), outlined (B, V)."""
+    log_shares = logits.log_softmax(dim=2)
+    truth = torch.cat([1 - mask.sum(dim=2, keepdim=True), mask], dim=2)
+    shares = log_shares[:, :, 1:].exp()
+    overlap, total = (
+        (outlined[..., None] * part.sum(dim=(3, 4))).sum(dim=(0, 1))
+        for part in (shares * mask, shares.square() + mask.square())
+    )
+    dice = (2 * overlap + 1) / (total + 1)
+    return _mean(-(truth * log_shares).sum(dim=2).mean(dim=(2, 3)), outlined) + 1 - dice.mean()
