@@ -9,6 +9,7 @@ class InputError(ValueError):
     @classmethod
     def listing(cls, problems: Sequence[str]) -> "InputError":
         """One error for many problems: a line each, and a last line that repeats the first."""
+        problems = list(dict.fromkeys(problems))
         if len(problems) == 1:
             return cls(problems[0])
         lines = [f"- {problem}" for problem in problems]
