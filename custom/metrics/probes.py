@@ -1,6 +1,6 @@
-"""How well an embedding gives a variable away.
+"""How well an embedding gives a variable away, and covariates the label.
 
-Both probes are kernel ridge regressions, cross-validated by patient. Their predictions are linear in the target, so
+The probes are kernel ridge regressions, cross-validated by patient. Their predictions are linear in the target, so
 hundreds of permutations cost one matrix product. The better of a weak and a strong penalty counts, for the
 permutations too.
 """
@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.stats import rankdata
 from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
 from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import StandardScaler
@@ -19,11 +20,24 @@ _PENALTIES = (0.02, 1.0)
 
 
 class Probe(NamedTuple):
-    """Balanced accuracy for categories, R² for numbers."""
+    """Balanced accuracy for categories, R² for numbers, AUROC for the label."""
 
     score: float
     chance: float
     permuted: np.ndarray  # (permutations,) the score on shuffled targets
+
+    @property
+    def p(self) -> float:
+        return float((1 + (self.permuted >= self.score - 1e-12).sum()) / (1 + len(self.permuted)))
+
+
+def adjusted_p(probes: Sequence[Probe]) -> list[float]:
+    """For each probe, how often any of them does as well on shuffled targets, in units of its own spread."""
+    if not probes:
+        return []
+    scores = np.array([[found.score, *found.permuted] for found in probes])
+    z = (scores - scores.mean(1, keepdims=True)) / (scores.std(1, keepdims=True) + 1e-9)
+    return [max(Probe(own, 0, z[:, 1:].max(0)).p, found.p) for own, found in zip(z[:, 0], probes, strict=True)]
 
 
 def probe(
@@ -50,18 +64,54 @@ def probe(
         return None
     truth = np.eye(len(values))[codes] if categorical else target.astype(float)[:, None]
     strata = np.zeros(len(rows)) if within is None else np.asarray(within)[rows]
-    orders = np.tile(np.arange(len(rows)), (permutations + 1, 1))
+    orders = _shuffles(groups, codes if categorical else np.zeros(len(rows)), strata, permutations, rng)
     for stratum in np.unique(strata):
         members = strata == stratum
         features[members] -= features[members].mean(0)
         truth[members] -= 0 if categorical else truth[members].mean()
-        orders[1:, members] = rng.permuted(orders[1:, members], axis=1)
     scaled = StandardScaler().fit_transform(features) / np.sqrt(features.shape[1])
     kernel = linear_kernel(scaled) if linear else rbf_kernel(scaled, gamma=1.0)
     targets = truth[orders]  # (1 + permutations, N, columns), the true one first
     score = _balanced_accuracy if categorical else _r2
     scores = np.max([score(_smoother(kernel, groups, penalty, seed), targets) for penalty in _PENALTIES], axis=0)
     return Probe(float(scores[0]), 1 / len(values) if categorical else 0.0, scores[1:])
+
+
+def label_probe(
+    features: np.ndarray, labels: np.ndarray, patients: Sequence[Any], permutations: int = 500
+) -> Probe | None:
+    """The AUROC with which a few covariates (N, size) predict `labels` (N,); None if there is nothing to go on."""
+    rng = np.random.default_rng(0)
+    rows = rng.permutation(len(labels))[:_MAX_ROWS]
+    features, groups = features[rows].astype(float), np.asarray(patients)[rows]
+    values, codes = np.unique(labels[rows], return_inverse=True)
+    if len(set(groups)) < MIN_PATIENTS or len(values) < 2 or not np.ptp(features, axis=0).any():
+        return None
+    kernel = linear_kernel(features) + rbf_kernel(features, gamma=0.5)
+    truth = np.eye(len(values))[codes][:, len(values) == 2 :]
+    targets = truth[_shuffles(groups, codes, np.zeros(len(rows)), permutations, rng)]
+    ranks = rankdata(_predict(_smoother(kernel, groups, 1.0, 0), targets).round(9), axis=1)
+    sizes = targets.sum(1)
+    scores = (((ranks * targets).sum(1) - sizes * (sizes + 1) / 2) / (sizes * (len(rows) - sizes))).mean(1)
+    return Probe(float(scores[0]), 0.5, scores[1:])
+
+
+def _shuffles(
+    patients: np.ndarray, codes: np.ndarray, strata: np.ndarray, permutations: int, rng: np.random.Generator
+) -> np.ndarray:
+    """(1 + permutations, N) row numbers, the true order first. A patient's rows with one value move together."""
+    keys = np.stack([np.unique(column, return_inverse=True)[1] for column in (strata, patients, codes)], axis=1)
+    units, first, owner = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    orders = np.tile(first, (permutations, 1))
+    for stratum in np.unique(units[:, 0]):
+        members = units[:, 0] == stratum
+        orders[:, members] = rng.permuted(orders[:, members], axis=1)
+    return np.vstack([np.arange(len(keys)), orders[:, owner.ravel()]])
+
+
+def _predict(smoother: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """`smoother @ targets` for targets (permutations, N, columns), as one matrix product."""
+    return np.tensordot(targets, smoother, (1, 1)).swapaxes(1, 2)
 
 
 def _smoother(kernel: np.ndarray, groups: np.ndarray, penalty: float, seed: int) -> np.ndarray:
@@ -77,12 +127,13 @@ def _smoother(kernel: np.ndarray, groups: np.ndarray, penalty: float, seed: int)
 
 
 def _balanced_accuracy(smoother: np.ndarray, one_hot: np.ndarray) -> np.ndarray:
-    sizes = one_hot[0].sum(0)
+    sizes = one_hot.sum(1, keepdims=True)
     # Dividing by its spread gives a small category the same say as a large one.
-    called = (smoother @ one_hot / np.sqrt(sizes * (sizes.sum() - sizes))).argmax(-1)
-    truth = one_hot.argmax(-1)
-    return ((called == truth) / sizes[truth]).sum(1) / len(sizes)
+    called = (_predict(smoother, one_hot) / np.sqrt(sizes * (len(smoother) - sizes))).argmax(-1)
+    right = np.take_along_axis(one_hot / sizes, called[..., None], axis=2)
+    return right.sum((1, 2)) / one_hot.shape[2]
 
 
 def _r2(smoother: np.ndarray, centred: np.ndarray) -> np.ndarray:
-    return 1 - ((smoother @ centred - centred) ** 2).sum((1, 2)) / max((centred[0] ** 2).sum(), 1e-12)
+    errors, total = ((values**2).sum((1, 2)) for values in (_predict(smoother, centred) - centred, centred))
+    return np.where(total > 1e-12, 1 - errors / total.clip(1e-12), 0)

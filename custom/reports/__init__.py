@@ -1,6 +1,7 @@
 """Figures and the HTML page, drawn from saved results only."""
 
 from custom.reports.audit import audit_details, audit_verdict
+from custom.reports.check import write_check
 from custom.reports.cines import area_curves, crop_examples, heat_maps, view_scores
 from custom.reports.classification import classifier_scores, embedding_maps, probe_table
 from custom.reports.contours import beating_cines, contour_plots
@@ -29,4 +30,5 @@ __all__ = [
     "reconstruction_frames",
     "view_scores",
     "volume_plots",
+    "write_check",
 ]

@@ -8,8 +8,8 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
 from custom.reports.page import Page, with_interval
-from custom.runs.classification import read_labelled, read_predictions
-from custom.runs.files import read_npz
+from custom.runs.files import read_csv, read_npz
+from custom.runs.predictions import read_labelled, read_predictions
 
 _NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "accuracy": "Accuracy", "f1": "F1"} | {
     "sensitivity": "Sensitivity",
@@ -26,7 +26,9 @@ def classifier_scores(page: Page) -> None:
     if "intervals" not in metrics:
         page.heading("Predictions")
         page.text(" ".join([*roles, f"predictions.csv has all of them; up to {_LISTED} are listed here."]))
-        page.table(read_predictions(page.folder)[0][["subject", "prediction", *(f"p_{n}" for n in names)]][:_LISTED])
+        table = read_csv(page.folder / "predictions.csv")[:_LISTED]
+        warned = ["warning"] if metrics.get("unfamiliar") else []
+        page.table(table[["subject", "prediction", *(f"p_{name}" for name in names), *warned]])
         return
     page.heading("Scores")
     averaged = ["Each class is scored against the rest, and the classes are averaged."] * (len(names) > 2)
@@ -88,14 +90,14 @@ def probe_table(page: Page) -> None:
     if not page.metrics.get("probes"):
         return
     probes = pd.DataFrame(page.metrics["probes"])
-    probes["cell"] = [f"{r.score:.2f} ({r.permuted_95:.2f}){' *' if r.p < 0.05 else ''}" for r in probes.itertuples()]
+    probes["cell"] = [f"{r.score:.2f} ({r.permuted_95:.2f}){' *' * (r.p_adjusted < 0.05)}" for r in probes.itertuples()]
     probes["column"] = probes["probe"] + np.where(probes["within_class"], ", within class", "")
     keys = ["embedding", "target", "measure", "chance"]
     page.heading("What the embeddings give away")
     page.text(
         "Each probe is cross-validated among one model's held-out patients, and folds are averaged. In brackets is "
-        "the 95th percentile of the same probe on shuffled targets; a star marks p < 0.05. The disease embedding "
-        "should stay near chance."
+        "the 95th percentile of the same probe on shuffled targets; a star marks p < 0.05, allowing for the number "
+        "of variables and probes. The disease embedding should stay near chance."
     )
     page.table(probes.pivot_table("cell", keys, "column", aggfunc="first", sort=False).reset_index())
 

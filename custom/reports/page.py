@@ -45,6 +45,9 @@ class Page:
     def warning(self, text: str) -> None:
         self._blocks.append({"kind": "text", "text": text, "style": "warning"})
 
+    def verdict(self, title: str, paragraphs: Sequence[str], passed: bool) -> None:
+        self._blocks.append({"kind": "verdict", "text": title, "paragraphs": paragraphs, "passed": passed})
+
     def link(self, text: str, path: str) -> None:
         """A link to a file, relative to the page."""
         self._blocks.append({"kind": "link", "text": text, "path": path})
@@ -79,6 +82,11 @@ class Report:
         page, about = Page(folder, self.title, metrics), metrics["about"]
         trained = f", after training on {about['trained_on']}" if "trained_on" in about else ""
         page.text(f"Results for {about['subjects']} {about['part']} subjects{trained}.")
+        if "ensemble" in about:
+            page.note(
+                f"The predictions are the mean of {about['ensemble']} models. Embeddings, explanations and scores by "
+                "view are those of one: the model in bundle_root."
+            )
         for warning in about["warnings"]:
             page.warning(warning)
         with mpl.rc_context(STYLE):

@@ -1,8 +1,9 @@
 """A classifier's results: predictions, embeddings and scores."""
 
+import logging
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,12 +12,20 @@ import torch
 from custom.data.classes import Classes
 from custom.data.subject import Subject
 from custom.metrics.scores import classification_intervals, classification_scores
+from custom.networks.calibration import RECORD
+from custom.runs.audit import audit
 from custom.runs.files import read_csv, read_npz, write_csv, write_npz
+from custom.runs.predictions import read_labelled, read_predictions  # noqa: F401
 from custom.runs.results import Results, fold_number, pool_table
+
+logger = logging.getLogger(__name__)
+UNFAMILIAR = "unlike the training data"
 
 
 class ClassifierResults(Results):
     """Writes `predictions.csv` from the output `logits`, and `embeddings.npz` from the outputs named in `arrays`.
+
+    It uses what a `Calibration` adds to the outputs, and its scores include the shortcut audit.
 
     Args:
         classes: the network's outputs.
@@ -34,16 +43,27 @@ class ClassifierResults(Results):
     ) -> None:
         self.classes, self.analyses, self.extras = classes, analyses, extras
         self.rows: list[dict[str, Any]] = []
+        self.calibration: dict[str, float] = {}
         self.arrays: dict[str, list[np.ndarray]] = {name: [] for name in arrays}
 
     def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
         outputs, names = sample["pred"], self.classes["names"]
         probabilities = outputs["logits"].double().softmax(-1).tolist()
+        point = outputs["operating_point"].tolist() if "operating_point" in outputs else 1
         self.rows.append(
-            {"subject": subject["subject"], "prediction": names[int(np.argmax(probabilities))]}
+            {"subject": subject["subject"], "prediction": names[int(np.argmax(np.divide(probabilities, point)))]}
             | {f"p_{name}": probability for name, probability in zip(names, probabilities, strict=True)}
             | {key: subject.get(key) for key in ("label", "fold") if key in subject}
         )
+        if "calibration" in outputs:
+            record = (float(f"{value:.7g}") for value in outputs["calibration"].tolist())
+            self.calibration = dict(zip(RECORD, record, strict=True))
+            distance = float(outputs["unfamiliarity"])
+            self.rows[-1] |= {"unfamiliarity": distance, "warning": None if distance <= 1 else UNFAMILIAR}
+            if self.rows[-1]["warning"]:
+                logger.warning(
+                    "The scan of %s is %s. Look at it before using its result.", subject["subject"], UNFAMILIAR
+                )
         for name, values in self.arrays.items():
             value = torch.as_tensor(outputs[name]).cpu().clone()
             if "present" in outputs and name in ("disease", "view"):
@@ -55,6 +75,8 @@ class ClassifierResults(Results):
     def save(self, folder: Path) -> None:
         table = pd.DataFrame(self.rows)
         write_csv(folder / "predictions.csv", table)
+        if self.calibration:
+            write_csv(folder / "calibration.csv", pd.DataFrame([self.calibration]))
         arrays = {name: np.stack(values) for name, values in self.arrays.items()}
         write_npz(folder / "embeddings.npz", subject=np.array(table["subject"], dtype=str), **arrays)
         for extra in self.extras:
@@ -62,6 +84,7 @@ class ClassifierResults(Results):
 
     def pool(self, fold_folders: list[Path], folder: Path) -> None:
         pool_table("predictions.csv", fold_folders, folder)
+        pool_table("calibration.csv", fold_folders, folder)
         parts = [read_npz(fold / "embeddings.npz") for fold in fold_folders]
         # Each fold has a space of its own, so `fold` says which rows may be compared.
         numbers = np.repeat([fold_number(fold) for fold in fold_folders], [len(part["subject"]) for part in parts])
@@ -84,30 +107,10 @@ class ClassifierResults(Results):
         metrics["classes"] = self.classes
         for analysis in [*(extra.score for extra in self.extras), *self.analyses]:
             metrics |= analysis(folder)
+        if (folder / "calibration.csv").exists():
+            metrics["calibration"] = read_csv(folder / "calibration.csv").to_dict("records")
+            predictions = read_csv(folder / "predictions.csv")
+            metrics["unfamiliar"] = predictions.loc[predictions["warning"].notna(), "subject"].unique().tolist()
+        if len(table):
+            metrics["audit"] = audit(folder, metrics)
         return metrics
-
-
-class Labelled(NamedTuple):
-    """The predictions that have a label."""
-
-    table: pd.DataFrame  # with each subject's patient and covariates; `row` is its place in the result files
-    labels: np.ndarray  # (N,) class indices
-    probabilities: np.ndarray  # (N, classes)
-    called: np.ndarray  # (N,) the predicted class indices
-
-
-def read_predictions(folder: Path) -> tuple[pd.DataFrame, list[str]]:
-    """`predictions.csv` joined with `cohort.csv`, and the class names."""
-    table, cohort = read_csv(folder / "predictions.csv"), read_csv(folder / "cohort.csv")
-    names = [column.removeprefix("p_") for column in table if column.startswith("p_")]
-    table["row"] = range(len(table))
-    table = table.merge(cohort[["subject", *cohort.columns.difference(table.columns)]], on="subject", how="left")
-    return table, names
-
-
-def read_labelled(folder: Path) -> Labelled:
-    table, names = read_predictions(folder)
-    index = {name.casefold(): number for number, name in enumerate(names)}
-    table = table[table["label"].fillna("").astype(str).str.casefold().isin(index)].reset_index(drop=True)
-    labels, called = (np.array([index[name.casefold()] for name in table[key]], int) for key in ("label", "prediction"))
-    return Labelled(table, labels, table[[f"p_{name}" for name in names]].to_numpy(float), called)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from custom.metrics.probes import probe
-from custom.runs.classification import read_labelled
+from custom.metrics.probes import Probe, adjusted_p, probe
 from custom.runs.files import read_npz, write_csv
+from custom.runs.predictions import read_labelled
 
-_USUAL = ("site", "vendor", "sex", "age")
+USUAL = ("site", "vendor", "sex", "age")
 _CODED = ("site", "vendor", "sex")  # categories, also when written as numbers
 
 
@@ -23,19 +23,24 @@ class EmbeddingProbes:
     """
 
     def __init__(self, covariates: Sequence[str] | None = None) -> None:
-        self.covariates = list(dict.fromkeys([*_USUAL, *(covariates or ())]))
+        self.covariates = list(dict.fromkeys([*USUAL, *(covariates or ())]))
 
     def __call__(self, folder: Path) -> dict[str, Any]:
-        table, labels, _, _ = read_labelled(folder)
+        table, labels, _, _ = read_labelled(folder).once_each()
         arrays = read_npz(folder / "embeddings.npz")
         table = table.assign(_class=labels, _fold=arrays["fold"][table["row"]] if "fold" in arrays else 0)
-        rows = [
-            {"embedding": name, "target": target} | row
+        found = [
+            ({"embedding": name, "target": target} | row, result)
             for name in ("disease", "view", "covariate", "individual")
             if name in arrays and len(table)
             for target, items, features in self._tasks(table, arrays[name][table["row"]])
-            for row in _probe_folds(items, features, target)
+            for row, result in _probe_folds(items, features, target)
         ]
+        rows = [row for row, _ in found]
+        for key in {(row["embedding"], row["within_class"]) for row in rows}:
+            family = [(row, result) for row, result in found if (row["embedding"], row["within_class"]) == key]
+            for (row, _), p in zip(family, adjusted_p([result for _, result in family]), strict=True):
+                row["p_adjusted"] = p
         if rows:
             write_csv(folder / "probes.csv", pd.DataFrame(rows))
         return {"probes": rows}
@@ -50,8 +55,12 @@ class EmbeddingProbes:
                 yield name, table[known], (np.nanmean(embedding, 1) if embedding.ndim == 3 else embedding)[known]
 
 
-def _probe_folds(items: pd.DataFrame, features: np.ndarray, target: str) -> Iterator[dict[str, Any]]:
-    categorical = target in _CODED or not pd.api.types.is_numeric_dtype(items[target])
+def is_categorical(column: pd.Series) -> bool:
+    return column.name in _CODED or not pd.api.types.is_numeric_dtype(column) or column.nunique() <= 2
+
+
+def _probe_folds(items: pd.DataFrame, features: np.ndarray, target: str) -> Iterator[tuple[dict[str, Any], Probe]]:
+    categorical = is_categorical(items[target])
     values = items[target].to_numpy(str if categorical else float)
     classes, patients = items["_class"].to_numpy(), items["patient"].to_numpy(str)
     for linear, within in product((True, False), (False, True)):
@@ -68,7 +77,8 @@ def _probe_folds(items: pd.DataFrame, features: np.ndarray, target: str) -> Iter
         ]
         if found := [fold for fold in folds if fold is not None]:
             score, chance, permuted = (np.mean(field, axis=0) for field in zip(*found, strict=True))
-            yield {
+            result = Probe(score, chance, permuted)
+            row = {
                 "probe": "linear" if linear else "non-linear",
                 "within_class": within,
                 "measure": "balanced accuracy" if categorical else "R²",
@@ -76,5 +86,6 @@ def _probe_folds(items: pd.DataFrame, features: np.ndarray, target: str) -> Iter
                 "chance": float(chance),
                 "permuted_mean": float(permuted.mean()),
                 "permuted_95": float(np.quantile(permuted, 0.95)),
-                "p": float((1 + (permuted >= score).sum()) / (1 + len(permuted))),
+                "p": result.p,
             }
+            yield row, result

@@ -1,0 +1,107 @@
+"""What a classifier learns after training: honest probabilities, when to call a class, and what its scans look like."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# What `Calibration.record` holds; `threshold` and `prevalence` are the last class's.
+RECORD = ("temperature", "threshold", "prevalence", "required_sensitivity", "validation_subjects", "rarest_cases")
+_QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+_THUMBNAIL = 32
+_MAX_VALUES = 50_000
+
+
+class Familiarity(nn.Module):
+    """How far each input (B, channels, *spatial) lies from the training inputs: (B,), above 1 is unlike them.
+
+    It measures the input, not an embedding: embeddings are trained to hide the scanner, and those of training
+    subjects lie closer together than any new subject's. Channels that are all zero are absent.
+    """
+
+    layout: Tensor
+    centre: Tensor
+    tolerance: Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("layout", torch.zeros(channels, _THUMBNAIL**2))
+        self.register_buffer("centre", torch.zeros(channels, len(_QUANTILES) + 5))
+        self.register_buffer("tolerance", torch.zeros_like(self.centre))  # 0 where nothing was fitted
+
+    @staticmethod
+    def summarise(image: Tensor) -> tuple[Tensor, Tensor]:
+        """(B, channels, 9): quantiles, spread and the log roughness along three axes; and flat thumbnails."""
+        volume = image.float().reshape(*image.shape, *[1] * (5 - image.ndim))
+        values = volume.flatten(2)
+        values = values[..., :: values.shape[2] // _MAX_VALUES | 1]
+        spread = values.std(2, correction=0)
+        steps = [volume.diff(dim=axis).abs().flatten(2).mean(2).nan_to_num() for axis in (2, 3, 4)]
+        roughness = [(step / spread.clamp(min=1e-12) + 1e-3).log() for step in steps]
+        quantiles = values.quantile(values.new_tensor(_QUANTILES), dim=2)
+        thumbnails = functional.adaptive_avg_pool2d(volume.mean(4), _THUMBNAIL).flatten(2)
+        return torch.stack([*quantiles, spread, *roughness], dim=2), thumbnails - thumbnails.mean(2, keepdim=True)
+
+    def fit(self, summaries: Tensor, thumbnails: Tensor, limits: Tensor) -> None:
+        """From what `summarise` gave for the training inputs. `limits[n]` is the allowed z-score given n inputs."""
+        self.tolerance.zero_()
+        for channel in range(len(self.centre)):
+            present = thumbnails[:, channel].any(1)
+            own, pictures = summaries[present, channel], thumbnails[present, channel]
+            if len(own) < 5:
+                continue
+            # Each picture is compared with the mean of the others, as a new one would be.
+            likeness = functional.cosine_similarity(pictures, pictures.sum(0) - pictures, dim=1)
+            measures = torch.cat([own, likeness[:, None]], dim=1)
+            # A measure that happens to be constant must not make every small change strange.
+            floor = torch.full_like(measures[0], 0.03)
+            floor[: len(_QUANTILES) + 1] *= own[:, len(_QUANTILES)].mean()
+            centre, scale = measures.mean(0), measures.std(0).maximum(floor)
+            self.layout[channel], self.centre[channel] = pictures.mean(0), centre
+            self.tolerance[channel] = (limits[len(own)] * scale).maximum((measures - centre).abs().quantile(0.995, 0))
+
+    def forward(self, image: Tensor) -> Tensor:
+        summaries, thumbnails = self.summarise(image)
+        likeness = functional.cosine_similarity(thumbnails, self.layout[None], dim=2)
+        distance = (torch.cat([summaries, likeness[..., None]], dim=2) - self.centre).abs() / self.tolerance
+        present = summaries[..., : len(_QUANTILES) + 1].any(2)
+        judged = (present | ~present.any(1, keepdim=True))[..., None] & (self.tolerance > 0)
+        return torch.where(judged, distance, 0).amax((1, 2))
+
+
+class Calibration(nn.Module):
+    """Turns a classifier's logits (B, classes) into calibrated ones. It changes nothing in training or until fitted.
+
+    Args:
+        classes: how many.
+        channels: of the classifier's input.
+    """
+
+    scale: Tensor
+    bias: Tensor
+    operating_point: Tensor
+    record: Tensor
+
+    def __init__(self, classes: int, channels: int = 1) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("bias", torch.zeros(classes))
+        # The class called is the one whose probability is the largest multiple of its entry here.
+        self.register_buffer("operating_point", torch.full((classes,), 1 / classes))
+        self.register_buffer("record", torch.zeros(len(RECORD)))
+        self.familiarity = Familiarity(channels)
+
+    def forward(self, logits: Tensor) -> Tensor:
+        return logits if self.training else logits.float() * self.scale + self.bias
+
+    def outputs(self, image: Tensor, logits: Tensor) -> dict[str, Tensor]:
+        """The calibrated `logits`; once fitted also `operating_point`, `unfamiliarity` and the `calibration` record."""
+        if self.training or not self.record.any():
+            return {"logits": self(logits)}
+        with torch.no_grad(), torch.autocast(image.device.type, enabled=False):
+            unfamiliarity = self.familiarity(image)
+        return {
+            "logits": self(logits),
+            "operating_point": self.operating_point.expand(len(logits), -1),
+            "calibration": self.record.expand(len(logits), -1),
+            "unfamiliarity": unfamiliarity,
+        }
