@@ -11,7 +11,7 @@ from custom.runs.probing import EmbeddingProbes
 from custom.runs.reconstruction import ReconstructionResults
 from custom.runs.results import Results
 from custom.runs.segmentation import SegmentationResults
-from custom.runs.segmenters import architecture_for, choose_segmenter, flag_limits, load_segmenter, weight_sources
+from custom.runs.segmenters import choose_segmenter, flag_limits, load_segmenter, weight_sources
 from custom.runs.steps import run_steps
 from custom.runs.voting import join_ensemble
 
@@ -24,7 +24,6 @@ __all__ = [
     "Results",
     "RunFolder",
     "SegmentationResults",
-    "architecture_for",
     "choose_segmenter",
     "flag_limits",
     "join_ensemble",

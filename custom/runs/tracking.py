@@ -1,50 +1,293 @@
-"""A run's record in MLflow."""
+"""A run's record in MLflow. Tracking never costs the run: when it fails, there is a warning."""
 
+import logging
+import math
 import os
+import platform
+import re
+import shutil
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+from mlflow import MlflowClient, MlflowException
+from mlflow.entities import LoggedModelOutput, Metric, Param, Run
+from monai.bundle.utils import DEFAULT_HANDLERS_ID
+from sqlalchemy import URL, make_url
+
+from custom import __version__
 from custom.data.home import home
-from custom.runs.config import Config
+from custom.errors import root_cause
+from custom.runs.config import Config, literal
+from custom.runs.files import atomic, read_csv, write_json
+
+OFF = "off"
+# Curves are sent at most this often, since an epoch can be shorter than a request.
+_SEND_SECONDS = 3
+# After a failure the store is left alone for this long; the end of the run tries once more.
+_REST_SECONDS = 300
+# Unless the user has set them. MLflow's own defaults retry for four minutes and wait for two.
+_ENVIRONMENT = {
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+    "MLFLOW_HTTP_RESPECT_RETRY_AFTER_HEADER": "false",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+}
+_PACKAGES = ("monai", "torch", "pytorch-ignite", "numpy", "scipy", "scikit-learn", "pandas", "nibabel", "pydicom")
+_BUNDLE_PARTS = ("configs", "models", "docs")
+_names: ContextVar[Mapping[str, str]] = ContextVar("names")
+
+
+def default_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(home() / "mlflow.db")
 
 
 class Tracker:
     """One MLflow run. The URI `off` makes every method do nothing."""
 
-    def __init__(self, uri: str | None = "off") -> None:
-        self.uri = uri or os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{home() / 'mlflow.db'}"
+    def __init__(self, uri: str | None = OFF) -> None:
+        self.uri = uri or default_uri()
         self.run_id: str | None = None
+        self._root, self._live = self, False
+        self._unsent: list[Metric] = []
+        self._steps: set[int] = set()
+        self._sent_at = self._failed_at = -math.inf
 
     def start(
         self, name: str, settings: dict[str, Any], tags: dict[str, str], run_id: str | None, parent: "Tracker | None"
     ) -> None:
-        """Begin a run, or go on with `run_id`."""
-        if self.uri == "off":
+        """Begin a run, or go on with `run_id`. A study's parts share its store, and its bad luck with it."""
+        # Kept even if the store is out of reach now, so that a later continuation finds its run.
+        self.run_id, self._root = run_id, parent._root if parent else self
+        if self.uri.lower() in (OFF, "false") or self._resting() or (parent and not parent._live):
             return
-        from mlflow import MlflowClient
-
-        home().mkdir(parents=True, exist_ok=True)
-        self.client = MlflowClient(self.uri)
-        if parent and parent.run_id:
-            tags = {**tags, "mlflow.parentRunId": parent.run_id}
-        self.run_id = run_id or self.client.create_run("0", tags=tags, run_name=name).info.run_id
-        for key, value in settings.items() if run_id is None else ():
-            self.client.log_param(self.run_id, key, value)
+        with self._guarded():
+            self._client = parent._client if parent else _connect(self.uri)
+            run = self._earlier(run_id)
+            if run:
+                self._client.update_run(run.info.run_id, "RUNNING")
+                if "error" in run.data.tags:
+                    self._client.delete_tag(run.info.run_id, "error")
+            else:
+                run = self._create(name, tags, parent)
+            self.run_id, self._experiment, self._live = run.info.run_id, run.info.experiment_id, True
+            # MLflow refuses to change a parameter.
+            params = [Param(key, str(value)) for key, value in settings.items() if key not in run.data.params]
+            self._client.log_batch(run.info.run_id, params=params)
 
     def log_metrics(self, values: dict[str, float], step: int = 0) -> None:
-        for key, value in values.items():
-            if self.run_id:
-                self.client.log_metric(self.run_id, key, value, step=step)
+        if not self._live:
+            return
+        self._queue(values, step)
+        if time.monotonic() - self._sent_at > _SEND_SECONDS and not self._resting():
+            with self._guarded():
+                self._send()
 
     def log_results(self, folder: Path, metrics: dict[str, Any], trained: bool) -> None:
         """The final scores and the report; for a `trained` folder, the bundle too."""
-        self.log_metrics({key: value for key, value in metrics.items() if isinstance(value, float)})
+        if not self._live or not self._may_try():
+            return
+        with self._guarded(), tempfile.TemporaryDirectory() as scratch:
+            if trained:
+                self._queue_earlier_epochs(folder / "history.csv")
+            self._queue(_scores(metrics), 0)
+            self._send()
+            files = Path(scratch) / "files"
+            write_json(files / "metrics.json", metrics)
+            for name in ("report.html", "history.csv", "ablation.csv"):
+                if (folder / name).is_file():
+                    shutil.copyfile(folder / name, files / name)
+            self._client.log_artifacts(self._id, str(files))
+            if trained:
+                self._log_model(folder, Path(scratch))
 
     def end(self, status: str) -> None:
         """`status` is FINISHED, FAILED or KILLED."""
-        if self.run_id:
-            self.client.set_terminated(self.run_id, status)
+        error = sys.exception()
+        if self._live and self._may_try():
+            with self._guarded():
+                self._send()
+                if status == "FAILED" and error:
+                    cause = root_cause(error)
+                    self._client.set_tag(self._id, "error", f"{type(cause).__name__}: {cause}"[:5000])
+                self._client.set_terminated(self._id, status)
+        self._live = False
+
+    @property
+    def _id(self) -> str:
+        return str(self.run_id)
+
+    def _earlier(self, run_id: str | None) -> Run | None:
+        """The run to go on with, unless it was deleted or lies in another store."""
+        try:
+            run = self._client.get_run(run_id) if run_id else None
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return None
+        return run if run and run.info.lifecycle_stage == "active" else None
+
+    def _create(self, name: str, tags: dict[str, str], parent: "Tracker | None") -> Run:
+        tags = tags | {f"version.{package}": version for package, version in _versions().items()}
+        if parent:
+            return self._client.create_run(
+                parent._experiment, tags=tags | {"mlflow.parentRunId": parent._id}, run_name=name
+            )
+        names = _names.get({})
+        experiment = names.get("experiment_name") or os.environ.get("MLFLOW_EXPERIMENT_NAME") or tags["bundle"]
+        return self._client.create_run(self._experiment_id(experiment), tags=tags, run_name=names.get("run_name", name))
+
+    def _experiment_id(self, name: str) -> str:
+        if self._client.get_experiment_by_name(name) is None:
+            # A SQLite store would put its files under the working directory of whichever run came first.
+            database = _database(self.uri)
+            location = database and (database.parent / "mlartifacts").as_uri()
+            with suppress(MlflowException):  # another run has just made it
+                return self._client.create_experiment(name, location)
+        experiment: Any = self._client.get_experiment_by_name(name)
+        if experiment.lifecycle_stage != "active":
+            raise ValueError(f"the experiment {name} was deleted; restore it, or set MLFLOW_EXPERIMENT_NAME")
+        return experiment.experiment_id
+
+    def _queue(self, values: Mapping[str, float], step: int) -> None:
+        now = int(time.time() * 1000)
+        self._steps.add(step)
+        self._unsent += [Metric(re.sub(r"[^\w\- ]", "_", key), float(v), now, step) for key, v in values.items()]
+
+    def _queue_earlier_epochs(self, history: Path) -> None:
+        """What a run that was killed had not sent before it was resumed."""
+        rows = {int(row.pop("epoch")): row for row in read_csv(history).to_dict("records")} if history.exists() else {}
+        if missing := rows.keys() - self._steps:
+            for epoch in missing - {metric.step for metric in self._client.get_metric_history(self._id, "train_loss")}:
+                self._queue({str(key): value for key, value in rows[epoch].items() if not math.isnan(value)}, epoch)
+
+    def _send(self) -> None:
+        if self._unsent:
+            self._client.log_batch(self._id, metrics=self._unsent)
+        self._unsent, self._sent_at = [], time.monotonic()
+
+    def _log_model(self, folder: Path, scratch: Path) -> None:
+        from mlflow import pyfunc
+        from mlflow.models import Model, ModelSignature
+        from mlflow.types import ParamSchema, ParamSpec
+
+        for part in _BUNDLE_PARTS:
+            shutil.copytree(folder / part, scratch / "bundle" / part)
+        if (folder / "LICENSE").is_file():
+            shutil.copyfile(folder / "LICENSE", scratch / "bundle" / "LICENSE")
+        model = self._client.create_logged_model(self._experiment, "model", source_run_id=self._id)
+        pyfunc.save_model(
+            scratch / "model",
+            python_model=str(Path(__file__).with_name("mlflow_model.py")),
+            artifacts={"bundle": str(scratch / "bundle")},
+            signature=ModelSignature(params=ParamSchema([ParamSpec("output_dir", "string", "")])),
+            # Not this package: on PyPI its name would be a stranger's.
+            pip_requirements=[f"{name}=={_versions()[name].split('+')[0]}" for name in ("mlflow", *_PACKAGES)],
+            mlflow_model=Model(run_id=self._id, model_uuid=model.model_id, model_id=model.model_id),
+        )
+        for cached in (scratch / "model").rglob("__pycache__"):
+            shutil.rmtree(cached)
+        self._client.log_model_artifacts(model.model_id, str(scratch / "model"))
+        self._client.finalize_logged_model(model.model_id, "READY")
+        self._client.log_outputs(self._id, [LoggedModelOutput(model.model_id, step=0)])
+
+    def _resting(self) -> bool:
+        return time.monotonic() - self._root._failed_at < _REST_SECONDS
+
+    def _may_try(self) -> bool:
+        """A run's last records are worth another try, unless one has just failed."""
+        return time.monotonic() - self._root._failed_at > 2
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        added = {name: value for name, value in _ENVIRONMENT.items() if name not in os.environ}
+        os.environ.update(added)
+        disabled = logging.root.manager.disable
+        logging.disable(logging.WARNING)  # MLflow, urllib3 and alembic each narrate their retries and migrations
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                yield
+        except Exception as error:
+            if self._root._failed_at == -math.inf:
+                store, reason = (re.sub(r"//[^/@\s]*@", "//", str(text)) for text in (self.uri, error))
+                print(
+                    f"Warning: MLflow at {store} failed ({' '.join(reason.split())[:200]}). The run goes on, and its "
+                    "folder will hold all results. `--tracking_uri off` switches tracking off.",
+                    file=sys.stderr,
+                    flush=True,
+                )
+            self._root._failed_at = time.monotonic()
+        finally:
+            logging.disable(disabled)
+            for name in added:
+                os.environ.pop(name, None)
 
 
 def absorb_monai_tracking(config: Config) -> None:
     """Take out what `--tracking mlflow` patched into `config`, since a run tracks itself."""
+    names = {key: config.pop(key, None) for key in ("experiment_name", "run_name")}
+    _names.set({key: str(name) for key, name in names.items() if name not in (None, "monai_experiment")})
+    if "is_not_rank0" not in config:
+        return
+    del config["is_not_rank0"]
+    config.pop("save_execute_config", None)
+    config["tracking_uri"] = config.get("tracking_uri") or literal(default_uri())
+    for ids in DEFAULT_HANDLERS_ID.values():
+        *section, engine_id = ids["id"].split("#")
+        owner = config.get(section[0], {}) if section else config
+        engine = owner.get(engine_id, {})
+        for holder, key in ((owner, "handlers"), (engine, "train_handlers"), (engine, "val_handlers")):
+            if isinstance(holder.get(key), list):
+                holder[key] = [handler for handler in holder[key] if not _is_monais(handler)]
+                if holder is engine and not holder[key]:
+                    del holder[key]
+
+
+def _is_monais(handler: Any) -> bool:
+    return isinstance(handler, dict) and handler.get("_disabled_") == "@is_not_rank0"
+
+
+def _sqlite_uri(path: Path) -> str:
+    return URL.create("sqlite", database=str(path.absolute())).render_as_string()
+
+
+def _database(uri: str) -> Path | None:
+    return Path(make_url(uri).database or "").resolve() if uri.startswith("sqlite:///") else None
+
+
+def _connect(uri: str) -> MlflowClient:
+    database = _database(uri)
+    if database and not database.exists():
+        # Making the tables takes seconds, and a store that was left half made could never be opened again.
+        database.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(f"{database}.lock"):
+            if not database.exists():
+                with tempfile.TemporaryDirectory() as scratch, atomic(database) as partial:
+                    MlflowClient(_sqlite_uri(Path(scratch) / "new.db"))
+                    shutil.copyfile(Path(scratch) / "new.db", partial)
+    return MlflowClient(uri)
+
+
+def _scores(metrics: dict[str, Any]) -> dict[str, float]:
+    scores = {name: value for name, value in metrics.items() if isinstance(value, float)}
+    for name, interval in metrics.get("intervals", {}).items():
+        ends = zip(("low", "high"), interval or (), strict=False)
+        scores |= {f"{name}_{end}": value for end, value in ends if isinstance(value, float)}
+    return scores
+
+
+@cache
+def _versions() -> dict[str, str]:
+    found = {name: metadata.version(name) for name in ("mlflow", *_PACKAGES)}
+    return {"clinical-bundles": __version__, "python": platform.python_version(), **found}
