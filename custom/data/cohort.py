@@ -35,7 +35,7 @@ def read_cohort(
     label_table: str | Path | None = None,
     series_table: str | Path | None = None,
 ) -> list[Subject]:
-    """The subjects of a table, one scan, or a folder: with a table, of ACDC, M&Ms or M&Ms-2, of DICOM or of loose scans.
+    """The subjects of a table, of one scan, or of a folder: with a table, ACDC, M&Ms, M&Ms-2, DICOM or loose scans.
 
     No pixel data is read.
 

@@ -170,9 +170,7 @@ def stack(members: Sequence[Series], towards: np.ndarray) -> list[Slice]:
     count = max(length for length, votes in usual if votes == usual[0][1])
     kept: list[tuple[float, Slice, Series]] = []
     # An aborted acquisition gives way to a whole one, even an earlier one.
-    for series in sorted(
-        reversed(members), key=lambda s: max(map(len, s.slices)) < 0.8 * (s.first.header.phases or count)
-    ):
+    for series in sorted(members[::-1], key=lambda s: max(map(len, s.slices)) < 0.8 * (s.first.header.phases or count)):
         places = [float(normal @ frames[0].centre) for frames in series.slices]
         taken = [place for place, _, _ in kept]
         near = max(SAME_PLACE_MM, series.first.thickness / 4)

@@ -1,0 +1,181 @@
+"""The look before training: `check.html`, and for DICOM a table of series to correct."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm import tqdm
+
+from custom.data.datasets import SubjectDataset
+from custom.data.subject import Subject
+from custom.errors import InputError, root_cause
+from custom.reports.page import Page
+from custom.reports.thumbnails import contact_sheets, tiles_of
+from custom.runs.config import running_workflow
+from custom.runs.files import write_csv
+from custom.runs.survey import describe_scans, find_duplicates, find_shortcuts, open_subject
+
+_MOST_PICTURED = 100  # subjects
+_MOST_ROWS = 500
+_SIGNIFICANT = 0.01
+
+
+def write_check(output_dir: str | Path, cohort: Sequence[Subject], scans: SubjectDataset) -> None:
+    """Open every subject as training would, and describe the cohort. Then raise whatever would stop training.
+
+    Args:
+        output_dir: where `check.html` and `series.csv` go. Training may use the same folder.
+        cohort: read leniently, so that each subject brings its own problems.
+        scans: has the bundle's preprocessing and cache.
+    """
+    folder = Path(str(output_dir))
+    parser = running_workflow().parser
+    _make_folder(folder, parser.get_parsed_content("dataset_dir"))
+    pictured = set(np.linspace(0, len(cohort) - 1, min(len(cohort), _MOST_PICTURED)).round().astype(int))
+    problems, rows, tiles = [], [], []
+    for index, subject in enumerate(tqdm(cohort, "Reading scans", unit="subject", leave=False, disable=None)):
+        opened = open_subject(subject, scans)
+        problems += opened.problems
+        rows += describe_scans(opened)
+        tiles += tiles_of(opened) if index in pictured else []
+    if not any("error" in subject for subject in cohort):
+        problems += _split_problems(parser)
+    problems = list(dict.fromkeys(problems))
+    found = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["subject", "patient", "view", "content"])
+    duplicates, shortcuts = find_duplicates(found), find_shortcuts(cohort, found)
+    warnings = _warnings(cohort, duplicates, shortcuts)
+
+    page = Page(folder, "A look at the data")
+    summary = f"{len(cohort)} subjects of {len({s['patient'] for s in cohort})} patients, with {len(found)} scans"
+    verdict = f"{len(problems)} problem{'s' * (len(problems) > 1)}" if problems else "no problems"
+    page.text(f"{summary}: {verdict}.")
+    for warning in warnings:
+        page.warning(warning)
+    _listing(page, "Problems", [{"to mend before training": problem} for problem in problems])
+    _listing(page, "Notes", [{"subject": s["subject"], "note": note} for s in cohort for note in s.get("notes", [])])
+    _listing(page, "Duplicates", [{"subjects with the same scan": ", ".join(group)} for group in duplicates])
+    _classes(page, cohort)
+    _sizes(page, found)
+    if len(shortcuts):
+        page.heading("What predicts the label")
+        page.text("A probe reads the label of held-out patients from each value alone; p is from 200 permutations.")
+        page.table(shortcuts)
+    series_file = _series(page, cohort)
+    if tiles:
+        page.heading("Pictures")
+        if len(pictured) < len(cohort):
+            page.text(f"{len(pictured)} subjects, evenly spaced through the cohort.")
+        for sheet in contact_sheets(tiles):
+            page.image(sheet, "image/jpeg", "Yellow: the crop. Blue, green and orange: mask values 1, 2 and 3.")
+    page.write("check.html")
+
+    print(*(f"Warning: {warning}\n" for warning in warnings), f"{summary}: {verdict}.", sep="")
+    print(f"Series and views: {series_file}\n" * bool(series_file) + f"Page: {folder / 'check.html'}", flush=True)
+    if problems:
+        raise InputError.listing(problems)
+
+
+def _make_folder(folder: Path, dataset_dir: str | None) -> None:
+    if dataset_dir and Path(str(dataset_dir)).resolve() == folder.resolve():
+        raise InputError(f"output_dir is the dataset_dir {dataset_dir}, which is never written to. Choose another.")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "check.html").touch()
+    except OSError as error:
+        raise InputError(f"Cannot write to output_dir {folder} ({error.strerror}). Choose another.") from None
+
+
+def _split_problems(parser: Any) -> list[str]:
+    """What training's own wiring has against the classes and the split."""
+    try:
+        parser.get_parsed_content("parts")
+    except Exception as error:
+        if not isinstance(cause := root_cause(error), InputError):
+            raise
+        lines = str(cause).splitlines()
+        return [line.removeprefix("- ") for line in lines[:-1]] or lines
+    return []
+
+
+def _warnings(cohort: Sequence[Subject], duplicates: list[list[str]], shortcuts: pd.DataFrame) -> list[str]:
+    warnings = []
+    if any(subject.get("synthetic") for subject in cohort):
+        warnings.append("The data are synthetic.")
+    if duplicates:
+        warnings.append(
+            f"The same scan appears under different IDs, as with {' and '.join(duplicates[0][:2])}, which leaks between "
+            "folds. Remove the copies, or give them one value in a column patient."
+        )
+    if len(telling := shortcuts[shortcuts["p"] <= _SIGNIFICANT]):
+        warnings.append(
+            f"The label can be predicted from {', '.join(telling['from'])} alone. A model may learn that instead of "
+            f"the disease: compare its balanced accuracy with {telling['balanced accuracy'].max():.2f}."
+        )
+    return warnings
+
+
+def _listing(page: Page, heading: str, rows: list[dict[str, Any]]) -> None:
+    if rows:
+        page.heading(heading)
+        page.table(pd.DataFrame(rows))
+
+
+def _classes(page: Page, cohort: Sequence[Subject]) -> None:
+    """A column for each class: its size, its parts, and its covariates."""
+    labels = sorted({subject.get("label", "no label") for subject in cohort})
+    groups = [[subject for subject in cohort if subject.get("label", "no label") == label] for label in labels]
+    rows = [["subjects", *map(len, groups)], ["patients", *(len({s["patient"] for s in group}) for group in groups)]]
+    for key in ("split", "fold"):
+        if any(key in subject for subject in cohort):
+            rows.append([key, *(_summary([str(s.get(key, "none")) for s in group]) for group in groups)])
+    for name in dict.fromkeys(name for subject in cohort for name in subject["covariates"]):
+        rows.append([name, *(_summary([s["covariates"].get(name) for s in group]) for group in groups)])
+    page.heading("Classes and covariates")
+    page.table(pd.DataFrame(rows, columns=["", *labels]))
+
+
+def _summary(values: Sequence[Any]) -> str:
+    """Numbers as the median and range, categories as counts."""
+    known = [value for value in values if not pd.isna(value)]
+    counts = Counter(known)
+    if not known:
+        return "–"
+    if any(isinstance(value, str) for value in known):
+        text = ", ".join(f"{value} {count}" for value, count in counts.most_common(4))
+        text += f" and {len(counts) - 4} more" if len(counts) > 4 else ""
+    else:
+        text = f"{np.median(known):.4g}" + (f" ({min(known):.4g} to {max(known):.4g})" if len(counts) > 1 else "")
+    return text + (f"; {len(values) - len(known)} missing" if len(known) < len(values) else "")
+
+
+def _sizes(page: Page, scans: pd.DataFrame) -> None:
+    titles = {"pixel_mm": "pixel, mm", "slice_mm": "slice step, mm", "outlined": "outlined frames"}
+    sizes = [name for name in scans.columns if name not in ("subject", "patient", "view", "content")]
+    rows = [
+        {"view": view, "scans": len(group)} | {titles.get(name, name): _summary(group[name].tolist()) for name in sizes}
+        for view, group in scans.groupby("view")
+    ]
+    _listing(page, "Views and sizes", rows)
+
+
+def _series(page: Page, cohort: Sequence[Subject]) -> Path | None:
+    table = pd.DataFrame([{"subject": s["subject"], **row} for s in cohort for row in s.get("series", [])])
+    if table.empty:
+        return None
+    path, fresh = page.folder / "series.csv", page.folder / "series_new.csv"
+    write_csv(fresh, table)
+    # An earlier table that differs may hold the user's corrections.
+    path = fresh if path.exists() and path.read_bytes() != fresh.read_bytes() else fresh.replace(path)
+    page.heading("DICOM series")
+    page.text(
+        "Series that are uncertain or ignored are not used. To correct one, write sax, 2ch, 3ch, 4ch or ignore as its "
+        "view in the table, and pass the file as --series_table."
+    )
+    page.link(path.name, path.name)
+    if len(table) > _MOST_ROWS:
+        page.text(f"The first {_MOST_ROWS} of {len(table)} series:")
+    page.table(table.head(_MOST_ROWS).drop(columns="series"))
+    return path
