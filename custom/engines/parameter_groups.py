@@ -31,7 +31,7 @@ def parameter_groups(
             more slowly than the first block.
         freeze_encoder: keep the weights and the batch-norm statistics of `network.encoder` as they are.
     """
-    if not 0 < layer_decay <= 1:
+    if not (isinstance(layer_decay, int | float) and 0 < layer_decay <= 1):
         raise InputError(f"layer_decay is {layer_decay}: set it above 0 and at most 1, which is no decay.")
     encoder = getattr(network, "encoder", None)
     if freeze_encoder:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from custom.errors import InputError
+from custom.networks.convolutions import Conv, z_first
 from custom.networks.encoder import CineEncoder, of_size
 from custom.networks.interpolation import interpolate_hidden
-from custom.networks.patches import Positions, Triple, patchify, take, unpatchify
+from custom.networks.patches import Positions, Selection, Triple, divide, patchify, take, unpatchify
 from custom.networks.stems import Stem
 from custom.networks.transformer import Block, CrossAttention, initialise_linear, run_block
 
@@ -37,26 +39,44 @@ class _Decoder(nn.Module):
     def context(self, tokens: Tensor, visible: Tensor) -> Tensor:
         return self.linear(tokens) + self.positions(self.grid, visible)
 
-    def forward(self, context: Tensor, hidden: Tensor, hint: Tensor | float = 0.0) -> Tensor:
-        queries = self.mask_token + self.positions(self.grid, hidden) + hint
+    def forward(self, context: Tensor, hidden: Tensor) -> Tensor:
+        queries = self.mask_token + self.positions(self.grid, hidden)
         for block in self.blocks:
             queries = run_block(block, self.checkpointing, queries, context)
         return self.norm(queries)
 
 
 class _Correction(nn.Module):
-    """The decoder's way in and out when it corrects an interpolation. Untrained, it changes nothing."""
+    """From decoded tokens up through the stem's maps to a change of each pixel. Untrained, it changes nothing."""
 
-    def __init__(self, values: int, width: int) -> None:
+    def __init__(self, width: int, encoder: CineEncoder) -> None:
         super().__init__()
-        self.hint = nn.Linear(values, width)
-        self.head = nn.Linear(width, values)
+        channels, strides = [width, *encoder.stem.channels[::-1]], [encoder.patch, *encoder.stem.strides[::-1]]
+        self.steps = [divide(coarse, fine) for coarse, fine in pairwise(strides)]
+        self.expand = nn.ModuleList(
+            nn.Linear(before, after * math.prod(step))
+            for (before, after), step in zip(pairwise(channels), self.steps, strict=True)
+        )
+        # Mixing frames costs three times as much, so a map finer than a quarter of the size goes without.
+        self.mix = nn.ModuleList(
+            Conv(count, count, 3, flat=encoder.flat or stride[0] < 4)
+            for count, stride in zip(channels[1:], strides[1:], strict=True)
+        )
+        self.last_step = strides[-1]
+        self.head = nn.Linear(channels[-1], math.prod(self.last_step))
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
+    def forward(self, volume: Tensor, maps: list[Tensor]) -> Tensor:
+        """Tokens on their grid (B, h, w, t, E) to (B, H, W, T)."""
+        for expand, mix, step, skip in zip(self.expand, self.mix, self.steps, maps[::-1], strict=True):
+            volume = skip + unpatchify(expand(volume), volume.shape[1:4], step)
+            volume = mix(z_first(volume.movedim(4, 1))).relu().permute(0, 3, 4, 2, 1)
+        return unpatchify(self.head(volume), volume.shape[1:4], self.last_step)[..., 0]
+
 
 class MaskedAutoencoder(nn.Module):
-    """Reconstructs clips (B, V, H, W, T) from some of their patches. Each of the V clips is treated by itself.
+    """Reconstructs clips (B, V, H, W, T) in [0, 1] from some of their patches. Each clip is treated by itself.
 
     Training draws new masks. In evaluation mode a clip's mask is fixed by its place on the V axis, so scores repeat.
 
@@ -85,12 +105,12 @@ class MaskedAutoencoder(nn.Module):
         self.encoder = CineEncoder(size, image_size, 1, stem, checkpointing=checkpointing, **encoder)
         self.image_size = list(image_size)
         tokens, values = math.prod(self.encoder.grid), math.prod(self.encoder.patch)
-        self.kept = int(round(tokens * (1 - mask_ratio), 6))
+        self.kept = int(round(tokens * (1 - mask_ratio), 6)) if isinstance(mask_ratio, float) else 0
         if not 0 < self.kept < tokens:
-            raise InputError(f"mask_ratio is {mask_ratio}: it must hide some of the {tokens} patches, but not all.")
+            raise InputError(f"mask_ratio is {mask_ratio}: set a share, like 0.5, that shows some of {tokens} patches.")
         width, depth, heads = decoder or of_size(DECODERS, size)
         self.decoder = _Decoder(self.encoder.width, self.encoder.grid, width, depth, heads, checkpointing)
-        self.correction = _Correction(values, width) if correct_interpolation else None
+        self.correction = _Correction(width, self.encoder) if correct_interpolation else None
         self.pixels = None if correct_interpolation else nn.Linear(width, values)
         # NumPy promises that this generator's stream never changes, so old and new scores compare.
         orders = np.random.RandomState(0).rand(SCORING_MASKS, tokens).argsort()
@@ -112,17 +132,23 @@ class MaskedAutoencoder(nn.Module):
         return patchify(clips[..., None], self.encoder.patch).flatten(1, 3)
 
     def interpolate(self, clips: Tensor, visible: Tensor) -> Tensor:
-        shown = torch.zeros(visible.shape[0], self.scoring_orders.shape[1], dtype=torch.bool, device=clips.device)
-        return interpolate_hidden(clips, shown.scatter(1, visible, True).unflatten(1, self.encoder.grid))
+        shown = visible.new_zeros(visible.shape[0], self.scoring_orders.shape[1]).scatter(1, visible, 1)
+        return interpolate_hidden(clips, shown.bool().unflatten(1, self.encoder.grid))
 
     def predict(self, clips: Tensor, visible: Tensor, hidden: Tensor) -> Tensor:
         """The hidden patches (B, N - n, values) of clips (B, H, W, T), from the visible ones alone."""
-        context = self.decoder.context(self.encoder(clips[:, None], visible).tokens, visible)
         if self.correction is None:
             assert self.pixels is not None
+            context = self.decoder.context(self.encoder(clips[:, None], visible).tokens, visible)
             return self.pixels(self.decoder(context, hidden)).float()
-        guess = take(self.patches(self.interpolate(clips, visible)), hidden)
-        return guess + self.correction.head(self.decoder(context, hidden, self.correction.hint(guess)))
+
+        guess = self.interpolate(clips, visible)  # holds nothing of the hidden pixels, so the stem may see all of it
+        grid = self.encoder.grid
+        maps, shown = self.encoder.stem(guess[:, None], Selection(grid)), Selection(grid, visible)
+        features = self.encoder.encode([shown.pick(volume) for volume in maps], shown)
+        decoded = self.decoder(self.decoder.context(features.tokens, visible), hidden)
+        change = self.correction(Selection(grid, hidden).spread(decoded.reshape(-1, 1, 1, 1, decoded.shape[-1])), maps)
+        return take(self.patches(guess + change), hidden)
 
     def _paste(self, image: Tensor, hidden: Tensor, patches: Tensor) -> Tensor:
         whole = self.patches(image.flatten(0, 1).float()).scatter(1, hidden[..., None].expand_as(patches), patches)
@@ -131,7 +157,7 @@ class MaskedAutoencoder(nn.Module):
     def forward(self, image: Tensor) -> Tensor:
         """The clips with their hidden patches replaced by predictions."""
         visible, hidden = self.draw(image)
-        return self._paste(image, hidden, self.predict(image.flatten(0, 1), visible, hidden))
+        return self._paste(image, hidden, self.predict(image.flatten(0, 1), visible, hidden).clamp(0, 1))
 
     def outputs(self, image: Tensor) -> dict[str, Tensor]:
         """`reconstruction`, `interpolation` and `hidden` (bool), shaped as the image, and `features` (B, V, E).
@@ -140,7 +166,7 @@ class MaskedAutoencoder(nn.Module):
         """
         clips = image.flatten(0, 1)
         visible, hidden = self.draw(image)
-        patches = self.predict(clips, visible, hidden)
+        patches = self.predict(clips, visible, hidden).clamp(0, 1)
         return {
             "reconstruction": self._paste(image, hidden, patches),
             "interpolation": self.interpolate(clips, visible).reshape(image.shape),

@@ -6,16 +6,18 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from custom.errors import InputError
+from custom.networks.coarse_stem import CoarseStem
 from custom.networks.patches import PatchProjection, Positions, Selection, Triple, divide, patchify
 from custom.networks.stems import CinemaStem, OverlappingStem, Stem
 from custom.networks.transformer import Transformer, initialise_linear
 
 CELL = (2, 2, 1)  # voxels of the stem's last map in a token
 
-SIZES: dict[str, dict[str, Any]] = {
-    "tiny": {"stem": "overlapping", "overlapping": (4, 8, 16), "cinema": (8, 16), "transformer": (32, 1, 2)},
-    "small": {"stem": "overlapping", "overlapping": (16, 32, 48, 48), "cinema": (16, 32), "transformer": (64, 2, 4)},
-    "base": {"stem": "cinema", "overlapping": (32, 64, 128, 128), "cinema": (64, 128), "transformer": (768, 12, 12)},
+TRANSFORMERS = {"tiny": (32, 1, 2), "small": (64, 2, 4), "base": (768, 12, 12)}  # width, depth, heads
+STEM_CHANNELS = {
+    "cinema": {"tiny": (8, 16), "small": (16, 32), "base": (64, 128)},
+    "overlapping": {"tiny": (4, 8, 16), "small": (16, 32, 48, 48), "base": (32, 64, 128, 128)},
+    "coarse": {"tiny": (8, 16), "small": (16, 32, 48), "base": (32, 64, 128)},
 }
 
 
@@ -42,7 +44,7 @@ class CineEncoder(nn.Module):
     Args:
         size: "tiny", "small" or "base", which is CineMA's architecture (Fu et al., arXiv:2506.00679).
         image_size: (H, W, Z). Other multiples of the token's size work too, with a resized table of positions.
-        stem: "cinema", "overlapping" or a `Stem`; by default CineMA's at base size, else the overlapping one.
+        stem: "cinema", "overlapping", "coarse" or a `Stem`; by default CineMA's at base size, else "overlapping".
         z_stride: 2 for time, 1 for slice depth. With Z = 1 the network is two-dimensional.
         fuse: add the stem's last two maps to the tokens. Segmenters, which have skip connections, don't.
         drop_path: the chance that training skips a transformer branch.
@@ -67,25 +69,27 @@ class CineEncoder(nn.Module):
         heads: int | None = None,
     ) -> None:
         super().__init__()
-        preset = of_size(SIZES, size)
+        preset = of_size(TRANSFORMERS, size)
         if len(image_size) != 3:
             raise InputError(f"image_size is {image_size}: give height, width and frames or slices (1 for 2D).")
         self.in_channels, self.flat = in_channels, image_size[2] == 1
         z_stride = 1 if self.flat else z_stride
-        stem = stem or preset["stem"]
-        if stem == "cinema":
-            stem = CinemaStem(in_channels, stem_channels or preset[stem], z_stride, self.flat, checkpointing)
-        elif stem == "overlapping":
-            stem = OverlappingStem(in_channels, stem_channels or preset[stem], z_stride, self.flat)
         if not isinstance(stem, Stem):
-            raise InputError(f"stem is {stem!r}: set it to cinema or overlapping.")
+            stem = stem or ("cinema" if size == "base" else "overlapping")
+            if stem not in STEM_CHANNELS:
+                raise InputError(f"stem is {stem!r}: set it to one of {', '.join(STEM_CHANNELS)}.")
+            arguments = in_channels, stem_channels or STEM_CHANNELS[stem][size], z_stride
+            if stem == "cinema":
+                stem = CinemaStem(*arguments, self.flat, checkpointing)
+            else:
+                stem = CoarseStem(*arguments) if stem == "coarse" else OverlappingStem(*arguments, self.flat)
         self.stem = stem
         last = stem.strides[-1]
         self.patch: Triple = (last[0] * CELL[0], last[1] * CELL[1], last[2])
         self.grid = self.grid_of(image_size)
 
-        self.width: int = width or preset["transformer"][0]
-        depth, heads = depth or preset["transformer"][1], heads or preset["transformer"][2]
+        self.width: int = width or preset[0]
+        depth, heads = depth or preset[1], heads or preset[2]
         self.projection = nn.Sequential(nn.Linear(4 * stem.channels[-1], self.width))
         if isinstance(stem, CinemaStem):  # its weights have a second layer, with nothing between the two
             self.projection.append(nn.Linear(self.width, self.width))
@@ -100,20 +104,22 @@ class CineEncoder(nn.Module):
             raise InputError(f"The image size {size} must be a multiple of {list(self.patch)} on each axis.")
         return divide(size, self.patch)
 
-    def embed(self, image: Tensor, selection: Selection) -> tuple[Tensor, list[Tensor]]:
-        """The transformer's input (B, n, E), and the stem's maps."""
-        maps = self.stem(image, selection)
+    def embed(self, maps: list[Tensor], selection: Selection) -> Tensor:
+        """The stem's maps as the transformer's input (B, n, E)."""
         tokens = self.projection(selection.tokens(patchify(maps[-1], CELL)))
-        return tokens + self.positions(selection.grid, selection.index), maps
+        return tokens + self.positions(selection.grid, selection.index)
+
+    def encode(self, maps: list[Tensor], selection: Selection) -> Features:
+        """Everything after the stem."""
+        encoded = self.transformer(self.embed(maps, selection))
+        tokens = encoded[:, 1:] if self.fusion is None else self.fusion(encoded[:, 1:], maps, selection)
+        skips = [volume.movedim(4, 1) for volume in maps] if selection.index is None else []
+        return Features(tokens, encoded[:, 0], selection.grid, skips)
 
     def forward(self, image: Tensor, visible: Tensor | None = None) -> Features:
         """With `visible`, token numbers (B, n), only those tokens are computed, and no other pixel has any effect."""
         selection = Selection(self.grid_of(image.shape[2:]), visible)
-        tokens, maps = self.embed(image, selection)
-        encoded = self.transformer(tokens)
-        tokens = encoded[:, 1:] if self.fusion is None else self.fusion(encoded[:, 1:], maps, selection)
-        skips = [volume.movedim(4, 1) for volume in maps] if visible is None else []
-        return Features(tokens, encoded[:, 0], selection.grid, skips)
+        return self.encode(self.stem(image, selection), selection)
 
 
 class _Fusion(nn.Module):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,13 +10,12 @@ from torch.nn import functional
 
 from custom.errors import InputError
 from custom.networks.convunetr import ConvUNetR
-from custom.networks.encoder import SIZES, CineEncoder
+from custom.networks.encoder import TRANSFORMERS, CineEncoder
 from custom.networks.patches import resize_positions, waves
 from custom.runs import cinema
 
 State = Mapping[str, Tensor]
 MARK = "encoder.transformer.cls_token"  # every network with a `CineEncoder` has a key that ends so
-FIRST_KERNELS = ("stem.stages.0.conv.weight", "stem.layers.0.conv.weight")
 
 
 @dataclass
@@ -52,17 +52,13 @@ def _fit_depth(kernel: Tensor, depth: int) -> tuple[Tensor, str]:
 
 def _fit(key: str, value: Tensor, shape: torch.Size) -> tuple[Tensor, str] | None:
     """The tensor in the wanted shape and how it got there (nothing if it had it), or None if it can't."""
-    steps = []
+    how = ""
     if value.shape != shape and value.ndim == len(shape):
         if key.endswith("positions.table") and value.shape[0] == shape[0]:
             return _fit_table(value.float(), shape)
-        if key.endswith(FIRST_KERNELS) and value.shape[1] != shape[1]:
-            steps.append("further input channels start at zero" if value.shape[1] < shape[1] else "input channels cut")
-            value = functional.pad(value, (0, 0, 0, 0, 0, 0, 0, shape[1] - value.shape[1]))
         if value.ndim == 5 and value.shape[4] != shape[4]:
             value, how = _fit_depth(value.float(), shape[4])
-            steps.append(how)
-    return (value, ", ".join(steps)) if value.shape == shape else None
+    return (value, how) if value.shape == shape else None
 
 
 def _under(keys: Iterable[str], name: str) -> list[str]:
@@ -88,14 +84,28 @@ def _take(source: State, target: State, part: str, match: Match, ignored: str = 
     return None
 
 
-def _describe(state: State, owner: str) -> tuple[str, str]:
-    """An encoder in words, and the settings that build it."""
-    width = state[owner + MARK].shape[-1]
-    depth = len({key.split(".blocks.")[1].split(".")[0] for key in _under(state, f"{owner}encoder.transformer.blocks")})
-    stem = "cinema" if _under(state, f"{owner}encoder.stem.stages") else "overlapping"
-    size = next((name for name, preset in SIZES.items() if preset["transformer"][:2] == (width, depth)), None)
-    mend = f"Set size to {size}, with the {stem} stem" if size else "Give the encoder these dimensions"
-    return f"the {stem} stem, width {width} and {depth} blocks", mend
+def describe_encoder(state: State) -> dict[str, Any] | None:
+    """The `stem`, `width`, `depth` and `size` (None for other dimensions) of the encoder in these weights, if any."""
+    theirs = bool(cinema.views_of(state))
+    mark = next((key for key in state if key.endswith("encoder.cls_token" if theirs else MARK)), None)
+    if mark is None:
+        return None
+    blocks = mark.removesuffix("cls_token") + "blocks."
+    depth = len({key.removeprefix(blocks).split(".")[0] for key in state if key.startswith(blocks)})
+    width = state[mark].shape[-1]
+    parts = {key.partition("encoder.stem.")[2].split(".")[0] for key in state}
+    stem = "cinema" if theirs or "stages" in parts else "coarse" if "frames" in parts else "overlapping"
+    size = next((name for name, preset in TRANSFORMERS.items() if preset[:2] == (width, depth)), None)
+    return {"stem": stem, "width": width, "depth": depth, "size": size}
+
+
+def _refusal(source: State, target: State, misfit: str) -> str:
+    theirs, ours = describe_encoder(source) or {}, describe_encoder(target) or {}
+    if theirs == ours:
+        return f"The pretrained weights don't fit: {misfit}. Build the encoder as they were trained."
+    words = "the {stem} stem, width {width} and {depth} blocks".format
+    mend = "Set size to {size} and stem to {stem}".format(**theirs) if theirs["size"] else "Give it those dimensions"
+    return f"The pretrained encoder has {words(**theirs)}, but this network has {words(**ours)}. {mend}."
 
 
 def _match_encoders(source: State, network: nn.Module, owner: str, match: Match) -> None:
@@ -105,10 +115,7 @@ def _match_encoders(source: State, network: nn.Module, owner: str, match: Match)
     if not misfit and _under(source, fusion) and _under(target, fusion):  # segmenters have none
         misfit = _take(source, target, fusion, match)
     if misfit:
-        (theirs, mend), (ours, _) = _describe(source, owner), _describe(target, owner)
-        if theirs == ours:
-            raise InputError(f"The pretrained weights don't fit: {misfit}. Build the encoder as they were trained.")
-        raise InputError(f"The pretrained encoder has {theirs}, but this network has {ours}. {mend}.")
+        raise InputError(_refusal(source, target, misfit))
 
     module = network.get_submodule(owner.rstrip("."))
     segmenters = isinstance(module, ConvUNetR) and bool(_under(source, f"{owner}levels"))
@@ -150,7 +157,13 @@ def match_weights(source: State, network: nn.Module) -> Match:
             "a ConvUNetR segmenter, or CineMA."
         )
     source = {owner + key[len(theirs) :] if key.startswith(theirs) else key: value for key, value in source.items()}
+    first = f"{owner}encoder.stem.{next(encoder.stem.named_parameters())[0]}"
+    extra = encoder.in_channels - source[first].shape[1] if first in source and source[first].ndim > 1 else 0
+    if extra:
+        source[first] = functional.pad(source[first].movedim(1, -1), (0, extra)).movedim(-1, 1)
     _match_encoders(source, network, owner, match)
+    if extra:
+        match.adapted[first] = "further input channels start at zero" if extra > 0 else "last input channels dropped"
     match.random = [key for key in target if key not in match.state]
     match.unused += [key for key in source if key not in match.state]
     return match

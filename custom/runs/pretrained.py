@@ -1,6 +1,5 @@
 """The `pretrained` setting: finding the weights, loading them, and saying what became of them."""
 
-import logging
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -8,11 +7,10 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from custom.data.samplers import rank_and_world
 from custom.errors import InputError
 from custom.runs import cinema
-from custom.runs.adaptation import Match, match_weights
-
-logger = logging.getLogger(__name__)
+from custom.runs.adaptation import Match, describe_encoder, match_weights
 
 
 def _download(filename: str) -> Path:
@@ -65,6 +63,12 @@ def read_weights(path: Path) -> dict[str, Tensor]:
     return state
 
 
+def pretrained_setting(pretrained: str | Path | None, name: str, default: str | None) -> str | None:
+    """The `size` or the `stem` of the encoder in `pretrained`, so that a config can follow it; else `default`."""
+    encoder = describe_encoder(read_weights(weights_file(pretrained))) if pretrained else None
+    return (encoder and encoder[name]) or default
+
+
 def _parts(keys: Iterable[str]) -> str:
     def part(key: str) -> str:
         names = key.split(".")
@@ -86,7 +90,7 @@ def _summary(pretrained: str | Path, match: Match) -> str:
 
 
 def load_pretrained(network: nn.Module, pretrained: str | Path | None) -> str | None:
-    """Start a network from weights, and log and return what was loaded, adapted and left random.
+    """Start a network from weights, and print and return what was loaded, adapted and left random.
 
     Args:
         pretrained: a run's folder, a weights file, "mathpluscode/CineMA", or that name followed by the path of a file
@@ -97,5 +101,6 @@ def load_pretrained(network: nn.Module, pretrained: str | Path | None) -> str | 
     match = match_weights(read_weights(weights_file(pretrained)), network)
     network.load_state_dict(match.state, strict=False)
     summary = _summary(pretrained, match)
-    logger.info(summary)
+    if rank_and_world()[0] == 0:
+        print(summary, flush=True)
     return summary

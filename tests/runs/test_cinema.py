@@ -53,10 +53,11 @@ def encoder_from(weights, size, **arguments):
 def together(encoders, images, visible=None):
     """CineMA passes all views through the transformer at once, and so do its fixtures."""
     chosen = {v: Selection(e.grid_of(images[v].shape[2:]), visible and visible[v]) for v, e in encoders.items()}
-    embedded = {v: e.embed(volume(images[v]), chosen[v]) for v, e in encoders.items()}
-    encoded = next(iter(encoders.values())).transformer(torch.cat([tokens for tokens, _ in embedded.values()], dim=1))
+    maps = {v: e.stem(images[v], chosen[v]) for v, e in encoders.items()}
+    tokens = torch.cat([e.embed(maps[v], chosen[v]) for v, e in encoders.items()], dim=1)
+    encoded = next(iter(encoders.values())).transformer(tokens)
     parts = encoded[:, 1:].split([selection.count for selection in chosen.values()], dim=1)
-    fused = {v: encoders[v].fusion(part, embedded[v][1], chosen[v]) for v, part in zip(encoders, parts, strict=True)}
+    fused = {v: encoders[v].fusion(part, maps[v], chosen[v]) for v, part in zip(encoders, parts, strict=True)}
     return encoded[:, :1], fused
 
 
@@ -209,5 +210,5 @@ def test_the_base_autoencoder_starts_a_cine_model_and_a_segmenter():
     match = match_weights(base_checkpoint("mae"), cine)
     assert (match.view, match.random) == ("lax_4c", [])
     assert not any(key.startswith("encoder.") for key in match_weights(base_checkpoint("mae"), segmenter).random)
-    with pytest.raises(InputError, match="Set size to base, with the cinema stem"):
+    with pytest.raises(InputError, match="Set size to base and stem to cinema"):
         match_weights(base_checkpoint("mae"), MaskedAutoencoder("small"))
