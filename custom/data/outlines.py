@@ -18,7 +18,10 @@ IN_PLANE = ndimage.generate_binary_structure(2, 1)[..., None]
 
 
 def scans_of(data: Mapping[Any, Any], views: str | Sequence[str] | None = None) -> list[Scan]:
-    """A subject's scans of these views or of no stated view; or that of MONAI Label's `{"image", "label"}` paths."""
+    """A subject's scans of these views or of no stated one; or the scan of MONAI Label's `{"image", "label"}` paths.
+
+    If just one view is asked for, a scan of no stated view is taken to be it.
+    """
     if "scans" not in data:
         masks = [Mask(source=data["label"])] if isinstance(data.get("label"), str) else []
         return [Scan(source=str(data["image"]), stem="image", masks=masks)]
@@ -26,7 +29,7 @@ def scans_of(data: Mapping[Any, Any], views: str | Sequence[str] | None = None) 
     scans = [scan for scan in data["scans"] if not views or scan.get("view", views[0]) in views]
     if not scans:
         raise InputError(f"No scan has one of the views {list(views or [])}. Change --views.")
-    return scans
+    return [{"view": views[0], **scan} for scan in scans] if views and len(views) == 1 else scans
 
 
 def outlined_scans(scans: Sequence[Scan]) -> list[Scan]:
@@ -70,7 +73,7 @@ def read_outlines(scan: Scan, image: Image, labels: Mapping[str, int]) -> dict[i
 
 
 def wall_share(cavity: np.ndarray, wall: np.ndarray) -> np.ndarray:
-    """For each slice of two bool (X, Y, Z): the share of the pixels around `cavity` that are `wall`; NaN without any."""
+    """In each slice of two bool (X, Y, Z), the share of the pixels around `cavity` that are `wall`, or NaN."""
     rim = ndimage.binary_dilation(cavity, IN_PLANE) & ~cavity
     with np.errstate(invalid="ignore"):
         return (rim & wall).sum((0, 1)) / rim.sum((0, 1))
@@ -91,7 +94,7 @@ def _check_anatomy(mask: np.ndarray, source: Mask) -> None:
     if shares.get((inner, outer), 0) > max(0.7, shares.get(("lv", "myocardium"), 0) + 0.25):
         labels = source["labels"]
         mended = {"lv": labels[inner], "myocardium": labels[outer]}
-        mended |= {"rv": value for value in labels.values() if value not in mended.values()}
+        mended |= dict(zip(["rv"], set(labels.values()) - set(mended.values()), strict=False))
         raise InputError(
             f"{source['source']} was read with the labels {labels}, but its {labels[outer]} lies around its "
             f'{labels[inner]} as myocardium does around the LV. If so, set --labels "{mended}".'
@@ -101,8 +104,9 @@ def _check_anatomy(mask: np.ndarray, source: Mask) -> None:
 def outlined_subjects(cohort: Sequence[Subject]) -> list[Subject]:
     """The subjects that have a mask, and those with a problem still to report."""
     kept = [subject for subject in cohort if "error" in subject or outlined_scans(subject["scans"])]
-    if not kept:
-        raise InputError("No subject has a mask. Add a column `mask` to the table, or STEM_gt.nii.gz beside each scan.")
+    if not kept:  # reported like any other problem, so that the data check can still describe the scans
+        problem = "No subject has a mask. Add a column `mask` to the table, or STEM_gt.nii.gz beside each scan."
+        return [{**subject, "error": problem} for subject in cohort]
     if len(kept) < len(cohort):
         logging.getLogger(__name__).warning("%d subjects have no mask and are left out.", len(cohort) - len(kept))
     return kept

@@ -30,7 +30,7 @@ class HeartInferer(Inferer):
         margin: pixels between the heart and the box's edge.
         windows: the network takes only `patch_size`, so anything larger goes through half-overlapping windows.
         augment: average over the four mirror images and their transposes.
-        box_percentiles: scale each frame again within the box, clipped to these percentiles, as CineMA expects.
+        box_percentiles: clip each frame to these percentiles of the box and scale it to 256 greys, as CineMA does.
         locate: false segments the whole of every frame.
         precision: as for `AutocastInferer`.
     """
@@ -124,7 +124,7 @@ class HeartInferer(Inferer):
 
 def _rescale(frame: Tensor, percentiles: Sequence[float]) -> Tensor:
     low, high = np.percentile(frame.cpu().numpy(), percentiles).tolist()
-    return ((frame - low) / (high - low or 1)).clamp(0, 1)
+    return (((frame - low) / (high - low or 1)).clamp(0, 1) * 255).floor() / 255
 
 
 def _cut_frames(probabilities: Tensor, box: Box, size: Sequence[int]) -> list[int]:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 class SegmentationLoss(nn.Module):
     """Of `outputs["logits"]` and the soft one-hot `targets["target"]`, both (B, classes, ...).
 
-    Dice is taken over the whole batch, so that a slice without a structure still teaches, and leaves out the background.
+    Dice leaves out the background, and is taken over the whole batch so that a slice without a structure teaches too.
     """
 
     def __init__(self, cross_entropy_weight: float = 1.0) -> None:

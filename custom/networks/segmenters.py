@@ -25,4 +25,6 @@ class Ensemble(nn.Module):
         self.members = nn.ModuleList(members)
 
     def forward(self, image: Tensor) -> Tensor:
+        if len(self.members) == 1:
+            return self.members[0](image)
         return torch.stack([member(image).log_softmax(1) for member in self.members]).logsumexp(0)

@@ -17,13 +17,14 @@ class ConvNorm(nn.Sequential):
         super().__init__(
             nn.Conv2d(in_channels, out_channels, kernel_size, stride, padding, bias=False), nn.BatchNorm2d(out_channels)
         )
+        self.eps: float = self[1].eps  # TorchScript hides the norm's own
 
     def forward(self, x: Tensor) -> Tensor:
-        conv, norm = self[0], self[1]
         if self.training:
-            return norm(conv(x))
+            return self[1](self[0](x))
+        conv, norm = self[0], self[1]
         # A fixed norm is cheaper to apply to the kernel than to the image.
-        scale = norm.weight * (norm.running_var + norm.eps).rsqrt()
+        scale = norm.weight * (norm.running_var + self.eps).rsqrt()
         weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
         return nn.functional.conv2d(x, weight, bias, conv.stride, conv.padding)
 

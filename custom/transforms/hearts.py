@@ -110,6 +110,7 @@ class LoadHeartd(Transform):
         views: the views to use; all if not given.
         labels: read the true masks too, with these values of `rv`, `myocardium` and `lv` where the layout fixes none.
         outlined_only: keep just the outlined frames.
+        scale: false leaves the intensities to an inferer that scales them itself.
     """
 
     def __init__(
@@ -119,8 +120,9 @@ class LoadHeartd(Transform):
         views: str | Sequence[str] | None = None,
         labels: Mapping[str, int] | None = None,
         outlined_only: bool = False,
+        scale: bool = True,
     ) -> None:
-        self.spacing, self.slice_spacing, self.views = spacing, slice_spacing, views
+        self.spacing, self.slice_spacing, self.views, self.scale = spacing, slice_spacing, views, scale
         self.labels, self.outlined_only = None if labels is None else check_labels(labels), outlined_only
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
@@ -144,7 +146,7 @@ class LoadHeartd(Transform):
         if self.outlined_only and outlines:
             frames, outlines = frames[..., list(outlines)], dict(enumerate(outlines.values()))
         size = np.rint(_field_mm(image) / self.spacing).astype(int).tolist()
-        resampled = resample_plane(scale_frames(frames), size)
+        resampled = resample_plane(scale_frames(frames) if self.scale else torch.from_numpy(frames).movedim(3, 0), size)
         if self.slice_spacing and frames.shape[2] > 1:
             depth = max(round(frames.shape[2] * image.spacing[image.slice_axis] / self.slice_spacing), 1)
             resampled = functional.interpolate(resampled.flatten(1, 2), depth, mode="linear").unflatten(1, size)
