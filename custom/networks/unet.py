@@ -13,11 +13,12 @@ WIDTHS = {"tiny": (16, 24, 32), "small": (32, 48, 80, 128), "base": (64, 128, 25
 
 class ConvNorm(nn.Sequential):
     def __init__(self, in_channels: int, out_channels: int, kernel_size: int = 3, stride: int = 1) -> None:
-        padding = kernel_size // 2
         super().__init__(
-            nn.Conv2d(in_channels, out_channels, kernel_size, stride, padding, bias=False), nn.BatchNorm2d(out_channels)
+            nn.Conv2d(in_channels, out_channels, kernel_size, stride, kernel_size // 2, bias=False),
+            nn.BatchNorm2d(out_channels),
         )
-        self.eps: float = self[1].eps  # TorchScript hides the norm's own
+        # TorchScript hides these from `forward` on the layers themselves.
+        self.stride, self.padding, self.eps = stride, kernel_size // 2, self[1].eps
 
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
@@ -26,7 +27,7 @@ class ConvNorm(nn.Sequential):
         # A fixed norm is cheaper to apply to the kernel than to the image.
         scale = norm.weight * (norm.running_var + self.eps).rsqrt()
         weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
-        return nn.functional.conv2d(x, weight, bias, conv.stride, conv.padding)
+        return nn.functional.conv2d(x, weight, bias, self.stride, self.padding)
 
 
 class Residual(nn.Module):

@@ -42,16 +42,13 @@ def contour_plots(page: Page) -> None:
     for number, (name, row) in enumerate(examples(page.folder).items(), start=1):
         previews = _previews(page.folder, row)
         chosen = [p for p in previews if "truth" in p] or [p for p in previews if "cine_image" in p] or previews
-        rows = [(preview, index) for preview in chosen for index in range(len(preview["frames"]))]
+        frames = [(preview, index) for preview in chosen for index in range(len(preview["frames"]))]
         score = f", Dice {row['dice']:.3f}, HD95 {row['hd95']:.1f} mm" if "dice" in row else ""
-        stacks = [item for item in rows if item[0]["image"].shape[2] > 1][:4]
-        if stacks:
-            page.figure(
-                _grid([_panels(*item) for item in stacks]), f"contours_{number}", f"{name}: {row['subject']}{score}."
-            )
-        if planes := [panel for item in rows if item[0]["image"].shape[2] == 1 for panel in _panels(*item)]:
-            grid = [planes[start : start + 6] for start in range(0, min(len(planes), 24), 6)]
-            page.figure(_grid(grid), f"contours_{number}_planes", f"{name}: {row['subject']}{score}; single slices.")
+        caption = f"{name}: {row['subject']}{score}."
+        if stacks := [frame for frame in frames if frame[0]["image"].shape[2] > 1]:
+            page.figure(_grid(stacks[:4], columns=1), f"contours_{number}", caption)
+        if planes := [frame for frame in frames if frame[0]["image"].shape[2] == 1]:
+            page.figure(_grid(planes[:18], min(len(planes), 6)), f"contours_{number}_planes", caption)
 
 
 def beating_cines(page: Page) -> None:
@@ -75,31 +72,15 @@ def _previews(folder: Path, row: pd.Series) -> list[Preview]:
     return sorted(previews, key=lambda preview: -preview["image"].shape[2])
 
 
-Panel = tuple[Preview, int, int]
-
-
-def _panels(preview: Preview, frame: int) -> list[Panel]:
-    slices = np.linspace(0, preview["image"].shape[2] - 1, MAX_SLICES).round().astype(int)
-    return [(preview, int(index), frame) for index in np.unique(slices)]
-
-
-def _grid(rows: list[list[Panel]]) -> Figure:
-    columns = max(map(len, rows))
-    side = min(11 / columns, 2.4)
-    figure = Figure(figsize=(max(side * columns, 4.5), (side + 0.2) * len(rows) + 0.35))
-    cells = figure.subplots(len(rows), columns, squeeze=False)
-    for axes in cells.flat:
-        axes.set_axis_off()
-    for row, line in zip(rows, cells, strict=True):
-        for (preview, index, frame), axes in zip(row, line, strict=False):
-            _draw(axes, preview, index, frame)
-            if index == 0:
-                title = f"{str(preview['stem'])[-20:]}" + (
-                    f", frame {preview['frames'][frame]}" if len(preview["frames"]) > 1 else ""
-                )
-                axes.set_title(title, fontsize=7, loc="left", pad=2).set_in_layout(False)
+def _grid(frames: list[tuple[Preview, int]], columns: int) -> Figure:
+    """A panel for each frame, with its slices side by side."""
+    across = columns * min(frames[0][0]["image"].shape[2], MAX_SLICES)
+    side, rows = min(11 / across, 2.4), -(-len(frames) // columns)
+    figure = Figure(figsize=(max(side * across, 4.8), (side + 0.25) * rows + 0.35))
+    for place, (preview, frame) in enumerate(frames, start=1):
+        _draw(figure.add_subplot(rows, columns, place), preview, frame)
     keys = [Line2D([], [], color=COLOURS[name], label=text) for name, text in NAMES.items()]
-    if "truth" in rows[0][0][0]:
+    if "truth" in frames[0][0]:
         keys.append(Line2D([], [], color="#d4c400", linestyle="--", label="True outlines"))
     figure.legend(handles=keys, loc="outside upper center", ncols=4)
     return figure
@@ -114,14 +95,22 @@ def _regions(mask: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def _draw(axes: Axes, preview: Preview, index: int, frame: int) -> None:
+def _draw(axes: Axes, preview: Preview, frame: int) -> None:
+    slices = np.unique(np.linspace(0, preview["image"].shape[2] - 1, MAX_SLICES).round().astype(int))
+
+    def strip(key: str) -> np.ndarray:
+        return np.hstack([np.pad(preview[key][:, :, index, frame].T, 1) for index in slices])
+
     across, down = preview["spacing"]
-    axes.imshow(preview["image"][:, :, index, frame].T, cmap="gray", vmin=0, vmax=255, aspect=down / across)
+    axes.imshow(strip("image"), cmap="gray", vmin=0, vmax=255, aspect=down / across, interpolation="none")
     for key in ("mask", "truth") if "truth" in preview else ("mask",):
-        for name, region in _regions(preview[key][:, :, index, frame].T).items():
-            if region.any() and min(region.shape) > 1:
-                colour, style, width = (COLOURS[name], "-", 0.9) if key == "mask" else ("#f0e442", "--", 0.5)
+        for name, region in _regions(strip(key)).items():
+            if region.any():
+                colour, style, width = (COLOURS[name], "-", 0.8) if key == "mask" else ("#f0e442", "--", 0.45)
                 axes.contour(region, [0.5], colors=colour, linestyles=style, linewidths=width)
+    number = f", frame {preview['frames'][frame]}" if len(preview["frames"]) > 1 else ""
+    axes.set_title(str(preview["stem"])[-24:] + number, fontsize=7, loc="left", pad=2)
+    axes.set_axis_off()
 
 
 def _animation(preview: Preview) -> bytes:

@@ -51,7 +51,7 @@ class RandHeartPatchd(Randomizable, Transform):
         patch_size: Sequence[int],
         spacing: float,
         scale: float = 1.3,
-        stretch: float = 1.12,
+        stretch: float = 1.55,
         warp_mm: float = 2.5,
         shift_mm: float = 25.0,
         anywhere: float = 0.2,
@@ -94,13 +94,17 @@ class RandHeartPatchd(Randomizable, Transform):
             centre = self.R.uniform(0.1, 0.9, 2) * extent
         else:
             centre = stack["centre"] + self.R.triangular(-1, 0, 1, 2) * self.shift_mm
-        angle = self.R.uniform(0, 2 * math.pi)
-        turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
-        zoom = self.scale ** self.R.triangular(-1, 0, 1) * self.stretch ** self.R.triangular(-1, 0, 1, 2)
-        matrix = torch.from_numpy(turn * zoom * [self.R.choice([-1, 1]), 1]).float()
+        # An obliquely planned stack shows the LV as an ellipse, whose long axis may point anywhere.
+        aspect = self.stretch ** (self.R.triangular(-1, 0, 1) / 2)
+        zoom = self.scale ** self.R.triangular(-1, 0, 1) * np.diag([self.R.choice([-1, 1]) * aspect, 1 / aspect])
+        matrix = torch.from_numpy(self._turn() @ zoom @ self._turn()).float()
         warp = smooth_field(self.R, 2, 6, self.patch_size[:2]).movedim(0, -1) * self.R.uniform(0, self.warp_mm)
         points = (self.offsets + warp) @ matrix.T + torch.from_numpy(centre).float()
         return (2 * points / torch.from_numpy(extent).float() - 1).flip(-1)[None]
+
+    def _turn(self) -> np.ndarray:
+        angle = self.R.uniform(0, 2 * math.pi)
+        return np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
 
 
 class RandScannerd(Randomizable, Transform):
