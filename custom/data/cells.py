@@ -1,6 +1,7 @@
 """What a table's cells mean: gaps, numbers and categories."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
@@ -45,7 +46,8 @@ def decimal_mark(cells: Sequence[str], delimiter: str) -> str | None:
 
 
 def category_key(text: str) -> str:
-    """Equal for spellings of one category: letter case, spacing, and 1 against 1.0."""
+    """Equal for spellings of one category: letter case and width, spacing, a full stop, and 1 against 1.0."""
+    text = unicodedata.normalize("NFKC", text).removesuffix(".")
     return " ".join(re.sub(r"^(-?\d+)[.,]0+$", r"\1", text).casefold().split())
 
 
@@ -55,7 +57,7 @@ def categories(cells: Sequence[str]) -> list[str | None]:
     for cell in cells:
         key = category_key(cell)
         spellings[key][key if looks_numeric(cell) else " ".join(cell.split())] += 1
-    usual = {key: counts.most_common(1)[0][0] for key, counts in spellings.items()}
+    usual = {key: max(counts, key=lambda s: (counts[s], -len(s.encode()))) for key, counts in spellings.items()}
     return [None if is_gap(cell) else usual[category_key(cell)] for cell in cells]
 
 

@@ -55,7 +55,7 @@ def read_dicom_cohort(files: Sequence[Path], views: Mapping[str, str]) -> list[S
         if header.patient and counts[header.patient] > 1:
             distinct = header.accession and accessions[header.patient, header.accession] == 1
             name = f"{patient}_{header.accession if distinct else short_hash(header.study)}"
-        subject = Subject(subject=name, patient=patient, scans=[], covariates=dict(header.covariates))
+        subject = Subject(subject=name, patient=patient, scans=[], covariates=dict(header.covariates), series=[])
         if header.accession:
             subject["accession"] = header.accession
         if header.modality in _RADIOGRAPHS:
@@ -168,6 +168,9 @@ def _add_cines(subject: Subject, study: _Study, views: Mapping[str, str]) -> Non
             series=one.key,
         )
         for one in series
+    ]
+    subject["uncertain"] = [
+        Scan(source=source_of([[one.middle]]), stem=f"series {one.first.header.series_number}") for one in uncertain
     ]
     used = [one for members in groups.values() for one in members if one.view != "ignore"]
     if notes := [f"series {one.first.header.series_number}: {n}" for one in used for n in dict.fromkeys(one.notes)]:

@@ -97,14 +97,16 @@ def looks_like_dicom(path: Path) -> bool:
 
 def redact(text: str, private: Iterable[str]) -> str:
     """Text without patients' names and birth dates, which archives put in folder names and descriptions."""
-    words = "|".join(
-        rf"(?<!\d){word[:4]}[-._]?{word[4:6]}[-._]?{word[6:]}(?!\d)"
-        if word.isdigit()
-        else rf"(?<![^\W\d_]){re.escape(word)}(?![^\W\d_])"
-        for word in private
-        if word.isdigit() or word.casefold() in text.casefold()
-    )
-    return re.sub(words, "***", text, flags=re.I) if words else text
+    for word in sorted(private, key=len, reverse=True):
+        if re.fullmatch(r"\d{8}", word):
+            year, month, day = word[:4], word[4:6], word[6:]
+            pattern = "|".join(
+                "[-._]?".join(order) for order in ((year, month, day), (day, month, year), (month, day, year))
+            )
+        else:  # a short name counts only as a word of its own
+            pattern = re.escape(word) if len(word) > 3 else rf"(?<![a-z]){re.escape(word)}(?![a-z])"
+        text = re.sub(pattern, "***", text, flags=re.I)
+    return text
 
 
 def read_frames(path: Path) -> tuple[Header, tuple[Frame, ...]] | None:
@@ -249,7 +251,8 @@ def _frame(header: Header, look: _Lookup) -> Frame:
         trigger = look.index * float(data.FrameTime)
     position = look("FrameContent", "TemporalPositionIndex") or data.get("TemporalPositionIdentifier")
     when = look("FrameContent", "FrameAcquisitionDateTime") or data.get("AcquisitionDateTime")
-    clock = str(when or "")[8:] or str(data.get("AcquisitionTime") or data.get("SeriesTime") or "").replace(":", "")
+    if not when and (clock := data.get("AcquisitionTime") or data.get("SeriesTime")):
+        when = f"{data.get('AcquisitionDate') or data.get('StudyDate') or ''}{clock}".replace(":", "")
     return Frame(
         header=header,
         index=look.index,
@@ -260,7 +263,7 @@ def _frame(header: Header, look: _Lookup) -> Frame:
         thickness=abs(_number(look("PixelMeasures", "SliceThickness"), 0)),
         trigger=_number(trigger, None),
         order=(int(_number(position, 0)), int(_number(data.get("InstanceNumber"), 0)), look.index),
-        acquisition=(int(_number(data.get("AcquisitionNumber"), 0)), clock),
+        acquisition=(int(_number(data.get("AcquisitionNumber"), 0)), str(when or "")),
         echo=_number(data.get("EchoTime"), 0),
         scale=(
             _number(look("PixelValueTransformation", "RescaleSlope"), 1) or 1,

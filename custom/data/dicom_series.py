@@ -69,9 +69,9 @@ def gather_series(frames: Iterable[Frame]) -> list[Series]:
             slices = [_last_heartbeat(place) for place in _by_place(group, normal)]
             damaged = [frame.header for frame in group if frame.header.damage]
             found.append(Series(f"s{short_hash(f'{uid}/{number}')}", slices, damaged))
-    timed = all(series.first.acquisition[1] for series in found)
-    # Clock times wrap at midnight and anonymisers blank them, so they only break ties between numbers.
-    return sorted(found, key=lambda s: (s.first.header.series_number, s.first.acquisition[1] * timed, s.key))
+    starts = {series: min(frames[0].acquisition[1] for frames in series.slices) for series in found}
+    timed = all(starts.values())  # anonymisers blank the times
+    return sorted(found, key=lambda s: (starts[s] if timed else "", s.first.header.series_number, starts[s], s.key))
 
 
 def why_not_cine(series: Series) -> str:
@@ -170,7 +170,10 @@ def stack(members: Sequence[Series], towards: np.ndarray) -> list[Slice]:
     count = max(length for length, votes in usual if votes == usual[0][1])
     kept: list[tuple[float, Slice, Series]] = []
     # An aborted acquisition gives way to a whole one, even an earlier one.
-    for series in sorted(members[::-1], key=lambda s: max(map(len, s.slices)) < 0.8 * (s.first.header.phases or count)):
+    whole = [
+        series for series in members if max(map(len, series.slices)) >= 0.8 * (series.first.header.phases or count)
+    ]
+    for series in reversed([*(series for series in members if series not in whole), *whole]):
         places = [float(normal @ frames[0].centre) for frames in series.slices]
         taken = [place for place, _, _ in kept]
         near = max(SAME_PLACE_MM, series.first.thickness / 4)

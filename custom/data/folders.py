@@ -15,7 +15,7 @@ MAX_FILES = 5_000_000
 
 
 def files_under(root: Path) -> list[Path]:
-    """Every visible file at any depth, sorted. Links are followed, each folder once."""
+    """Every visible file at any depth, sorted. Links are followed, each folder once; runs' results are passed over."""
     files: list[Path] = []
     seen = set()
 
@@ -23,7 +23,7 @@ def files_under(root: Path) -> list[Path]:
         raise InputError(f"{error.filename} cannot be listed ({error.strerror}). Change its permissions, or move it.")
 
     for folder, folders, names in os.walk(root, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
+        if (real := os.path.realpath(folder)) in seen or (seen and "run.json" in names):
             folders.clear()
             continue
         seen.add(real)

@@ -20,10 +20,12 @@ def join_labels(subjects: list[Subject], rows: list[Row], path: Path) -> list[st
             "Rename one, or name it with --columns \"{'patient': 'YOUR COLUMN'}\"."
         )
     finders = {key: _finder(subjects, key) for key in _KEYS}
+    dicom = any("series" in subject for subject in subjects)
     matched: dict[int, Row] = {}
     unmatched = []
     for row in rows:
-        person = row.get("patient") or row.get("subject") or ""
+        # Only DICOM names its patients; elsewhere a row's patient could equal another subject's name by chance.
+        person = (row.get("patient") if dicom or not row.get("subject") else None) or row.get("subject") or ""
         of_patient = finders["patient"](person) or finders["patient"](hidden_id(person))
         if row.get("accession"):
             found = finders["accession"](row["accession"])
@@ -49,7 +51,7 @@ def join_labels(subjects: list[Subject], rows: list[Row], path: Path) -> list[st
                 matched[id(subject)] = row
                 annotate(subject, row)
                 attach_files(subject, row, path.parent)
-                if row.get("patient") and not of_patient and "series" not in subject:
+                if row.get("patient") and not dicom:
                     subject["patient"] = row["patient"]
     if len(unmatched) == len(rows):
         raise InputError(f"No row of {path} fits a scan. Its IDs should look like {subjects[0]['patient']!r}.")

@@ -1,5 +1,6 @@
 """A cohort table's rows as subjects."""
 
+import logging
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -33,6 +34,8 @@ _PRIVATE = re.compile(
     r"((patient|subject|first|last|full|given|family|middle|maiden|sur)('?s)?_?)?name|.*birth_?(date|day)|.*of_?birth|d\.?o\.?b\.?|born"
 )
 _UNITS = {"age": "y|yrs?|years?", "height": "cm", "weight": "kg", "tr": "s|sec"}
+
+logger = logging.getLogger(__name__)
 
 
 class Row(dict[str, Any]):
@@ -91,6 +94,9 @@ def _fill_column(rows: list[Row], name: str, cells: list[str], table: pd.DataFra
             except ValueError as error:
                 rows[index].problems.append(f"{rows[index].where}: {name} {cell!r} {error}.")
     else:
+        odd = [(row, cell) for row, cell in zip(rows, cells, strict=True) if not (is_gap(cell) or looks_numeric(cell))]
+        if name not in _CATEGORIES and 3 * len(odd) <= sum(map(looks_numeric, cells)):
+            logger.warning("%s: %s %r is not a number, so that column is text.", odd[0][0].where, name, odd[0][1])
         values = categories([to_sex(cell) for cell in cells] if name == "sex" else cells)
     for row, value in zip(rows, values, strict=True):
         row[name] = value
@@ -99,7 +105,9 @@ def _fill_column(rows: list[Row], name: str, cells: list[str], table: pd.DataFra
 def annotate(subject: Subject, row: Row) -> None:
     """Give a subject its row's label, covariates and other facts."""
     problems = list(row.problems)
-    subject["covariates"] |= {name: value for name, value in row.items() if name not in _NOT_COVARIATES}
+    for name, value in row.items():
+        if name not in _NOT_COVARIATES:  # a gap keeps what a DICOM header gave
+            subject["covariates"][name] = subject["covariates"].get(name) if value is None else value
     if row.get("label") is not None:
         subject["label"] = row["label"]
     if str(row.get("synthetic")).lower() in ("true", "yes", "1"):

@@ -62,6 +62,7 @@ class Subject(TypedDict):
     synthetic: NotRequired[bool]
     accession: NotRequired[str]  # of a DICOM study
     series: NotRequired[list[SeriesRow]]
+    uncertain: NotRequired[list[Scan]]  # one image of each DICOM cine whose view is uncertain, to look at
     notes: NotRequired[list[str]]  # what was repaired or assumed in reading it
     error: NotRequired[str]  # why this subject cannot be read, a line a problem, in a cohort that was read leniently
 

@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 import zipfile
+from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,8 @@ from custom.errors import InputError
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 MAX_TABLE_BYTES = 200 * 2**20
-MAX_TABLE_CELLS = 50_000_000
+MAX_TABLE_CELLS = 10_000_000
+_HEADER_ROWS = 50  # how far down a sheet its header is looked for
 
 
 def tidy(text: str) -> str:
@@ -41,7 +43,7 @@ def read_table(path: str | Path, expected: Collection[str] = ()) -> pd.DataFrame
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(f"{path} is larger than {MAX_TABLE_BYTES >> 20} MB, the limit for a table.")
-        cells, delimiter = (_excel_cells(path), "") if path.suffix.lower() == ".xlsx" else _text_cells(path)
+        cells, delimiter = (_excel_cells(path, expected), "") if path.suffix.lower() == ".xlsx" else _text_cells(path)
     except (OSError, csv.Error) as error:
         raise InputError(f"{path} cannot be read as a table ({error}). Save it as CSV or xlsx.") from error
     rows = {number: [tidy(cell) for cell in row] for number, row in enumerate(cells, start=1)}
@@ -52,7 +54,9 @@ def read_table(path: str | Path, expected: Collection[str] = ()) -> pd.DataFrame
     start = _header_number(rows, expected)
     header = [column_name(cell) for cell in rows[start]]
     named = {position: name for position, name in enumerate(header) if name}
-    if repeated := sorted({name for name in named.values() if header.count(name) > 1}):
+    if len(header) * len(rows) > MAX_TABLE_CELLS:
+        raise InputError(f"{path} has more than {MAX_TABLE_CELLS:,} cells, the limit for a table.")
+    if repeated := [name for name, count in Counter(named.values()).items() if count > 1]:
         raise InputError(f"{path} has more than one column named {repeated[0]!r}. Rename or remove one.")
     body = {number: row for number, row in rows.items() if number > start and list(map(column_name, row)) != header}
     if wide := [number for number, row in body.items() if any(row[len(header) :])]:
@@ -91,7 +95,8 @@ def _text_cells(path: Path) -> tuple[list[list[str]], str]:
     return list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)), delimiter
 
 
-def _excel_cells(path: Path) -> list[list[str]]:
+def _excel_cells(path: Path, expected: Collection[str]) -> list[list[str]]:
+    """The first sheet that has an expected header, else the first."""
     import openpyxl
 
     try:
@@ -100,17 +105,29 @@ def _excel_cells(path: Path) -> list[list[str]]:
         if unpacked > MAX_TABLE_BYTES:
             raise InputError(f"{path} unpacks to more than {MAX_TABLE_BYTES >> 20} MB, the limit for a table.")
         with path.open("rb") as file:
-            sheet = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets[0]
-            sheet.reset_dimensions()  # the stated extent often includes a million formatted empty rows
-            rows, count = [], 0
-            for row in sheet.iter_rows():
-                if (count := count + len(row) + 1) > MAX_TABLE_CELLS:
-                    raise InputError(f"{path} has more than {MAX_TABLE_CELLS:,} cells, the limit for a table.")
-                rows.append([_as_shown(cell) for cell in row])
+            sheets = []
+            for sheet in openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets:
+                sheets.append(rows := _sheet_cells(path, sheet))
+                if any(column_name(cell) in expected for row in rows[:_HEADER_ROWS] for cell in row):
+                    break
+            else:
+                rows = sheets[0]
     except (zipfile.BadZipFile, KeyError, IndexError, SyntaxError) as error:
         raise InputError(f"{path} is not an Excel workbook ({error}). Save it again as xlsx or CSV.") from error
     width = max(map(len, rows), default=0)
+    if width * len(rows) > MAX_TABLE_CELLS:
+        raise InputError(f"{path} spans more than {MAX_TABLE_CELLS:,} cells, the limit for a table. Clear stray cells.")
     return [row + [""] * (width - len(row)) for row in rows]
+
+
+def _sheet_cells(path: Path, sheet: Any) -> list[list[str]]:
+    sheet.reset_dimensions()  # the stated extent often includes a million formatted empty rows
+    rows, count = [], 0
+    for row in sheet.iter_rows():
+        if (count := count + len(row) + 1) > MAX_TABLE_CELLS:
+            raise InputError(f"{path} has more than {MAX_TABLE_CELLS:,} cells, the limit for a table.")
+        rows.append([_as_shown(cell) for cell in row])
+    return rows
 
 
 def _as_shown(cell: Any) -> str:

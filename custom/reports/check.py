@@ -106,8 +106,8 @@ def _warnings(cohort: Sequence[Subject], duplicates: list[list[str]], shortcuts:
         warnings.append("The data are synthetic.")
     if duplicates:
         warnings.append(
-            f"The same scan appears under different IDs, as with {' and '.join(duplicates[0][:2])}, which leaks between "
-            "folds. Remove the copies, or give them one value in a column patient."
+            f"The same scan appears under different IDs, as with {' and '.join(duplicates[0][:2])}, which leaks "
+            "between folds. Remove the copies, or give them one value in a column patient."
         )
     if len(telling := shortcuts[shortcuts["p"] <= _SIGNIFICANT]):
         warnings.append(
@@ -171,8 +171,8 @@ def _series(page: Page, cohort: Sequence[Subject]) -> Path | None:
     path = fresh if path.exists() and path.read_bytes() != fresh.read_bytes() else fresh.replace(path)
     page.heading("DICOM series")
     page.text(
-        "Series that are uncertain or ignored are not used. To correct one, write sax, 2ch, 3ch, 4ch or ignore as its "
-        "view in the table, and pass the file as --series_table."
+        "Uncertain series are pictured below, and used only if a study has no other cine. To correct a series, write "
+        "sax, 2ch, 3ch, 4ch or ignore as its view in the table, and pass the file as --series_table."
     )
     page.link(path.name, path.name)
     if len(table) > _MOST_ROWS:

@@ -34,7 +34,10 @@ def tiles_of(opened: Opened) -> list[Pillow.Image]:
         while plane.ndim > 2:
             plane = plane[..., plane.shape[-1] // 2]
         pictures = [(ImageOps.contain(_grey(plane), (_SIZE, _SIZE)), "input")]
-    return [_captioned(picture, subject["subject"], f"{subject.get('label', '')} {what}") for picture, what in pictures]
+    pictures = [(picture, f"{subject.get('label', '')} {what}") for picture, what in pictures]
+    for name, image in opened.uncertain.items():
+        pictures.append((ImageOps.contain(_grey(image.array[:, :, 0, 0].T), (_SIZE, _SIZE)), f"uncertain: {name}"))
+    return [_captioned(picture, subject["subject"], what) for picture, what in pictures]
 
 
 def _scan_picture(

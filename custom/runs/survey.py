@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,13 @@ from custom.errors import InputError, root_cause
 from custom.metrics.probes import probe
 
 _MOST_LEVELS = 50
+_ACQUISITION = {
+    "pixel_mm": "pixel size",
+    "slice_mm": "slice step",
+    "slices": "number of slices",
+    "frames": "number of frames",
+    "views": "views present",
+}
 
 
 @dataclass
@@ -32,6 +40,7 @@ class Opened:
     problems: list[str]
     images: dict[int, Image] = field(default_factory=dict)
     masks: dict[int, dict[int, np.ndarray]] = field(default_factory=dict)
+    uncertain: dict[str, Image] = field(default_factory=dict)  # by the series' name
     sample: dict[str, Any] = field(default_factory=dict)  # what the bundle's preprocessing made of it
 
 
@@ -49,6 +58,9 @@ def open_subject(subject: Subject, scans: SubjectDataset) -> Opened:
             opened.masks[index] = read_masks(scan, opened.images[index])
         except InputError as error:
             opened.problems.append(f"Subject {subject['subject']}: {error}")
+    for scan in subject.get("uncertain", []):
+        with suppress(InputError):  # training does not read these
+            opened.uncertain[scan["stem"]] = read_image(scan["source"])
     alone = SubjectDataset([{key: value for key, value in subject.items() if key != "error"}], scans.preprocessing)
     alone.cache = scans.cache
     try:
@@ -103,9 +115,9 @@ def find_shortcuts(cohort: Sequence[Subject], scans: pd.DataFrame) -> pd.DataFra
     names = [subject["subject"] for subject in labelled]
     facts = pd.DataFrame([subject["covariates"] for subject in labelled], index=names)
     first = scans.drop_duplicates("subject").set_index("subject")
-    acquisition = first.reindex(columns=["pixel_mm", "slice_mm", "slices", "frames"])
+    acquisition = first.reindex(columns=list(_ACQUISITION))
     acquisition["views"] = scans.groupby("subject")["view"].agg(" ".join)
-    facts = facts.join(acquisition.add_prefix("the scan's "))
+    facts = facts.assign(**acquisition.rename(columns=_ACQUISITION))
     labels = np.array([subject["label"] for subject in labelled])
     patients = np.array([subject["patient"] for subject in labelled])
     rows = []
