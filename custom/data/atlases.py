@@ -1,0 +1,55 @@
+"""An atlas: its image of numbered regions, and their names."""
+
+from pathlib import Path
+
+import charset_normalizer
+import numpy as np
+
+from custom.data.image import Image
+from custom.data.rows import file_problem
+from custom.data.tables import read_table, tidy
+from custom.data.volumes import read_image
+from custom.errors import InputError
+
+_NAME_COLUMNS = ("name", "region", "structure", "roi_name", "label_name", "label")
+_NUMBER_COLUMNS = ("index", "id", "roi", "value", "number", "roi_label", "label")
+
+
+def read_atlas(path: str | Path) -> tuple[Image, np.ndarray]:
+    """The image, and its regions' numbers in rising order, which is the order of a graph's nodes."""
+    image = read_image(path)
+    numbers = np.unique(image.array)
+    if image.array.shape[3] > 1 or not np.array_equal(numbers, numbers.round()) or (numbers > 0).sum() < 2:
+        raise InputError(f"atlas: {path} must be a 3D image with a whole number for each region, and 0 elsewhere.")
+    return image, numbers[numbers > 0].astype(int)
+
+
+def read_region_names(path: str | Path, regions: int, numbers: np.ndarray | None = None) -> list[str]:
+    """From a name a line, lines of a number and a name, or a table with a `name` and perhaps an `index` column."""
+    if problem := file_problem(Path(path)):
+        raise InputError(f"atlas_labels: {problem}")
+    ids, names = _listed(Path(path))
+    if numbers is not None and set(numbers) <= set(ids):
+        return [names[ids.index(number)] for number in numbers]
+    if len(names) == regions + 1 and (ids[:1] == [0] or names[0].lower() in ("background", "unknown")):
+        names = names[1:]
+    if len(names) != regions:
+        raise InputError(f"atlas_labels: {path} names {len(names)} regions, but the scans have {regions}. List each.")
+    return names
+
+
+def _listed(path: Path) -> tuple[list[int], list[str]]:
+    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+        table = read_table(path, expected=_NAME_COLUMNS)
+        whole = [column for column in table if table[column].str.isdecimal().all()]
+        if name := next((c for c in _NAME_COLUMNS if c in table and c not in whole), None):
+            number = next((c for c in _NUMBER_COLUMNS if c in whole), None)
+            return [int(cell) for cell in table[number]] if number else [], list(table[name])
+    text = charset_normalizer.from_path(path, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    lines = [line for line in map(tidy, str(text or "").splitlines()) if line and not line.startswith("#")]
+    words = [line.replace(",", " ").replace(";", " ").split() for line in lines]
+    if not all(len(line) > 1 and line[0].isdecimal() for line in words):
+        return [], lines
+    # Look-up tables follow a name with its colour.
+    coloured = all(len(line) > 2 and line[-1].isdecimal() for line in words)
+    return [int(line[0]) for line in words], [line[1] if coloured else " ".join(line[1:]) for line in words]

@@ -1,0 +1,116 @@
+"""Report sections for MedIDL."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from custom.reports.page import Page, with_interval
+from custom.runs.files import read_csv, read_npz
+from custom.transforms.registration import LEAST_AGREEMENT
+
+_RANKED = 15
+
+
+def strata_scores(page: Page) -> None:
+    """The AUROC among subjects who are alike in their covariates."""
+    if not (rows := page.metrics.get("within_strata")):
+        return
+    page.heading("Scores within strata")
+    page.text(
+        "Only pairs from the same stratum are compared, so what the strata differ in cannot raise the score. "
+        "Numbers form three bands. Strata that hold one class are left out."
+    )
+    cells = [(r["within"], r["strata"], r["subjects"], with_interval(r["auroc"], r["interval"])) for r in rows]
+    page.table(pd.DataFrame(cells, columns=["Within", "Strata", "Subjects", "AUROC (95% interval)"]))
+
+
+def kendall_table(page: Page) -> None:
+    """Which embedding orders the subjects as which covariate does."""
+    if not (rows := page.metrics.get("kendall")):
+        return
+    page.heading("Association with the covariates")
+    page.text(
+        "Kendall's τ between a subject's similarities to the others in an embedding and in a covariate, averaged over "
+        "subjects and folds. It should be high only where a projection meets its own covariate. Ties keep a "
+        "category's τ well under 1."
+    )
+    page.table(pd.DataFrame(rows).pivot_table("tau", "embedding", "covariate", sort=False).reset_index())
+
+
+def alignment_pictures(page: Page) -> None:
+    """The T1 scans that agree least with the template, under its outline."""
+    if "alignment" not in page.metrics:
+        return
+    arrays, summary = read_npz(page.folder / "alignment.npz"), page.metrics["alignment"]
+    agreements = read_csv(page.folder / "alignment.csv").set_index("subject")["agreement"]
+    page.heading("Registration")
+    page.text(
+        f"{summary['scans']} scans were registered to MNI152. Their detail deep inside the brain correlates with the "
+        f"template's by {summary['median']:.2f} (median) and {summary['least']:.2f} (least); under {LEAST_AGREEMENT} "
+        "a scan is refused. alignment.csv lists them all."
+    )
+    lines = (len(arrays["subject"]) + 1) // 2
+    figure = Figure(figsize=(10, 1.9 * lines))
+    for place, (name, slices) in enumerate(zip(arrays["subject"], arrays["slices"], strict=True), start=1):
+        axes = figure.add_subplot(lines, 2, place)
+        axes.imshow(np.hstack([view.T for view in slices]), cmap="gray", origin="lower")
+        axes.contour(np.hstack([view.T for view in arrays["outline"]]), [0.5], colors="C4", linewidths=0.7)
+        axes.set_title(f"{name[:40]}: {agreements[name]:.2f}")
+        axes.set_axis_off()
+    page.figure(figure, "alignment", "The worst fits, before masking. The line is the template's brain.")
+
+
+def saliency_maps(page: Page) -> None:
+    """Ranked regions or heat maps, and the counterfactual curve."""
+    if not (curves := page.metrics.get("counterfactual")):
+        return
+    page.heading("What the predictions rest on")
+    page.text(f"For {curves['subjects']} subjects who are not known to be controls; the setting explain says how many.")
+    if (page.folder / "regions.csv").exists():
+        _ranked_regions(page)
+    if (page.folder / "regions.nii.gz").exists():
+        _brain(page)
+    if (page.folder / "saliency.npz").exists():
+        _heat_maps(page)
+    figure = Figure(figsize=(7, 3.2))
+    axes, shares = figure.subplots(), 100 * np.array(curves["share"])
+    axes.plot(shares, curves["salient"], "o-", color="C1", label="the most salient regions")
+    axes.plot(shares, curves["random"], "s--", color="C6", label="random regions")
+    axes.set(xlabel="regions replaced by the controls' mean (%)", ylabel="probability of the class", ylim=(0, 1))
+    axes.legend()
+    page.figure(figure, "counterfactual", "If the saliency is faithful, its curve falls faster than the random one.")
+
+
+def _ranked_regions(page: Page) -> None:
+    top = read_csv(page.folder / "regions.csv")[:_RANKED]
+    figure = Figure(figsize=(7, 0.24 * len(top) + 0.7))
+    axes = figure.subplots()
+    axes.barh(range(len(top)), top["saliency"], tick_label=[str(name)[:48] for name in top["region"]])
+    axes.invert_yaxis()
+    axes.set(xlabel="mean saliency", ylabel="region")
+    page.figure(figure, "regions", "The regions that speak most for the disease. regions.csv ranks them all.")
+
+
+def _brain(page: Page) -> None:
+    from nilearn.plotting import plot_glass_brain
+
+    figure = Figure(figsize=(9, 3.2), layout="none")
+    plot_glass_brain(page.folder / "regions.nii.gz", figure=figure, plot_abs=False, cmap="RdBu_r", threshold=0)
+    page.figure(figure, "brain", "The same scores on the atlas, inside an outline of the MNI brain.")
+
+
+def _heat_maps(page: Page) -> None:
+    arrays = read_npz(page.folder / "saliency.npz")
+    count, (_, rows, columns) = len(arrays["subject"]), arrays["picture"].shape
+    across = 4 if rows == columns else 2
+    lines = (count + across - 1) // across
+    figure = Figure(figsize=(10, lines * (10 / across * rows / columns + 0.3)))
+    for place in range(count):
+        axes, heat = figure.add_subplot(lines, across, place + 1), arrays["heat"][place].astype(float)
+        axes.imshow(arrays["picture"][place].astype(float), cmap="gray")
+        axes.imshow(heat, cmap="autumn", alpha=0.8 * heat**2, vmin=0, vmax=1)
+        axes.set_title(f"{arrays['subject'][place][:22]}: {arrays['class'][place][:12]}")
+        axes.set_axis_off()
+    page.figure(
+        figure, "saliency", "Where each image speaks for its class. Subjects' folders hold the maps at full size."
+    )

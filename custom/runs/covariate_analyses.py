@@ -1,0 +1,78 @@
+"""Analyses of a classifier's saved results against the subjects' covariates."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import kendalltau
+from sklearn.metrics.pairwise import cosine_similarity
+
+from custom.data.tables import column_name
+from custom.metrics.subgroups import auroc_within, bands
+from custom.runs.files import read_npz, write_csv
+from custom.runs.predictions import read_labelled, read_predictions
+from custom.runs.probing import is_categorical
+
+_ANCHORS = 48  # subjects of a fold whose τ is averaged; each is compared with all the others
+
+
+def mean_kendall(embedding: np.ndarray, values: np.ndarray, categorical: bool) -> float:
+    """The mean over subjects of Kendall's τ between their similarities to the others in `embedding` and in `values`."""
+    taus = []
+    for anchor in range(0, len(values), max(len(values) // _ANCHORS, 1)):
+        true = np.delete(values == values[anchor] if categorical else -np.abs(values - values[anchor]), anchor)
+        found = np.delete(cosine_similarity(embedding[[anchor]], embedding)[0], anchor)
+        if len(set(true)) > 1 and len(set(found)) > 1:
+            taus.append(kendalltau(found, true, method="asymptotic").statistic if len(true) > 2 else np.nan)
+    return float(np.mean(taus)) if taus else np.nan
+
+
+class KendallTable:
+    """How each embedding's similarities follow each covariate's, fold by fold. It should be high on φk alone."""
+
+    def __init__(self, covariates: Sequence[dict[str, Any]]) -> None:
+        self.covariates = covariates
+
+    def __call__(self, folder: Path) -> dict[str, Any]:
+        table, arrays = read_predictions(folder)[0], read_npz(folder / "embeddings.npz")
+        folds = arrays.get("fold", np.zeros(len(table)))
+        rows = []
+        for name, embedding in self._embeddings(arrays):
+            for covariate in (covariate for covariate in self.covariates if covariate["name"] in table):
+                categorical, column = "levels" in covariate, table[covariate["name"]]
+                column = column if categorical else pd.to_numeric(column, errors="coerce")
+                groups = [(folds == fold) & column.notna().to_numpy() for fold in np.unique(folds)]
+                taus = pd.Series([mean_kendall(embedding[g], column.to_numpy()[g], categorical) for g in groups])
+                if taus.notna().any():
+                    rows.append({"embedding": name, "covariate": covariate["name"], "tau": float(taus.mean())})
+        if rows:
+            write_csv(folder / "kendall.csv", pd.DataFrame(rows))
+        return {"kendall": rows}
+
+    def _embeddings(self, arrays: dict[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+        yield from ((name, arrays[name]) for name in ("disease", "individual") if name in arrays)
+        for k, covariate in enumerate(self.covariates if "projections" in arrays else ()):
+            yield f"projection for {covariate['name']}", arrays["projections"][:, k]
+
+
+class ScoresWithinStrata:
+    """The AUROC over pairs that share a stratum of each column, and of all at once. Numbers form three bands."""
+
+    def __init__(self, columns: Sequence[str] | str) -> None:
+        names = columns.split(",") if isinstance(columns, str) else columns
+        self.columns = list(dict.fromkeys(column_name(str(name)) for name in names))
+
+    def __call__(self, folder: Path) -> dict[str, Any]:
+        table, labels, probabilities, _ = read_labelled(folder).once_each()
+        names = [name for name in self.columns if name in table and table[name].nunique() > 1]
+        strata = pd.DataFrame({n: table[n] if is_categorical(table[n]) else bands(table[n]) for n in names})
+        rows = []
+        for chosen in [[name] for name in names] + [names] * (len(names) > 1):
+            groups = [g for g in strata.groupby(chosen, observed=True).indices.values() if len(set(labels[g])) > 1]
+            if groups:
+                auroc, ends = auroc_within(labels, probabilities, groups, table["patient"].tolist())
+                counts = {"strata": len(groups), "subjects": sum(map(len, groups))}
+                rows.append({"within": ", ".join(chosen), **counts, "auroc": auroc, "interval": ends})
+        return {"within_strata": rows}
