@@ -12,7 +12,7 @@ from ignite.engine import Engine, Events
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from custom.data.samplers import EpochSampler, rank_and_world
+from custom.data.samplers import EpochSampler
 from custom.errors import InputError
 from custom.runs.files import write_csv
 from custom.runs.folder import RunFolder
@@ -32,8 +32,7 @@ class EpochSeed:
 
     def _seed(self, engine: Engine) -> None:
         self.sampler.set_epoch(engine.state.epoch)
-        address = (self.seed, engine.state.epoch, rank_and_world()[0])
-        torch.manual_seed(int(np.random.SeedSequence(address).generate_state(1)[0]))
+        torch.manual_seed(int(np.random.SeedSequence((self.seed, engine.state.epoch)).generate_state(1)[0]))
 
 
 class History:

@@ -1,10 +1,12 @@
-"""Batch statistics over all the processes that train together."""
+"""Batch statistics and random draws over all the processes that train together."""
 
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+
+from custom.data.samplers import rank_and_world
 
 
 class _Sum(torch.autograd.Function):
@@ -21,7 +23,7 @@ class _Sum(torch.autograd.Function):
 
 def sum_over_processes(value: Tensor) -> Tensor:
     """The sum of every process's `value`, with gradients. In a lone process, `value`."""
-    return _Sum.apply(value) if dist.is_available() and dist.is_initialized() else value
+    return _Sum.apply(value) if rank_and_world()[1] > 1 else value
 
 
 def global_moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -48,3 +50,9 @@ def global_batch_norm(norm: Any, x: Tensor) -> Tensor:
     shape = [1, -1] + [1] * (x.ndim - 2)
     y = (x - mean.view(shape)) * (variance + norm.eps).rsqrt().view(shape)
     return (y * norm.weight.view(shape) + norm.bias.view(shape) if norm.affine else y).to(x.dtype)
+
+
+def global_rand(batch: int, *shape: int, device: torch.device) -> Tensor:
+    """Uniform numbers (batch, ...): this process's rows of what one process would draw for the whole batch."""
+    rank, world = rank_and_world()
+    return torch.rand(batch * world, *shape, device=device)[rank::world]

@@ -30,6 +30,7 @@ RESET: Config = {
     "label_table": None,
     "series_table": None,
     "pretrained": None,
+    "ensemble": None,
     "tracking_uri": None,
     "fold": None,
     "group": None,

@@ -1,6 +1,7 @@
 """What the command line gives a config: put right, then checked."""
 
 import difflib
+import math
 import sys
 from collections.abc import Callable
 from itertools import pairwise
@@ -16,12 +17,14 @@ from custom.runs.config import Config, literal, references
 from custom.runs.files import read_json
 from custom.runs.tracking import absorb_monai_tracking
 
+Rule = tuple[Callable[[Any], bool], str]  # a test, and what passes it in words
+
 _ENTRY_POINTS = {"_meta_", "imports", "initialize", "finalize"}
 _WORDS = {"true": True, "false": False, "null": None}
 _TEXT_SETTINGS = ("_dir", "_root", "_class", "_uri", "_table", "pretrained", "group")
 
 
-def _whole(least: int) -> tuple[Callable[[Any], bool], str]:
+def _whole(least: int) -> Rule:
     return lambda value: type(value) is int and value >= least, f"a whole number, {least} or more"
 
 
@@ -33,15 +36,28 @@ def _usable(device: Any) -> bool:
     return True
 
 
-_SHARE = (lambda value: type(value) in (int, float) and 0 <= value < 1, "a number from 0 to below 1")
-_RULES: dict[str, tuple[Callable[[Any], bool], str]] = {
-    **dict.fromkeys(("epochs", "batch_size", "repeats", "val_interval", "accumulation_steps"), _whole(1)),
+def _between(low: float, high: float = math.inf) -> Rule:
+    meaning = f"a number, {low} or more" if high == math.inf else f"a number from {low} to {high}"
+    return lambda value: type(value) in (int, float) and low <= value <= high, meaning
+
+
+def _tiles(size: Any) -> bool:
+    return isinstance(size, list | tuple) and len(size) == 2 and all(type(n) is int and n > 0 == n % 16 for n in size)
+
+
+_SWITCH: Rule = (lambda value: type(value) is bool, "true or false")
+_POSITIVE: Rule = (lambda value: type(value) in (int, float) and value > 0, "a number above 0")
+_RULES: dict[str, Rule] = {
+    **dict.fromkeys(("epochs", "batch_size", "repeats", "val_interval", "accumulation_steps", "poses"), _whole(1)),
     **dict.fromkeys(("seed", "num_workers", "warmup_epochs"), _whole(0)),
+    **dict.fromkeys(("learning_rate", "temperature", "spacing"), _POSITIVE),
+    **dict.fromkeys(("validation_fraction", "inner_validation", "label_smoothing"), _between(0, 0.9)),
     "folds": _whole(2),
     "fold": (lambda value: value is None or type(value) is int, "a fold's number"),
-    "learning_rate": (lambda value: type(value) in (int, float) and value > 0, "a number above 0"),
-    "validation_fraction": _SHARE,
-    "inner_validation": _SHARE,
+    "margin": _between(0, 0.5),
+    "rotation": _between(0, 180),
+    "frames": (lambda value: type(value) is int and value > 0 == value % 2, "an even number, 2 or more"),
+    "image_size": (_tiles, "two multiples of 16, such as [64,64]"),
     "size": (lambda value: value in ("tiny", "small", "base"), "tiny, small or base"),
     "precision": (lambda value: value in ("auto", "float32", "bfloat16"), "auto, float32 or bfloat16"),
     "keep": (lambda value: value in ("last", "best"), "last or best"),
@@ -65,10 +81,16 @@ def check_settings(workflow: ConfigWorkflow) -> None:
     declared = read_json(base) if base.is_file() else config
     known = declared.keys() | described.keys() | references(config) | _ENTRY_POINTS | {workflow.run_id}
     problems = [unknown_setting(name, list(described)) for name in config if name not in known]
+    # A setting without a rule of its own must be of its default's kind.
+    kinds = {bool: _SWITCH, int: _between(0), float: _between(0)}
+    rules = {name: kinds[type(declared[name])] for name in described if type(declared.get(name)) in kinds} | _RULES
     problems += [
         f"{name} is {config[name]!r}, but must be {meaning}."
-        for name, (allowed, meaning) in _RULES.items()
-        if name in config and not str(config[name]).startswith(("$", "@")) and not allowed(config[name])
+        for name, (allowed, meaning) in rules.items()
+        if name in config
+        and config[name] != declared.get(name)
+        and not str(config[name]).startswith(("$", "@"))
+        and not allowed(config[name])
     ]
     if problems:
         raise InputError.listing(problems)

@@ -70,6 +70,8 @@ def test_bad_scans_do_not_stop_inference_but_fail_it(run, data, tmp_path):
     [
         ({"learning_rat": 1}, "no setting 'learning_rat'. Did you mean 'learning_rate'"),
         ({"epochs": 0}, "epochs is 0, but must be a whole number"),
+        ({"official_split": "no"}, "official_split is 'no', but must be true or false"),
+        ({"weight_decay": "0,1"}, "must be a number"),
         ({"size": "huge"}, "tiny, small or base"),
         ({"device": "cuda:99"}, "device is 'cuda:99'"),
         ({}, "--positive_class"),
