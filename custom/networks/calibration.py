@@ -12,7 +12,7 @@ _MAX_VALUES = 50_000
 
 
 class Familiarity(nn.Module):
-    """How far each input (B, channels, *spatial) lies from the training inputs: (B,), above 1 is unlike them.
+    """How far inputs (B, channels, *spatial) lie from the training inputs.
 
     It measures the input, not an embedding: embeddings are trained to hide the scanner, and those of training
     subjects lie closer together than any new subject's. Channels that are all zero are absent.
@@ -59,7 +59,8 @@ class Familiarity(nn.Module):
             self.layout[channel], self.centre[channel] = pictures.mean(0), centre
             self.tolerance[channel] = (limits[len(own)] * scale).maximum((measures - centre).abs().quantile(0.995, 0))
 
-    def forward(self, image: Tensor) -> Tensor:
+    def distance(self, image: Tensor) -> Tensor:
+        """(B,); above 1 is unlike the training inputs."""
         summaries, thumbnails = self.summarise(image)
         likeness = functional.cosine_similarity(thumbnails, self.layout[None], dim=2)
         distance = (torch.cat([summaries, likeness[..., None]], dim=2) - self.centre).abs() / self.tolerance
@@ -98,7 +99,7 @@ class Calibration(nn.Module):
         if self.training or not self.record.any():
             return {"logits": self(logits)}
         with torch.no_grad(), torch.autocast(image.device.type, enabled=False):
-            unfamiliarity = self.familiarity(image)
+            unfamiliarity = self.familiarity.distance(image)
         return {
             "logits": self(logits),
             "operating_point": self.operating_point.expand(len(logits), -1),

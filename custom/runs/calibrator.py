@@ -1,7 +1,7 @@
 """Fits a trained classifier's `Calibration`."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -86,16 +86,9 @@ class Calibrator:
         calibration.scale.fill_(scale)
         for name, values in {"bias": bias - scale * drawn, "operating_point": point, "record": record}.items():
             calibration.get_buffer(name).copy_(torch.tensor(values))
-        self._describe_scans(calibration.familiarity)
-
-    def _describe_scans(self, familiarity: Familiarity) -> None:
         train = sorted(self.parts["train"], key=lambda subject: subject["subject"])
         chosen = [train[index] for index in np.random.default_rng(0).permutation(len(train))[:_DESCRIBED]]
-        summaries, thumbnails = zip(*map(familiarity.summarise, self._images(chosen)), strict=True)
-        # Student's prediction limits, with the false alarms shared among all measures.
-        sizes = np.arange(len(chosen) + 1).clip(2)
-        limits = stats.t.isf(_FALSE_ALARMS / 2 / familiarity.centre.numel(), sizes - 1) * np.sqrt(1 + 1 / sizes)
-        familiarity.fit(torch.cat(summaries), torch.cat(thumbnails), torch.tensor(limits, dtype=torch.float32))
+        fit_familiarity(calibration.familiarity, self._images(chosen))
 
     def _labels(self, part: str) -> np.ndarray:
         return np.array([self.names.index(subject["label"]) for subject in self.parts[part]], int)
@@ -105,3 +98,11 @@ class Calibrator:
         samples.data = subjects
         for index in range(len(subjects)):
             yield torch.as_tensor(samples[index]["image"]).as_subclass(torch.Tensor)[None]
+
+
+def fit_familiarity(familiarity: Familiarity, images: Iterable[torch.Tensor]) -> None:
+    """Fit on batches of training inputs, with Student's prediction limits. All measures share the false alarms."""
+    summaries, thumbnails = map(torch.cat, zip(*map(familiarity.summarise, images), strict=True))
+    sizes = np.arange(len(summaries) + 1).clip(2)
+    limits = stats.t.isf(_FALSE_ALARMS / 2 / familiarity.centre.numel(), sizes - 1) * np.sqrt(1 + 1 / sizes)
+    familiarity.fit(summaries, thumbnails, torch.tensor(limits, dtype=torch.float32))

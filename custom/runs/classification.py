@@ -15,7 +15,7 @@ from custom.metrics.scores import classification_intervals, classification_score
 from custom.networks.calibration import RECORD
 from custom.runs.audit import audit
 from custom.runs.files import read_csv, read_npz, write_csv, write_npz
-from custom.runs.predictions import read_labelled, read_predictions  # noqa: F401
+from custom.runs.predictions import read_labelled
 from custom.runs.results import Results, fold_number, pool_table
 
 logger = logging.getLogger(__name__)

@@ -1,0 +1,41 @@
+import pytest
+import torch
+
+from custom.networks import Calibration
+from custom.networks.calibration import Familiarity
+from custom.runs.calibrator import fit_familiarity
+
+
+def scans(count):
+    """Two views of a bright square in the upper half, of varying brightness."""
+    images = 0.05 * torch.rand(count, 2, 16, 16, 3)
+    images[:, :, 2:8, 4:12] += 0.6 + 0.2 * torch.rand(count, 2, 1, 1, 1)
+    return images
+
+
+@pytest.fixture(scope="module")
+def familiarity():
+    torch.manual_seed(0)
+    fitted = Familiarity(2)
+    fit_familiarity(fitted, [scans(40)])
+    return fitted
+
+
+def test_new_scans_of_the_same_kind_are_familiar_also_with_a_view_absent(familiarity):
+    new = scans(30)
+    new[::2, 1] = 0
+    assert (familiarity.distance(new) < 1).all()
+
+
+@pytest.mark.parametrize("spoil", [torch.rand_like, torch.zeros_like, lambda x: 1 - x, lambda x: x.flip(2)])
+def test_noise_blank_inverted_and_flipped_scans_are_not(familiarity, spoil):
+    assert (familiarity.distance(spoil(scans(5))) > 1).all()
+
+
+def test_calibration_acts_only_outside_training_and_survives_scripting():
+    calibration, logits = Calibration(2), torch.tensor([[1.0, 3.0]])
+    assert torch.equal(calibration.eval()(logits), logits)
+    calibration.scale.fill_(0.5)
+    calibration.bias[1] = -1
+    assert torch.equal(calibration.train()(logits), logits)
+    assert torch.jit.script(calibration.eval())(logits).tolist() == [[0.5, 0.5]]
