@@ -43,5 +43,6 @@ class Explained(nn.Module):
     def forward(self, image: Tensor) -> dict[str, Tensor]:
         outputs = self.network.outputs(image)
         if self.heat_maps:
-            outputs["heat"] = grad_cam(self.network, image, outputs["logits"].argmax(dim=1))
+            called = (outputs["logits"].softmax(dim=1) / self.network.calibration.operating_point).argmax(dim=1)
+            outputs["heat"] = grad_cam(self.network, image, called)
         return outputs

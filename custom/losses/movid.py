@@ -34,7 +34,7 @@ def _positive(name: str, value: float) -> float:
 
 
 class DiseaseContrastiveLoss(nn.Module):
-    """Within each view, pulls together the patients with one label. `focal_alpha` > 0 stresses anchors far from theirs."""
+    """Within each view, pulls together the patients with one label. `focal_alpha` > 0 stresses hard anchors."""
 
     def __init__(self, temperature: float = 0.1, focal_alpha: float = 0.0) -> None:
         super().__init__()
@@ -67,7 +67,7 @@ class ViewContrastiveLoss(nn.Module):
 
 
 class CrossViewConsistencyLoss(nn.Module):
-    """Across one patient's views, aligns the disease embeddings and holds the view embeddings' cosine under -`margin`."""
+    """Across one patient's views, aligns the disease embeddings and holds the view cosines under -`margin`."""
 
     def __init__(self, margin: float = 0.2) -> None:
         super().__init__()

@@ -28,7 +28,7 @@ def _convolution(in_channels: int, out_channels: int, stride: int = 1) -> nn.Mod
 
 
 class Outliner(nn.Module):
-    """Frames (N, H, W) to logits (N, 4, H, W). A UNet that folds 2 x 2 pixels into channels, at a quarter of the cost."""
+    """Frames (N, H, W) to logits (N, 4, H, W). A UNet that folds 2 x 2 pixels into channels, to save time."""
 
     def __init__(self, channels: Sequence[int]) -> None:
         super().__init__()
@@ -42,13 +42,15 @@ class Outliner(nn.Module):
         self.head = nn.Conv2d(channels[0], 16, 3, padding=1)
 
     def forward(self, frames: Tensor) -> Tensor:
-        maps = [functional.pixel_unshuffle(frames[:, None], 2).contiguous(memory_format=torch.channels_last)]
+        # torch's pixel shuffles get an empty batch's shape wrong, and a batch may have no outlined frame.
+        folded = frames.unflatten(2, (-1, 2)).unflatten(1, (-1, 2)).transpose(2, 3).flatten(3)
+        maps = [folded.movedim(3, 1)]
         for block in self.down:
             maps.append(block(maps[-1]))
         coarse = maps.pop()
         for narrow, block in zip(self.narrow, self.up, strict=True):
             coarse = block(maps.pop() + functional.interpolate(narrow(coarse), scale_factor=2.0))
-        return functional.pixel_shuffle(self.head(coarse).contiguous(), 2)
+        return self.head(coarse).unflatten(1, (4, 2, 2)).permute(0, 1, 4, 2, 5, 3).flatten(4).flatten(2, 3)
 
 
 class Anatomy(nn.Module):
@@ -121,7 +123,7 @@ class Anatomy(nn.Module):
         return (radii[0] - radii[1]) * self.spacing
 
     def standardise(self, measurements: Tensor) -> Tensor:
-        """(B, V, M) in standard deviations of the training patients' same view, limited so that one failure can't decide."""
+        """(B, V, M) in the training patients' standard deviations, limited so that one failure can't decide."""
         return ((measurements - self.centre) / self.spread).clamp(-4, 4)
 
     def forward(self, measurements: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from custom.errors import InputError
 from custom.networks.anatomy import Anatomy
+from custom.networks.calibration import Calibration
 
 CUE_GAIN = 5.0  # brings the motion of a wall to about the range of the image
 
@@ -66,6 +67,23 @@ class _Projector(nn.Module):
         return functional.normalize(projected.float(), dim=1)
 
 
+class ViewAlignment(nn.Module):
+    """An affine correction of each view's disease embedding (B, V, P), fitted by `align_views`; none until then."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, views: int, size: int) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.zeros(views, size, size))
+        self.register_buffer("bias", torch.zeros(views, size))
+
+    def forward(self, disease: Tensor) -> Tensor:
+        with torch.autocast(disease.device.type, enabled=False):
+            correction = torch.einsum("bvp,vqp->bvq", disease, self.weight) + self.bias
+        return functional.normalize(disease + correction, dim=2)
+
+
 class MoViD(nn.Module):
     """Clips (B, V, H, W, T) in [0, 1], all zero where a view is absent, to class logits (B, classes).
 
@@ -118,6 +136,8 @@ class MoViD(nn.Module):
         )
         self.anatomy = anatomy
         self.size_head = None if anatomy is None else nn.Linear(encoder.width, 6)
+        self.alignment = ViewAlignment(views, embedding)
+        self.calibration = Calibration(classes, views)
 
     @staticmethod
     def present(image: Tensor) -> Tensor:
@@ -126,12 +146,11 @@ class MoViD(nn.Module):
     def pool(self, clips: Tensor) -> Tensor:
         """Clips (N, H, W, T) to the mean of their tokens (N, E)."""
         change = (clips[..., 1:] - clips[..., :-1]).detach().abs_().mean(dim=3)[:, None]
-        channels = clips[:, None]
+        gate = motion_gate(change) if self.gated else torch.ones_like(change)
+        channels = [clips[:, None] * gate[..., None]]
         if self.motion_cue:
-            channels = torch.cat([channels, (CUE_GAIN * change)[..., None].expand_as(channels)], dim=1)
-        if self.gated:
-            channels = channels * motion_gate(change)[..., None]
-        return self.encoder(channels).tokens.mean(dim=1)
+            channels.append((CUE_GAIN * change * gate)[..., None].expand_as(channels[0]))
+        return self.encoder(torch.cat(channels, dim=1)).tokens.mean(dim=1)
 
     def pose_matrices(self, clips: Tensor) -> Tensor:
         return pose_matrices(self.poses, self.degrees, int(clips.shape[1]), int(clips.shape[2]))
@@ -148,15 +167,20 @@ class MoViD(nn.Module):
         return {"features": features, "disease": disease, "view": view, "view_logits": self.classifier(source).float()}
 
     def outputs(self, image: Tensor) -> dict[str, Tensor]:
-        """`logits`, and for each view `present`, `disease`, `view` and `view_logits`, whose mean is `logits`.
+        """`logits`, and for each view `present`, `disease`, `view` and `view_logits`, whose mean, calibrated, is `logits`.
 
         With anatomy also `areas` (B, V, T, 3) in cm², `measurements` (B, V, M), and the two branches' own
         `image_logits` and `anatomy_logits` (B, V, classes).
         """
+        fused = self._fuse(image)
+        return fused | self.calibration.outputs(image, fused["logits"])
+
+    def _fuse(self, image: Tensor) -> dict[str, Tensor]:
         present = self.present(image)
         clips = image[present]
         encoded = self.encode(clips)
         out = {key: spread_over_views(encoded[key], present) for key in ("disease", "view", "view_logits")}
+        out["disease"] = self.alignment(out["disease"]) * present[..., None]
         if self.anatomy is not None:
             shares = self.anatomy.outline(clips)
             out["areas"] = spread_over_views(self.anatomy.areas(shares), present)
@@ -169,7 +193,7 @@ class MoViD(nn.Module):
         return {"logits": logits, "present": present, **out}
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.outputs(image)["logits"]
+        return self.calibration(self._fuse(image)["logits"])
 
 
 class MoViDTraining(nn.Module):

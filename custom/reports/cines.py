@@ -1,14 +1,17 @@
 """MoViD's report sections: what the network saw, where it looked, and what it measured."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from custom.reports.page import Page, with_interval
-from custom.runs.cine_results import EXAMPLES
-from custom.runs.classification import read_predictions
+from custom.runs.cine_results import EXAMPLES, OVERVIEW_SIDE
 from custom.runs.files import read_csv, read_npz
+from custom.runs.predictions import read_predictions
 
 _STRUCTURES = {"lv_cm2": "LV cavity", "rv_cm2": "RV cavity", "myocardium_cm2": "Myocardium"}
 _READINGS = {
@@ -31,26 +34,39 @@ def _titles(page: Page, subjects: np.ndarray) -> list[str]:
     ]
 
 
+def _sheet(tiles: np.ndarray, rows: Sequence[str], columns: Sequence[str], inches: float) -> tuple[Figure, Axes]:
+    """Grey tiles (rows, columns, h, w) as one labelled picture, which is drawn far faster than as many axes."""
+    height, width = tiles.shape[2:]
+    figure = Figure(figsize=(1.2 + inches * len(columns) * width / height, 0.4 + inches * len(rows)))
+    axes = figure.subplots()
+    axes.imshow(np.hstack(np.hstack(tiles)), cmap="gray", vmin=0, vmax=255)
+    axes.set_xticks((np.arange(len(columns)) + 0.5) * width, columns)
+    axes.set_yticks((np.arange(len(rows)) + 0.5) * height, rows)
+    axes.tick_params(length=0, labeltop=True, labelbottom=False, labelsize=8)
+    axes.vlines(np.arange(1, len(columns)) * width - 0.5, 0, len(rows) * height - 1, "white", linewidth=2)
+    axes.hlines(np.arange(1, len(rows)) * height - 0.5, 0, len(columns) * width - 1, "white", linewidth=2)
+    axes.set(frame_on=False, autoscale_on=False)
+    return figure, axes
+
+
 def crop_examples(page: Page) -> None:
     """The network's field of view, drawn on each view's first frame."""
-    examples, views = read_npz(page.folder / EXAMPLES), page.metrics["views"]
-    figure = Figure(figsize=(0.4 + 1.6 * len(examples["subject"]), 0.4 + 1.6 * len(views)))
-    grid = figure.subplots(len(views), len(examples["subject"]), squeeze=False)
-    for (view, number), axes in np.ndenumerate(grid):
-        axes.set(xticks=[], yticks=[], frame_on=False, ylabel="" if number else views[view])
-        axes.set_title("" if view else examples["subject"][number][:20], fontsize=8)
-        row, column, height, width = examples["box"][number, view]
-        if not height:
-            axes.text(0.5, 0.5, "absent", ha="center", color="grey")
-            continue
-        axes.imshow(examples["overview"][number, view], cmap="gray", vmin=0, vmax=255)
-        axes.add_patch(Rectangle((column, row), width, height, fill=False, edgecolor="#e69f00"))
+    examples, side = read_npz(page.folder / EXAMPLES), OVERVIEW_SIDE
+    names = [name[:20] for name in examples["subject"]]
+    figure, axes = _sheet(examples["overview"].swapaxes(0, 1), page.metrics["views"], names, 1.5)
+    for number, view in np.ndindex(examples["box"].shape[:2]):
+        start, size = examples["box"][number, view].reshape(2, 2)[:, ::-1]
+        corner, (first, last) = side * np.array([number, view]), np.clip([start, start + size], 2, side - 3)
+        if size.any():
+            axes.add_patch(Rectangle(corner + first, *(last - first), fill=False, edgecolor="#e69f00"))
+        else:
+            axes.text(*(corner + side / 2), "absent", ha="center", color="grey")
     page.heading("The crop")
     page.figure(
         figure,
         "crops",
         "The first frame of each view, in the file's own orientation. The box is the network's field of view, and "
-        "should hold both ventricles; on a scan that is smaller than the box, it runs off the picture.",
+        "should hold both ventricles. A scan that is smaller than it is padded with black.",
     )
 
 
@@ -72,16 +88,13 @@ def heat_maps(page: Page) -> None:
     frames = np.unique(np.arange(_PHASES) * examples["clips"].shape[4] // _PHASES + examples["clips"].shape[4] // 8)
     titles = _titles(page, examples["subject"])
     for start in range(0, len(views), 3):
-        shown = range(start, min(start + 3, len(views)))
-        figure = Figure(figsize=(1 + 3.1 * len(shown), 0.4 + 0.85 * len(titles)))
-        for (number, column), axes in np.ndenumerate(figure.subplots(len(titles), len(shown), squeeze=False)):
-            clip, heat = (
-                np.hstack(examples[key][number, shown[column]].transpose(2, 0, 1)[frames]) for key in ("clips", "heat")
-            )
-            axes.imshow(clip, cmap="gray", vmin=0, vmax=255)
-            axes.imshow(heat, cmap="inferno", vmin=0, vmax=255, alpha=0.7 * heat / 255)
-            axes.set(xticks=[], yticks=[], frame_on=False, title="" if number else views[shown[column]])
-            axes.set_ylabel("" if column else titles[number], rotation=0, ha="right", va="center", fontsize=7)
+        clips, heat = (
+            np.concatenate([examples[key][:, start : start + 3, ..., t] for t in frames], axis=3)
+            for key in ("clips", "heat")
+        )
+        figure, axes = _sheet(clips, titles, views[start : start + 3], 0.8)
+        heat = np.hstack(np.hstack(heat))
+        axes.imshow(heat, cmap="inferno", vmin=0, vmax=255, alpha=0.7 * heat / 255)
         page.figure(figure, f"grad_cam_{start // 3 + 1}", f"{len(frames)} frames of each view, over one cycle.")
 
 
@@ -92,26 +105,29 @@ def area_curves(page: Page) -> None:
     areas, subjects = read_csv(page.folder / "areas.csv"), read_npz(page.folder / EXAMPLES)["subject"]
     calls = read_predictions(page.folder)[0].drop_duplicates("subject").set_index("subject")
     curves = areas.groupby(["subject", "phase"])[list(_STRUCTURES)].mean()
-    figure = Figure(figsize=(0.6 + 1.6 * len(subjects), 5.2))
-    grid = figure.subplots(len(_STRUCTURES), len(subjects), sharex=True, sharey="row", squeeze=False)
-    for line, (column, name) in zip(grid, _STRUCTURES.items(), strict=True):
+    figure = Figure(figsize=(1 + 1.6 * len(subjects), 5.2))
+    grid = figure.subplots(len(_STRUCTURES), sharex=True)
+    for axes, (column, name) in zip(grid, _STRUCTURES.items(), strict=True):
         usual = curves[column].groupby("phase").quantile(np.array([0.1, 0.9])).unstack()
-        for axes, subject in zip(line, subjects, strict=True):
-            axes.fill_between(usual.index, *usual.to_numpy().T, color="0.9")
-            own = areas[areas["subject"] == subject].groupby(["view", "phase"])[column].mean()
-            for number, view in enumerate(page.metrics["views"]):
-                axes.plot(own.get(view, pd.Series(dtype=float)), ".-", color=f"C{number}", linewidth=1, label=view)
-        line[0].set(ylabel=f"{name}, cm²", ylim=(0, None))
-    for axes, title in zip(grid[0], _titles(page, subjects), strict=True):
-        axes.set_title(title, fontsize=8)
-    figure.supxlabel("share of the cardiac cycle", fontsize=9)
-    figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=7)
+        for place, subject in enumerate(subjects):  # side by side, a cycle each
+            axes.fill_between(place + usual.index, *usual.to_numpy().T, color="0.9")
+            for view, rows in areas[areas["subject"] == subject].groupby("view"):
+                own, colour = rows.groupby("phase")[column].mean(), f"C{page.metrics['views'].index(view)}"
+                axes.plot(place + own.index, own, ".-", color=colour, linewidth=1, label=view)
+        axes.set(ylabel=f"{name}, cm²", ylim=(0, None))
+    grid[-1].set_xticks(np.arange(len(subjects)) + 0.45, _titles(page, subjects), fontsize=8)
+    lines = {line.get_label(): line for line in grid[0].lines}
+    figure.legend(lines.values(), lines, loc="outside upper center", ncols=7)
     page.heading("What the anatomy branch measured")
     page.text(
         "Areas on single slices, from the network's own outlines; they are no clinical volumes. areas.csv has every "
         "subject's curves, and anatomy.csv the measurements that are classified."
     )
-    page.figure(figure, "areas", "The grey band holds the middle 80% of these subjects, each averaged over its views.")
+    page.figure(
+        figure,
+        "areas",
+        "One cardiac cycle of each example. The grey band holds the middle 80% of these subjects, each averaged over its views.",
+    )
     readings = read_csv(page.folder / "anatomy.csv").groupby("subject", sort=False)[list(_READINGS)].mean()
     table = calls[["label", "prediction"]].dropna(axis=1, how="all").join(readings.rename(columns=_READINGS))
     page.text(

@@ -18,15 +18,15 @@ from custom.data.views import Cine, read_cine
 from custom.data.volumes import write_like
 from custom.metrics.scores import auroc, classification_intervals
 from custom.networks.anatomy import MEASUREMENTS
-from custom.runs.classification import read_labelled
 from custom.runs.files import read_csv, read_npz, write_csv, write_npz
+from custom.runs.predictions import read_labelled
 from custom.runs.results import Results, pool_table
 from custom.transforms.clips import resample_plane
 
 EXAMPLES = "examples.npz"
 _TABLES = ("view_logits.csv", "areas.csv", "anatomy.csv", "heat.csv")
 _MOST_EXAMPLES = 6
-_OVERVIEW_SIDE = 128
+OVERVIEW_SIDE = 128
 
 
 def heat_on_scan(heat: Tensor, placement: Tensor, shape: Sequence[int]) -> np.ndarray:
@@ -60,7 +60,7 @@ class CineResults(Results):
         # The first subject of each class, and a few more while there is room.
         shown = turn == 0 or len(self.examples) < _MOST_EXAMPLES
         example = {"subject": np.array(subject["subject"]), "clips": _bytes(sample["image"].cpu())}
-        example |= {"overview": np.zeros((len(self.views), _OVERVIEW_SIDE, _OVERVIEW_SIDE), np.uint8)}
+        example |= {"overview": np.zeros((len(self.views), OVERVIEW_SIDE, OVERVIEW_SIDE), np.uint8)}
         example |= {"box": np.zeros((len(self.views), 4), np.float32)}
         if "heat" in outputs:
             example["heat"] = _bytes(outputs["heat"])
@@ -152,11 +152,11 @@ def _score(logits: pd.DataFrame, table: pd.DataFrame, labels: np.ndarray) -> dic
 def _overview(cine: Cine, placement: Tensor, clip_size: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """The slice's first frame in square pixels, and the clip's first row, column, height and width on it."""
     frame = cine.planes(cine.image.array)[int(placement[1]), :, :, :1]
-    step = (frame.shape[:2] * cine.pixel_size).max() / _OVERVIEW_SIDE / cine.pixel_size
-    first = (np.array(frame.shape[:2]) - 1 - step * (_OVERVIEW_SIDE - 1)) / 2
+    step = (frame.shape[:2] * cine.pixel_size).max() / OVERVIEW_SIDE / cine.pixel_size
+    first = (np.array(frame.shape[:2]) - 1 - step * (OVERVIEW_SIDE - 1)) / 2
     low, high = np.percentile(frame, [1, 99.5])
     grey = torch.from_numpy(((frame - low) / (high - low or 1)).astype(np.float32))
-    picture = resample_plane(grey, [_OVERVIEW_SIDE] * 2, first.tolist(), step.tolist())[..., 0]
+    picture = resample_plane(grey, [OVERVIEW_SIDE] * 2, first.tolist(), step.tolist())[..., 0]
     start, pixel = placement[2:4].numpy(), placement[4:6].numpy()
     return _bytes(picture), np.concatenate([(start - pixel / 2 - first) / step, clip_size * pixel / step])
 

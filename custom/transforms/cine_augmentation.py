@@ -1,6 +1,7 @@
 """Random changes to a subject's clips, each view by itself, in one resampling for all frames."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,19 @@ import torch
 from monai.transforms import RandomizableTransform
 from torch import Tensor
 from torch.nn import functional
+
+
+@cache
+def _pixel_centres(height: int, width: int) -> np.ndarray:
+    """(H * W, 3): each pixel's x, y and 1, in `grid_sample`'s coordinates."""
+    x, y = np.meshgrid(*((2 * np.arange(length) + 1) / length - 1 for length in (width, height)))
+    return np.stack([x, y, np.ones_like(x)], axis=2, dtype=np.float32).reshape(-1, 3)
+
+
+@cache
+def _ramps(length: int) -> np.ndarray:
+    """(length, 3): interpolates between values at the start, the middle and the end."""
+    return (1 - np.abs(np.linspace(0, 2, length)[:, None] - np.arange(3))).clip(min=0).astype(np.float32)
 
 
 class _RandPlanes(RandomizableTransform):
@@ -39,21 +53,22 @@ class _RandPlanes(RandomizableTransform):
         turn = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]).transpose(2, 0, 1)
         # Grid coordinates run from -1 to 1 on both axes, which would shear an image that is not square.
         linear = turn * zoom * np.array([[1, height / width], [width / height, 1]])
-        matrix = np.concatenate([linear, self._within(2 * self.shift, count, 2, 1)], axis=2)
-        grid = functional.affine_grid(torch.from_numpy(matrix).float(), list(planes.shape), align_corners=False)
-        return functional.grid_sample(planes, grid, align_corners=False)
+        matrix = np.concatenate([linear, self._within(2 * self.shift, count, 2, 1)], axis=2).astype(np.float32)
+        grid = torch.from_numpy(_pixel_centres(height, width) @ matrix.transpose(0, 2, 1))
+        return functional.grid_sample(planes, grid.view(count, height, width, 2), align_corners=False)
 
-    def _relight(self, planes: Tensor) -> Tensor:
-        """Gamma, a smooth coil field and noise on (N, C, H, W)."""
-        count = len(planes)
+    def _relight(self, planes: Tensor, present: Tensor) -> Tensor:
+        """Gamma, a smooth coil field and noise on (N, C, H, W); zero where `present` (N,) is false."""
+        count, _, height, width = planes.shape
+        keep = present.float()[:, None, None, None]
         gamma = torch.from_numpy(np.exp(self._within(self.gamma, count, 1, 1, 1)))
-        field = torch.from_numpy(np.exp(self._within(self.bias, count, 1, 3, 3)))
-        field = functional.interpolate(field, planes.shape[2:], mode="bilinear", align_corners=True)
-        planes = planes.clamp(min=1e-6).log_().mul_(gamma).exp_().mul_(field)  # several times faster than pow
+        field = _ramps(height) @ np.exp(self._within(self.bias, count, 1, 3, 3)) @ _ramps(width).T
+        # Several times faster than pow.
+        planes = planes.clamp(min=1e-6).log_().mul_(gamma).exp_().mul_(keep * torch.from_numpy(field))
         if self.noise:
             generator = torch.Generator().manual_seed(int(self.R.randint(2**31)))
             level = torch.from_numpy(self._within(self.noise, count, 1, 1, 1))
-            planes.addcmul_(torch.randn(planes.shape, generator=generator), level)
+            planes.addcmul_(torch.randn(planes.shape, generator=generator), keep * level)
         return planes
 
 
@@ -66,11 +81,9 @@ class RandCined(_RandPlanes):
     """
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        clips = data["image"].movedim(3, 1)
-        present = clips.flatten(1).amax(dim=1) > 0
-        changed = torch.zeros(clips.shape)
-        changed[present] = self._relight(self._move(clips[present]))
-        return {**data, "image": changed.movedim(1, 3)}
+        image = data["image"]
+        clips = self._relight(self._move(image.movedim(3, 1)), present=image.flatten(1).amax(dim=1) > 0)
+        return {**data, "image": clips.movedim(1, 3)}
 
 
 class RandOutlined(_RandPlanes):
@@ -89,11 +102,12 @@ class RandOutlined(_RandPlanes):
         counts = torch.tensor([len(frames) for frames in data["_outlined"]])
         for view, (frames, masks) in enumerate(zip(data["_outlined"], data["_masks"], strict=True)):
             if len(frames):
-                drawn, shares = self.R.randint(len(frames)), masks / 255
-                planes[view, 0], planes[view, 1:] = frames[drawn], shares[drawn]
-                sizes[view] = 5 * shares[[0, -1]].mean(dim=(2, 3)).sqrt().flatten() - 1  # about 0, give or take 0.3
+                drawn = self.R.randint(len(frames))
+                planes[view, 0], planes[view, 1:] = frames[drawn], masks[drawn] / 255
+                shares = masks.numpy()[[0, -1]].mean(axis=(2, 3)).flatten() / 255
+                sizes[view] = torch.from_numpy(5 * np.sqrt(shares) - 1)  # about 0, give or take 0.3
         planes = self._move(planes)
-        frames = self._relight(planes[:, :1]) * (counts > 0)[:, None, None, None]
+        frames = self._relight(planes[:, :1], present=counts > 0)
         return {
             **data,
             "image": torch.cat([data["image"].movedim(3, 1), frames], dim=1).movedim(1, 3),

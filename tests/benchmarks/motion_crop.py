@@ -1,0 +1,37 @@
+"""How much of the labelled heart the motion crop holds: python tests/benchmarks/motion_crop.py ../shared/data/cardiac
+
+The box is found as the bundle finds it, from the basal, mid and apical slices, and scored on all outlined slices.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from monai.bundle import ConfigParser
+from monai.data import MetaTensor
+
+from custom.data import read_cohort
+from custom.data.views import LEVELS, find_views
+from custom.transforms import TemporalDifferenceCropd
+
+parser = ConfigParser()
+parser.read_config(Path(__file__).parents[2] / "bundles/movid_classification/configs/inference.json")
+rules = {"default": parser.get_parsed_content("crop"), "published": TemporalDifferenceCropd("image", "image")}
+rows = []
+for folder in ("acdc_cine_cropped", "acdc_ed_es"):
+    for subject in read_cohort(Path(sys.argv[1]) / folder):
+        _, cine, slices = next(find_views(subject["scans"], list(LEVELS)))
+        heart = sum(np.count_nonzero(mask, axis=2) for _, mask in cine.outlines())
+        image = MetaTensor(cine.planes(cine.image.array)[list(slices.values())], np.diag([*cine.pixel_size, 1, 1]))
+        for name, rule in rules.items():
+            kept = heart[rule.box(image)]
+            rows.append((folder, name, kept.sum() / heart.sum(), kept.size / heart.size))
+table = pd.DataFrame(rows, columns=["data", "rule", "held", "area"]).assign(whole=lambda rows: rows["held"] >= 0.99)
+summary = {
+    "cases": ("held", "size"),
+    "holding_99": ("whole", "sum"),
+    "least": ("held", "min"),
+    "area": ("area", "mean"),
+}
+print(table.groupby(["data", "rule"]).agg(**summary).round(3))

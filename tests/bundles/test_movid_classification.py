@@ -1,0 +1,122 @@
+import json
+import shutil
+
+import monai.bundle
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from custom.data import write_phantom
+from custom.studies.rows import read_rows
+from tests.commands import BUNDLES, evaluate, infer, metrics_of, train
+
+NAME = "movid_classification"
+CONFIGS = BUNDLES / NAME / "configs"
+QUICK = {"size": "tiny", "image_size": [32, 32], "frames": 4, "poses": 2, "batch_size": 4, "epochs": 2}
+NO_REPORT = {"report#sections": []}
+
+
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory):
+    """A stack and a four-chamber view, with some of each missing, and masks for half of the patients."""
+    folder = write_phantom(tmp_path_factory.mktemp("c") / "cohort", 10, views=("sax", "4ch"), missing=0.2, frames=4)
+    table = pd.read_csv(folder / "subjects.csv")
+    table.loc[::2, table.columns.str.startswith("mask")] = None
+    table.to_csv(folder / "subjects.csv", index=False)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(cohort, tmp_path_factory):
+    return train(NAME, cohort, tmp_path_factory.mktemp("r") / "run", **QUICK)
+
+
+def probabilities(folder):
+    return pd.read_csv(folder / "predictions.csv", index_col="subject").filter(like="p_")
+
+
+def test_training_learns_anatomy_by_default_and_reports_it(run):
+    assert metrics_of(run)["views"] == ["basal", "mid", "apical", "4ch"]
+    assert torch.load(run / "models/model.pt")["anatomy.fitted"].all()
+    assert pd.read_csv(run / "history.csv").filter(like="loss_").shape[1] == 7
+    assert {"crops", "areas", "grad_cam_1", "grad_cam_2"} <= {file.stem for file in (run / "figures").iterdir()}
+    assert pd.read_csv(run / "heat.csv")["chance"].between(0.01, 0.5).all()
+
+
+def test_a_moved_run_predicts_the_same_without_masks_or_labels(run, cohort, tmp_path):
+    table = pd.read_csv(cohort / "subjects.csv")[["subject", "sax", "4ch"]]
+    table.to_csv(cohort / "new.csv", index=False)
+    out = infer(shutil.copytree(run, tmp_path / "moved"), cohort / "new.csv", tmp_path / "out")
+    expected = probabilities(run)
+    np.testing.assert_allclose(probabilities(out).loc[expected.index], expected, atol=1e-6)
+    absent = table[["sax", "sax", "sax", "4ch"]].isna().to_numpy()
+    assert absent.any()
+    assert (np.isnan(np.load(out / "embeddings.npz")["view"]).all(2) == absent).all()
+    row = table.dropna().iloc[0]
+    scan, heat = nib.load(cohort / row["sax"]), nib.load(out / row["subject"] / "sax_gradcam.nii.gz")
+    assert heat.shape == scan.shape
+    np.testing.assert_array_equal(heat.affine, scan.affine)
+    assert set(np.flatnonzero(heat.get_fdata().any((0, 1, 3)))) <= {1, 3, 5}
+
+
+def test_evaluation_scores_every_subset_of_the_views(run, cohort, tmp_path):
+    metrics = metrics_of(evaluate(run, cohort, tmp_path / "out", explain=False, **NO_REPORT))
+    subsets = {tuple(row["views"]): row for row in metrics["view_subsets"]}
+    assert len(subsets) == 15
+    assert subsets[tuple(metrics["views"])]["auroc"] == pytest.approx(metrics["auroc"])
+    assert subsets["4ch",]["subjects"] == pd.read_csv(cohort / "subjects.csv")["4ch"].count()
+
+
+def test_loader_workers_change_nothing(run, cohort, tmp_path):
+    again = train(NAME, cohort, tmp_path / "run", **QUICK, **NO_REPORT, num_workers=2, explain=False)
+    pd.testing.assert_frame_equal(probabilities(again), probabilities(run), check_exact=True)
+
+
+@pytest.mark.parametrize("overlays", [["paper.json"], ["backbone.json", "vit.json"]])
+def test_an_overlay_gives_a_bundle_that_loads(overlays, cohort, tmp_path):
+    settings = QUICK | NO_REPORT | {"epochs": 1, "views": ["basal", "mid", "4ch"]}
+    run = train(NAME, cohort, tmp_path / "run", *overlays, **settings)
+    network = monai.bundle.load("run", bundle_dir=tmp_path, workflow_type="inference")
+    torch.testing.assert_close(network.state_dict(), torch.load(run / "models/model.pt"))
+    assert network.anatomy is None
+    assert network(torch.rand(2, 3, 32, 32, 4)).shape == (2, 2)
+
+
+def test_the_shipped_metadata_fits_the_network():
+    monai.bundle.verify_net_in_out("network_def", CONFIGS / "metadata.json", CONFIGS / "inference.json", device="cpu")
+
+
+@pytest.mark.parametrize("name", ["ablation.json", "baselines.json"])
+def test_study_lists_name_real_settings_and_overlays(name):
+    settings = json.loads((CONFIGS / "train.json").read_text())["_desc_"]
+    for row in read_rows(CONFIGS / name):
+        assert row.get("settings", {}).keys() <= settings.keys()
+        assert all((CONFIGS / overlay).is_file() for overlay in row.get("overlays", ()))
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"views": "2ch"}, "the model reads 2ch"),
+        ({"views": "short"}, "views is 'short'"),
+        ({"frames": 1}, "frames is 1"),
+        ({"image_size": 64}, "image_size is 64"),
+        ({"motion_cue": "no"}, "motion_cue is 'no'"),
+        ({"view_weight": "high"}, "view_weight is 'high'"),
+        ({"margin": 0.7}, "margin is 0.7"),
+        ({"adversary": "site"}, "adversary is 'site'"),
+    ],
+)
+def test_a_wrong_setting_is_named_before_training(setting, message, cohort, tmp_path):
+    with pytest.raises(SystemExit, match=message):
+        train(NAME, cohort, tmp_path / "run", **QUICK | setting)
+    assert not (tmp_path / "run" / "history.csv").exists()
+
+
+def test_a_real_dicom_study_gives_every_view(run, real_data, tmp_path):
+    shutil.unpack_archive(real_data / "cardiac/bivme_multiview_dicom/patient1.tar.xz", tmp_path / "dicom")
+    out = infer(run, tmp_path / "dicom", tmp_path / "out", **NO_REPORT)
+    assert np.isfinite(np.load(out / "embeddings.npz")["disease"]).all()
+    assert len(list(out.glob("*/*_gradcam.nii.gz"))) == 2

@@ -1,0 +1,97 @@
+import json
+import math
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn.functional import normalize
+
+from custom.errors import InputError
+from custom.losses import CrossViewConsistencyLoss, DiseaseContrastiveLoss, MoViDLoss, ViewContrastiveLoss
+
+CASES = json.loads(Path(__file__).with_name("movid_losses.json").read_text())
+
+
+def terms(disease, view, labels, present, temperature=0.1, margin=0.2):
+    return {
+        "disease_alpha_0": DiseaseContrastiveLoss(temperature, 0)(disease, labels, present),
+        "disease_alpha_2": DiseaseContrastiveLoss(temperature, 2)(disease, labels, present),
+        "view": ViewContrastiveLoss(temperature)(view, present),
+        "consistency": CrossViewConsistencyLoss(margin)(disease, view, present),
+    }
+
+
+@pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
+def test_known_answers_also_under_autocast(case, autocast):
+    tensors = [torch.tensor(case[key]) for key in ("disease_embedding", "view_embedding", "labels", "present")]
+    with torch.autocast("cpu", torch.bfloat16, enabled=autocast):
+        found = terms(*tensors, case["temperature"], case["margin"])
+    assert {name: value.item() for name, value in found.items()} == pytest.approx(case["expected"], abs=1e-5)
+
+
+@given(st.integers(1, 6), st.integers(1, 4), st.floats(0, 1), st.integers(0, 999))
+def test_absent_views_count_for_nothing_and_gradients_stay_finite(patients, views, share, seed):
+    torch.manual_seed(seed)
+    labels, present = torch.randint(3, (patients,)), torch.rand(patients, views) < share
+    clean = normalize(torch.randn(2, patients, views, 5), dim=3)
+    spoiled = torch.where(present[..., None], clean, torch.nan).requires_grad_()
+    found = terms(*spoiled, labels, present)
+    torch.testing.assert_close(found, terms(*clean, labels, present))
+    order = torch.randperm(patients)
+    torch.testing.assert_close(found, terms(*clean[:, order], labels[order], present[order]))
+    sum(found.values()).backward()
+    assert spoiled.grad.isfinite().all()
+    assert not spoiled.grad[:, ~present].any()
+
+
+def test_focal_weight_carries_no_gradient():
+    # Two anchors with one weight, (1 - 0.6) ** 2, and a third patient as their negative.
+    disease = torch.tensor([[[1.0, 0]], [[0.6, 0.8]], [[0, 1.0]]], requires_grad=True)
+    arguments = disease, torch.tensor([0, 0, 1]), torch.ones(3, 1, dtype=torch.bool)
+    plain, focal = (torch.autograd.grad(DiseaseContrastiveLoss(0.5, alpha)(*arguments), disease)[0] for alpha in (0, 2))
+    torch.testing.assert_close(focal, 0.16 * plain)
+
+
+def outputs_of_one_patient():
+    unit = normalize(torch.ones(1, 3, 4), dim=2)
+    logits = torch.tensor([[[2.0, 0], [0, 2], [0, 99]]])
+    present = torch.tensor([[True, True, False]])
+    return {
+        "view_logits": logits,
+        "present": present,
+        "disease": unit,
+        "view": unit,
+        "view_guess": torch.zeros(1, 3, 3),
+    }
+
+
+@pytest.mark.parametrize(("each_view", "expected"), [(False, math.log(2)), (True, math.log(1 + math.e**2) - 1)])
+def test_classification_and_weighted_sum(each_view, expected):
+    loss = MoViDLoss({"consistency": 0.5, "adversary": 2}, margin=0.2, each_view=each_view)
+    total = loss(outputs_of_one_patient(), {"target": torch.tensor([0])})
+    assert loss.terms["classification"].item() == pytest.approx(expected)
+    assert total.item() == pytest.approx(expected + 0.5 * 1.2 + 2 * math.log(3))
+
+
+def test_only_outlined_views_teach_anatomy():
+    mask = torch.zeros(1, 3, 3, 4, 4)
+    mask[:, :, 2, :2] = 1
+    logits = 50 * torch.cat([1 - mask.sum(2, keepdim=True), mask], dim=2)
+    logits[0, 1] *= -1
+    outputs = outputs_of_one_patient() | {"outline_logits": logits, "sizes": torch.tensor([[[0.0], [9], [9]]])}
+    loss = MoViDLoss({})
+    for second in (False, True):
+        known = torch.tensor([[True, second, False]])
+        targets = {"mask": mask, "has_mask": known, "sizes": torch.zeros(1, 3, 1), "has_sizes": known}
+        loss(outputs, targets | {"target": torch.tensor([0])})
+        assert [loss.terms[name].item() > 1e-4 for name in ("masks", "areas")] == [second, second]
+
+
+def test_bad_settings_are_named():
+    with pytest.raises(InputError, match="no term 'veiw'"):
+        MoViDLoss({"veiw": 1})
+    with pytest.raises(InputError, match="temperature"):
+        ViewContrastiveLoss(0)

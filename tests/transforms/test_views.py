@@ -1,0 +1,135 @@
+import nibabel as nib
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from monai.data import MetaTensor
+from monai.transforms import Compose
+
+from custom.data import infer_views
+from custom.errors import InputError
+from custom.runs.cine_results import heat_on_scan
+from custom.transforms import LoadViewsd, RandCined, RandOutlined, ResampleCined, ScaleCined, TemporalDifferenceCropd
+
+KEYS = ["image", "outlined", "mask"]
+SHORT = ["basal", "mid", "apical"]
+RESAMPLE = ResampleCined(KEYS, (32, 32), 2.5, allow_missing_keys=True)
+CHAIN = Compose(
+    [
+        TemporalDifferenceCropd(KEYS, "image", smoothing_mm=4, peak_fraction=0.25, size_mm=80, allow_missing_keys=True),
+        ScaleCined(KEYS[:2], "image", allow_missing_keys=True),
+        RESAMPLE,
+    ]
+)
+
+
+def disc(spacing=(2.0, 2.0), slices=1, frames=6, centre=(70, 45)):
+    """A disc that shrinks from a radius of 20 mm, in 120 x 100 mm."""
+    x, y = np.ogrid[0 : 120 : spacing[0], 0 : 100 : spacing[1]]
+    radii = 16 + 4 * np.cos(2 * np.pi * np.arange(frames) / frames)
+    return np.repeat(np.hypot(x - centre[0], y - centre[1])[:, :, None, None] < radii, slices, 2).astype(np.float32)
+
+
+def scan(folder, name, array, affine=(2.0, 2.0, 8.0, 1.0), **fields):
+    nib.save(nib.Nifti1Image(array, np.diag(affine) if np.ndim(affine) == 1 else affine), folder / f"{name}.nii")
+    return {"source": str(folder / f"{name}.nii"), "stem": name, **fields}
+
+
+def load(views, *scans, outlines=False):
+    return LoadViewsd(views, CHAIN, 4, outlines)({"scans": list(scans)})
+
+
+@given(st.floats(0.8, 3), st.floats(0.8, 3), st.integers(2, 12), st.floats(1, 4000))
+def test_size_survives_and_heat_returns_to_its_place(tmp_path_factory, across, down, frames, gain):
+    array = disc((across, down), frames=frames)
+    made = load(["4ch"], scan(tmp_path_factory.mktemp("c"), "a", gain * array, (across, down, 8, 1), view="4ch"))
+    assert made["image"].shape == (1, 32, 32, 4)
+    assert made["image"][0, ..., 0].sum() / 0.8 * 2.5**2 == pytest.approx(array[..., 0].sum() * across * down, rel=0.02)
+    back = heat_on_scan(made["image"][0], made["placement"][0], array[:, :, 0].shape)[..., 0]
+    centres = [(np.indices(back.shape) * plane).sum((1, 2)) / plane.sum() for plane in (back, array[:, :, 0, 0])]
+    assert np.abs((centres[0] - centres[1]) * (across, down)).max() < 0.3
+
+
+@pytest.mark.parametrize(("slices", "chosen"), [(3, [0, 1, 2]), (7, [1, 3, 5]), (10, [1, 4, 7])])
+def test_a_stack_becomes_three_views(tmp_path, slices, chosen):
+    assert load(SHORT, scan(tmp_path, "a", disc(slices=slices)))["placement"][:, 1].tolist() == chosen
+
+
+@pytest.mark.parametrize(("sign", "chosen"), [(1, [1, 4, 7]), (-1, [8, 5, 2])])
+def test_an_oblique_stack_is_read_from_its_base(tmp_path, sign, chosen):
+    apex, side = np.array([-2, 2, -1]) / 3, np.array([1, 2, 2]) / 3
+    affine = np.eye(4)
+    affine[:3, :3] = np.stack([2 * side, 2 * np.cross(apex, side), 8 * sign * apex], axis=1)
+    assert load(SHORT, scan(tmp_path, "a", disc(slices=10), affine))["placement"][:, 1].tolist() == chosen
+
+
+def test_storage_order_changes_nothing(tmp_path):
+    usual = load(["2ch"], scan(tmp_path, "a", disc(), view="2ch"))["image"]
+    sagittal = scan(tmp_path, "b", disc().transpose(2, 0, 1, 3), (8, 2, 2, 1), view="2ch")
+    for other in (sagittal, scan(tmp_path, "c", disc()[:, :, 0], view="2ch")):
+        torch.testing.assert_close(load(["2ch"], other)["image"], usual)
+
+
+def test_views_are_inferred_and_absent_ones_are_zero(tmp_path):
+    stack, long = scan(tmp_path, "a", disc(slices=5), view="sax"), scan(tmp_path, "b", disc(), view="4ch")
+    unnamed = scan(tmp_path, "c", disc())
+    assert infer_views([{"scans": [stack, unnamed]}, {"scans": [long]}]) == [*SHORT, "4ch"]
+    assert infer_views([{"scans": [unnamed]}]) == ["cine"]
+    assert infer_views([], "SAX, 2ch") == [*SHORT, "2ch"]
+    made = load(["mid", "2ch", "4ch"], unnamed, long, stack)
+    assert made["image"].flatten(1).any(1).tolist() == [True, False, True]
+    assert made["placement"][:, 0].tolist() == [2, -1, 1]
+    assert len(load(None, stack, long)["image"]) == 6
+
+
+def test_an_unnamed_slice_is_taken_for_the_likeliest_view_aloud(tmp_path, caplog):
+    made = LoadViewsd(["2ch", "4ch"], CHAIN, 4)({"image": scan(tmp_path, "a", disc())["source"]})
+    assert made["image"].flatten(1).any(1).tolist() == [False, True]
+    assert "read as the view 4ch" in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore:Nothing moves")
+def test_scans_that_cannot_be_used_say_why(tmp_path):
+    with pytest.raises(InputError, match="give the views apical, basal, mid, but the model reads 2ch"):
+        load(["2ch"], scan(tmp_path, "a", disc(slices=5)))
+    with pytest.raises(InputError, match="no time axis"):
+        load(SHORT, scan(tmp_path, "b", disc(slices=9)[..., 0]))
+    with pytest.raises(InputError, match="blank"):
+        load(SHORT, scan(tmp_path, "c", 0 * disc(slices=3) + 7))
+    with pytest.raises(InputError, match="choose from"):
+        infer_views([], ["5ch"])
+
+
+def test_outlines_come_from_stills_and_skip_slices_left_blank(tmp_path):
+    cine = disc(slices=3)
+    mask = 3 * cine * np.array([1, 1, 0], np.float32)[:, None]
+    stills = [
+        scan(tmp_path, phase, cine[..., t], view="sax", phase=phase, masks=[scan(tmp_path, f"{t}", mask[..., t])])
+        for phase, t in (("ES", 3), ("ED", 0))
+    ]
+    for scans in ([scan(tmp_path, "a", cine, view="sax"), *stills], stills):
+        made = load(SHORT, *scans, outlines=True)
+        assert [len(frames) for frames in made["_outlined"]] == [2, 2, 0]
+        areas = made["_masks"][0][:, 2].sum((1, 2)) / 255 * 2.5**2
+        assert areas.tolist() == pytest.approx([np.pi * 20**2, np.pi * 12**2], rel=0.05)
+
+    augment = RandOutlined(degrees=180, mirror=True, scale=0.2, gamma=0, bias=0).set_random_state(0)
+    drawn = augment(made)
+    assert drawn["has_mask"].tolist() == [True, True, False]
+    torch.testing.assert_close(drawn["image"][..., :-1], made["image"])
+    torch.testing.assert_close(drawn["image"][..., -1], 0.8 * drawn["mask"][:, 2], atol=0.01, rtol=0)
+
+
+@given(st.integers(0, 999))
+def test_augmentation_keeps_shape_size_and_absence(seed):
+    clip = MetaTensor(torch.from_numpy(disc(centre=(60, 50))).movedim(2, 0), affine=np.diag([2.0, 2, 1, 1]))
+    clip = ResampleCined("image", (32, 48), 2.5)({"image": clip})["image"].as_tensor()
+    image = torch.cat([clip, 0 * clip])
+    moved = RandCined(180, scale=0, gamma=0, bias=0, mirror=True).set_random_state(seed)({"image": image})["image"]
+    extents = [(moved[0, ..., 0] > 0.5).any(axis).sum() for axis in (0, 1)]
+    assert abs(extents[0] - extents[1]) <= 1
+    torch.testing.assert_close(moved.sum((1, 2)), image.sum((1, 2)), rtol=0.02, atol=0)
+    noisy = [RandCined(noise=0.1).set_random_state(seed)({"image": image})["image"] for _ in range(2)]
+    assert torch.equal(*noisy)
+    assert not noisy[0][1].any()
