@@ -1,4 +1,4 @@
-"""Grad-CAM (Selvaraju et al., 2017) for each view of a MoViD, over the cardiac cycle."""
+"""Grad-CAM for each view of a MoViD, over the cardiac cycle."""
 
 from typing import Any
 

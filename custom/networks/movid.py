@@ -167,7 +167,7 @@ class MoViD(nn.Module):
         return {"features": features, "disease": disease, "view": view, "view_logits": self.classifier(source).float()}
 
     def outputs(self, image: Tensor) -> dict[str, Tensor]:
-        """`logits`, and for each view `present`, `disease`, `view` and `view_logits`, whose mean, calibrated, is `logits`.
+        """For each view `present`, `disease`, `view` and `view_logits`; and `logits`, their calibrated mean.
 
         With anatomy also `areas` (B, V, T, 3) in cm², `measurements` (B, V, M), and the two branches' own
         `image_logits` and `anatomy_logits` (B, V, classes).

@@ -126,7 +126,7 @@ def area_curves(page: Page) -> None:
     page.figure(
         figure,
         "areas",
-        "One cardiac cycle of each example. The grey band holds the middle 80% of these subjects, each averaged over its views.",
+        "A cycle of each example. The grey band holds the middle 80% of all subjects' means over views.",
     )
     readings = read_csv(page.folder / "anatomy.csv").groupby("subject", sort=False)[list(_READINGS)].mean()
     table = calls[["label", "prediction"]].dropna(axis=1, how="all").join(readings.rename(columns=_READINGS))

@@ -1,6 +1,7 @@
 """What MoViD saves beside its predictions: clips, heat maps, area curves, and scores for subsets of the views."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from custom.data.names import safe_name
 from custom.data.subject import Subject
 from custom.data.views import Cine, read_cine
 from custom.data.volumes import write_like
+from custom.errors import InputError
 from custom.metrics.scores import auroc, classification_intervals
 from custom.networks.anatomy import MEASUREMENTS
 from custom.runs.files import read_csv, read_npz, write_csv, write_npz
@@ -95,7 +97,9 @@ class CineResults(Results):
         self, name: str, cine: Cine, views: list[int], heat: Tensor, placement: Tensor, folder: Path
     ) -> None:
         volume = np.zeros_like(cine.image.array)
-        planes, masks = cine.planes(volume), read_masks(cine.scan, cine.image)
+        planes, masks = cine.planes(volume), {}
+        with suppress(InputError):  # a prediction needs no mask, so a faulty one only goes unscored
+            masks = read_masks(cine.scan, cine.image)
         for view in views:
             index = int(placement[view, 1])
             planes[index] = heat_on_scan(heat[view], placement[view], planes.shape[1:])
