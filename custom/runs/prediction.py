@@ -1,5 +1,6 @@
 """A trained bundle's inference, called from Python."""
 
+import logging
 import shutil
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -15,6 +16,8 @@ from custom.data.subject import VIEWS, Subject
 from custom.errors import InputError
 from custom.runs.config import literal
 from custom.runs.files import read_csv, read_npz
+
+logging.getLogger("monai.bundle.workflows").addFilter(lambda record: "is set to False" not in str(record.msg))
 
 _PATH_COLUMNS = ("image", "node_features", "confounds", *VIEWS)
 
@@ -41,20 +44,29 @@ def predict(bundle_root: str | Path, inputs: Any, output_dir: str | Path | None 
 
 def run_inference(bundle: Path, subjects: Sequence[Subject], folder: Path, report: bool = False) -> None:
     """Run the bundle's own `inference.json` on `subjects`, so that the results are the command line's."""
-    config = bundle / "configs" / "inference.json"
-    if not config.is_file():
-        raise InputError(f"{bundle} is no bundle: it has no configs/inference.json.")
-    settings = {"bundle_root": str(bundle), "output_dir": str(folder), "subjects": list(subjects)}
-    workflow = ConfigWorkflow(str(config), logging_file=False, workflow_type="inference", **literal(settings))
+    try:
+        run_bundle(bundle, "inference.json", report=report, output_dir=folder, subjects=list(subjects))
+    except InputError:
+        if not (folder / "errors.csv").is_file():
+            raise
+        errors = read_csv(folder / "errors.csv")
+        raise InputError.listing([f"{name}: {text}" for name, text in errors.itertuples(index=False)]) from None
+
+
+def run_bundle(bundle: Path, *configs: str, report: bool = True, **settings: Any) -> None:
+    """`python -m monai.bundle run` in this process. Settings are taken literally, and a mistake is an `InputError`."""
+    files = [bundle / "configs" / name for name in configs]
+    if missing := [file.name for file in files if not file.is_file()]:
+        raise InputError(f"{bundle} is no bundle: it has no configs/{missing[0]}.")
+    workflow = ConfigWorkflow([str(file) for file in files], logging_file=False)  # the caller's logging stays
+    for name, value in (settings | {"bundle_root": bundle}).items():
+        workflow.parser.get()[name] = literal(str(value) if isinstance(value, Path) else value)
     if not report:
         workflow.parser["report"] = "$lambda folder, metrics: None"
     try:
         workflow.initialize()
         workflow.run()
     except SystemExit as stop:
-        if (folder / "errors.csv").is_file():
-            errors = read_csv(folder / "errors.csv")
-            raise InputError.listing([f"{name}: {text}" for name, text in errors.itertuples(index=False)]) from None
         if stop.__cause__ is None:
             raise KeyboardInterrupt from None
         raise InputError(str(stop).replace("error: ", "", 1)) from None

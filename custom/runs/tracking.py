@@ -53,6 +53,13 @@ def default_uri() -> str:
     return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(home() / "mlflow.db")
 
 
+def open_default_store() -> str:
+    """The URI of the database that runs are logged to, made if it is missing."""
+    uri = default_uri() if _database(default_uri()) else _sqlite_uri(home() / "mlflow.db")
+    _connect(uri)
+    return uri
+
+
 class Tracker:
     """One MLflow run. The URI `off` makes every method do nothing."""
 

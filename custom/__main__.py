@@ -1,0 +1,84 @@
+"""The `clinical-bundles` command. Training and inference are MONAI's own: `python -m monai.bundle run`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from custom import __version__
+from custom.errors import InputError
+
+# Each command imports what it needs, since importing MONAI takes ten seconds.
+
+
+def _get(arguments: argparse.Namespace) -> None:
+    from custom.shipped import copy_bundles
+
+    print(*copy_bundles(arguments.folder), sep="\n")
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    from custom.studies.demo import run_demo
+
+    run_demo(arguments.folder, arguments.quick)
+
+
+def _label(arguments: argparse.Namespace) -> None:
+    from custom.label.launch import serve
+
+    serve(arguments.studies, arguments.bundle, arguments.output_dir, arguments.port, arguments.stock)
+
+
+def _mlflow(arguments: argparse.Namespace) -> None:
+    from custom.runs.tracking import open_default_store
+
+    command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", open_default_store()]
+    command += ["--host", "127.0.0.1", "--port", str(arguments.port), "--workers", "1", "--no-serve-artifacts"]
+    print(f"MLflow opens at http://127.0.0.1:{arguments.port}. Ctrl-C stops it.", flush=True)
+    quiet = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    os.execve(sys.executable, command, quiet | dict(os.environ))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("clinical-bundles", description=__doc__)
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    get = commands.add_parser("get", help="copy the four bundles, with the starter weights, into a folder")
+    get.add_argument("folder", type=Path)
+    get.set_defaults(run=_get)
+
+    demo = commands.add_parser("demo", help="run all four bundles on generated data")
+    demo.add_argument("folder", type=Path, help="where the results go")
+    demo.add_argument("--quick", action="store_true", help="only check the installation: too short to learn anything")
+    demo.set_defaults(run=_demo)
+
+    label = commands.add_parser("label", help="serve bundles and a folder of studies with MONAI Label")
+    label.add_argument("studies", type=Path, help="a folder, a cohort table or one scan; it is only read")
+    label.add_argument("--bundle", type=Path, action="append", default=[], help="a trained run's folder; repeatable")
+    label.add_argument("--output_dir", type=Path, help="keeps labels and new weights (default: runs/label/STUDIES)")
+    label.add_argument("--port", type=int, default=8000)
+    label.add_argument("--stock", action="store_true", help="use MONAI Label's own monaibundle app, for 3D stacks")
+    label.set_defaults(run=_label)
+
+    mlflow = commands.add_parser("mlflow", help="open MLflow's pages on the local store")
+    mlflow.add_argument("--port", type=int, default=5000)
+    mlflow.set_defaults(run=_mlflow)
+    return parser
+
+
+def main(words: Sequence[str] | None = None) -> None:
+    arguments = _parser().parse_args(words)
+    try:
+        arguments.run(arguments)
+    except (InputError, OSError) as error:
+        sys.stdout.flush()
+        *listed, last = str(error).splitlines()
+        raise SystemExit("\n".join([*listed, f"error: {last}"])) from None
+    except KeyboardInterrupt:
+        raise SystemExit("Stopped.") from None
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,153 @@
+"""A segmentation bundle at work: its drafts of each study, and its rounds of fine-tuning."""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from custom.data.cache import file_stamp
+from custom.data.masks import STRUCTURES
+from custom.data.names import safe_name
+from custom.data.outlines import read_scan
+from custom.errors import InputError
+from custom.label.studies import Study
+from custom.runs.export import WEIGHTS
+from custom.runs.files import atomic, read_csv, read_json, write_json
+from custom.runs.identity import digest
+from custom.runs.prediction import run_bundle, run_inference
+
+TRAINING = {"max_epochs": 4, "steps_per_epoch": 50, "learning_rate": 0.0005, "val_split": 0.2}
+
+
+class Segmenter:
+    """`bundle` is only read. Fine-tuned bundles and drafts go to `folder`."""
+
+    def __init__(self, name: str, bundle: Path, folder: Path) -> None:
+        self.name, self.base = name, bundle
+        self.views = read_json(bundle / "configs" / "inference.json").get("trained_views", ["sax"])
+        # Rounds belong to the weights that they began with, not to a name.
+        self.folder = folder / "models" / f"{name}-{digest((bundle / WEIGHTS).read_bytes())[:8]}"
+        self._drafts = folder / "drafts" / name
+
+    def rounds(self) -> list[dict[str, Any]]:
+        return read_json(self.folder / "rounds.json") if (self.folder / "rounds.json").is_file() else []
+
+    def bundle(self) -> Path:
+        """The bundle in use. Training is another process, so this is looked up each time."""
+        adopted = [entry["round"] for entry in self.rounds() if entry.get("adopted")]
+        return self.folder / f"round{adopted[-1]}" if adopted else self.base
+
+    def last_draft(self, study: Study) -> dict[str, Any] | None:
+        """The record of the study's latest draft; `current` says whether the weights in use made it."""
+        file = self._drafts / study.name / "draft.json"
+        record = read_json(file) if file.is_file() else {}
+        return record | {"current": record["weights"] == self._stamp()} if record.get("scan") == study.stamp else None
+
+    def draft(self, study: Study) -> tuple[np.ndarray, dict[str, Any]]:
+        """The model's mask (X, Y, Z, T), and its record. Both are kept until the weights or the scan change."""
+        record = self.last_draft(study)
+        if not record or not record["current"]:
+            return self.predict(study, self._drafts / study.name)
+        return _read_mask(study, self._drafts / study.name), record
+
+    def predict(self, study: Study, folder: Path) -> tuple[np.ndarray, dict[str, Any]]:
+        """A new draft, written to `folder`."""
+        record: dict[str, Any] = {"weights": self._stamp(), "scan": study.stamp}
+        with tempfile.TemporaryDirectory() as scratch:
+            out = Path(scratch)
+            run_inference(self.bundle(), [study.alone()], out)
+            with atomic(folder / "mask.nii.gz") as partial:
+                shutil.copyfile(out / safe_name(study.subject["subject"]) / f"{study.scan['stem']}_seg.nii.gz", partial)
+            row = read_csv(out / "measurements.csv").iloc[0]
+            record["frames"] = read_csv(out / "volumes.csv")["uncertainty"].tolist()
+        phases = {"ED": row["ed_frame"], "ES": row["es_frame"]}
+        record["phases"] = {phase: int(frame) - 1 for phase, frame in phases.items() if pd.notna(frame)}
+        record["uncertainty"] = float(row["uncertainty"])
+        write_json(folder / "draft.json", record)
+        return _read_mask(study, folder), record
+
+    def _stamp(self) -> str:
+        files = [self.bundle() / WEIGHTS, self.bundle() / "configs" / "inference.json"]
+        return digest([file_stamp(file) for file in files if file.exists()])
+
+    def fine_tune(self, frames: pd.DataFrame, request: Mapping[str, Any]) -> dict[str, Any]:
+        """Train on `frames` (`subject`, `patient`, `image`, `mask`), and adopt the result unless its Dice is lower."""
+        self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            with FileLock(self.folder / ".lock", timeout=0):
+                rounds = self.rounds()
+                entry = self._round(len(rounds) + 1, frames, _settings(request), rounds)
+                write_json(self.folder / "rounds.json", [*rounds, entry])
+        except Timeout:
+            raise InputError(f"{self.name} is being trained already. Wait for that, or stop it.") from None
+        return entry
+
+    def _round(
+        self, number: int, frames: pd.DataFrame, settings: dict[str, Any], earlier: Sequence[Mapping[str, Any]]
+    ) -> dict[str, Any]:
+        parts = split_patients(frames["patient"].tolist(), settings.pop("val_split"), earlier)
+        frames = frames.assign(split=np.where(frames["patient"].isin(parts["validation"]), "validation", "train"))
+        start, run = self.bundle(), self.folder / f"round{number}"
+        shutil.rmtree(run, ignore_errors=True)  # only a round that was stopped can be there
+        common = {"labels": STRUCTURES, "columns": None, "official_split": False}
+        with tempfile.TemporaryDirectory() as scratch:
+            table, held_out, before = (Path(scratch) / name for name in ("all.csv", "held_out.csv", "before"))
+            frames.to_csv(table, index=False)
+            frames[frames["split"] == "validation"].to_csv(held_out, index=False)
+            scoring = {"dataset_dir": held_out, "output_dir": before, "tracking_uri": "off"}
+            run_bundle(start, "train.json", "evaluate.json", report=False, **scoring, **common)
+            run_bundle(start, "train.json", dataset_dir=table, output_dir=run, pretrained=start, **settings, **common)
+            dice = {key: read_json(f / "metrics.json")["dice"] for key, f in (("before", before), ("after", run))}
+        return {
+            "round": number,
+            "dice_before": dice["before"],
+            "dice_after": dice["after"],
+            "adopted": dice["after"] >= dice["before"],
+            "frames": len(frames),
+            **parts,
+        }
+
+    def progress(self) -> dict[str, Any]:
+        """The epochs that a running round has finished."""
+        history = self.folder / f"round{len(self.rounds()) + 1}" / "history.csv"
+        return {"epoch": len(read_csv(history))} if history.is_file() else {}
+
+
+def split_patients(patients: Sequence[str], share: float, earlier: Sequence[Mapping[str, Any]]) -> dict[str, list[str]]:
+    """`train` and `validation`. A patient stays in its part for good, so no round is scored on what was learnt."""
+    parts = {name: {patient for entry in earlier for patient in entry[name]} for name in ("train", "validation")}
+    present = set(patients)
+    new = sorted(present - parts["train"] - parts["validation"], key=digest)
+    wanted = min(max(round(share * len(present)), 1), len(present) - 1) - len(parts["validation"] & present)
+    parts["validation"] |= set(new[: max(wanted, 0)])
+    split = {"train": sorted(present - parts["validation"]), "validation": sorted(present & parts["validation"])}
+    if not all(split.values()):
+        raise InputError(
+            f"Training needs submitted labels of a patient to learn from and of another to check on, and has those "
+            f"of {len(present)}. Submit a label of one more patient."
+        )
+    return split
+
+
+def _read_mask(study: Study, folder: Path) -> np.ndarray:
+    return read_scan({**study.scan, "source": str(folder / "mask.nii.gz")}).array.astype(np.uint8)
+
+
+def _settings(request: Mapping[str, Any]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for name, default in TRAINING.items():
+        try:
+            settings[name] = type(default)(request.get(name, default))
+        except (TypeError, ValueError, OverflowError):
+            settings[name] = math.nan
+        if not 0 < settings[name] < (1 if name == "val_split" else math.inf):
+            limit = "between 0 and 1" if name == "val_split" else "above 0"
+            raise InputError(f"{name} is {request[name]!r}, but must be a number {limit}.")
+    settings["epochs"] = settings.pop("max_epochs")
+    return settings

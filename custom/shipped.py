@@ -1,0 +1,37 @@
+"""The bundles that come with the package."""
+
+import shutil
+from pathlib import Path
+
+from custom.errors import InputError
+
+_PACKAGE = Path(__file__).parent
+# A wheel holds them inside the package, a checkout beside it.
+BUNDLES = _PACKAGE / "bundles" if (_PACKAGE / "bundles").is_dir() else _PACKAGE.parent / "bundles"
+SEGMENTATION = BUNDLES / "cardiac_segmentation"
+
+
+def copy_bundles(folder: Path) -> list[Path]:
+    """Copy every bundle into `folder`. A copy that was changed or trained in is never replaced."""
+    bundles = sorted(config.parents[1] for config in BUNDLES.glob("*/configs/metadata.json"))
+    files = {file: folder / file.relative_to(BUNDLES) for bundle in bundles for file in _files(bundle)}
+    for file, copy in files.items():
+        if copy.exists() and (not copy.is_file() or copy.read_bytes() != file.read_bytes()):
+            raise InputError(f"{copy} is there already, and differs from this release's. Choose another folder.")
+    for file, copy in files.items():
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+    return [folder / bundle.name for bundle in bundles]
+
+
+def copy_bundle(bundle: Path, target: Path) -> None:
+    """Copy what makes a bundle, without a run's results."""
+    for file in _files(bundle):
+        (target / file.relative_to(bundle)).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, target / file.relative_to(bundle))
+
+
+def _files(bundle: Path) -> list[Path]:
+    patterns = ("LICENSE*", "configs/**/*", "models/**/*", "docs/**/*")
+    return [file for pattern in patterns for file in sorted(bundle.glob(pattern)) if file.is_file()]
