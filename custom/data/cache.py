@@ -16,6 +16,9 @@ from monai.transforms import Compose
 from custom import __version__
 from custom.data.subject import files_of
 
+# A run keeps this much of what it has loaded, so a small cohort is read once and a large one cannot fill the memory.
+_KEPT_BYTES = 256 * 2**20
+
 
 class SampleCache:
     """Runs `preprocessing` once for each subject. Runs with the same settings share the entries."""
@@ -24,18 +27,27 @@ class SampleCache:
         steps = preprocessing.flatten().transforms if isinstance(preprocessing, Compose) else [preprocessing]
         recipe = [__version__, monai.__version__, [_describe(step) for step in steps]]
         self.folder = Path(folder) / joblib.hash(recipe)
+        self._kept: dict[str, dict[str, Any]] = {}
+        self._room = _KEPT_BYTES
 
     def fetch(self, inputs: Mapping[str, Any], make: Callable[[], dict[str, Any]]) -> dict[str, Any]:
         """The entry for a subject's `inputs`, from `make` if there is none yet."""
+        key = repr(inputs)
+        if key in self._kept:
+            return self._kept[key]
         files = files_of(inputs) or [value for value in inputs.values() if _is_file(value)]
-        path = self.folder / f"{joblib.hash([repr(inputs), repr([file_stamp(file) for file in files])])}.pt"
+        path = self.folder / f"{joblib.hash([key, repr([file_stamp(file) for file in files])])}.pt"
         if not path.exists():
             sample = make()
             self.folder.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
                 torch.save(sample, Path(scratch) / path.name)
                 (Path(scratch) / path.name).replace(path)
-        return torch.load(path, weights_only=True, mmap=True)
+        size = path.stat().st_size
+        sample = torch.load(path, weights_only=True, mmap=size > self._room)
+        if size <= self._room:
+            self._kept[key], self._room = sample, self._room - size
+        return sample
 
 
 def file_stamp(path: str | Path) -> tuple[str, int, int, int]:

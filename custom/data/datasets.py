@@ -20,7 +20,18 @@ from custom.errors import InputError, root_cause
 Sample = dict[str, Any]
 
 # Preprocessing never sees these, so no label can steer a crop, and folds share one cache.
-_WITHHELD = {"label", "patient", "covariates", "split", "fold", "synthetic", "accession", "series", "notes"}
+_WITHHELD = {
+    "label",
+    "patient",
+    "covariates",
+    "split",
+    "fold",
+    "synthetic",
+    "accession",
+    "series",
+    "notes",
+    "uncertain",
+}
 # A run that is going to fail reads on for this long, to list its other problems.
 _PATIENCE_SECONDS = 60
 

@@ -14,7 +14,8 @@ def running_workflow() -> ConfigWorkflow:
     """The innermost workflow on the call stack."""
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code.co_name == "_run_expr" and isinstance(frame.f_locals.get("self"), ConfigWorkflow):
+        evaluating = frame.f_code.co_name in ("_run_expr", "_get_property")
+        if evaluating and isinstance(frame.f_locals.get("self"), ConfigWorkflow):
             return frame.f_locals["self"]
         frame = frame.f_back
     raise RuntimeError("This must be called from a bundle's config, as `python -m monai.bundle run` does.")

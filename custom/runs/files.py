@@ -54,7 +54,7 @@ def write_csv(path: str | Path, table: pd.DataFrame) -> None:
 
 def read_csv(path: str | Path) -> pd.DataFrame:
     """A table from `write_csv`. Subjects, patients and classes stay text, also `007` and `NA`."""
-    table = pd.read_csv(path, dtype=_TEXT_COLUMNS, keep_default_na=False, na_values=[""], float_precision="round_trip")
+    table = pd.read_csv(path, dtype=_TEXT_COLUMNS, keep_default_na=False, na_values=[""])
     return _map_text(table, lambda text: text.removeprefix("'") if _FORMULA.match(text) else text)
 
 
