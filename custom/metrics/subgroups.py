@@ -44,7 +44,13 @@ def predictive_values(truth: np.ndarray, called: np.ndarray) -> dict[str, Any]:
     """The shares of right positive and right negative calls, with Wilson's 95% intervals."""
     values: dict[str, Any] = {"cases": int(truth.sum()), "prevalence": float(truth.mean())}
     for name, right in {"ppv": truth[called], "npv": ~truth[~called]}.items():
-        test = binomtest(int(right.sum()), len(right)) if len(right) else None
-        values[name] = test.statistic if test else np.nan
-        values[f"{name}_interval"] = list(test.proportion_ci(method="wilson")) if test else [np.nan, np.nan]
+        values[name] = float(right.mean()) if len(right) else np.nan
+        values[f"{name}_interval"] = wilson(right)
     return values
+
+
+def wilson(right: np.ndarray) -> list[float]:
+    """Wilson's 95% interval of the share that is true."""
+    if not len(right):
+        return [np.nan, np.nan]
+    return list(binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson"))

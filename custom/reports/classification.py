@@ -62,11 +62,12 @@ def embedding_maps(page: Page) -> None:
     arrays, (table, _) = read_npz(page.folder / "embeddings.npz"), read_predictions(page.folder)
     rows = np.flatnonzero(arrays["fold"] == arrays["fold"][0]) if "fold" in arrays else np.arange(len(table))
     shown = [name for name in ("disease", "view", "covariate") if name in arrays]
-    if len(rows) < 3:
+    if len(rows) < 3 or not shown:
         return
     table = table.iloc[rows]
-    colourings = {"class": table["label"].fillna("unlabelled")}
+    colourings = {"class": table["label"].astype(object).fillna("unlabelled")}
     nuisance = next((name for name in ("site", "vendor", "sex") if name in table and table[name].nunique() > 1), None)
+    order = page.metrics["classes"]["names"]  # so that a class has the colour of its curves
     figure = Figure(figsize=(9, 3.2 * len(shown)))
     for name, line in zip(shown, figure.subplots(len(shown), 2, squeeze=False), strict=True):
         points, colours = arrays[name][rows], {key: value.to_numpy(str) for key, value in colourings.items()}
@@ -78,7 +79,7 @@ def embedding_maps(page: Page) -> None:
             colours[nuisance] = table[nuisance].astype(str).to_numpy(str)
         plane = PCA(2, svd_solver="full").fit_transform(points) if points.var(0).any() else points[:, :2]
         for axes, (key, values) in zip(line, colours.items(), strict=False):
-            _draw_points(axes, plane, values, f"{name.capitalize()} embedding by {key}")
+            _draw_points(axes, plane, values, f"{name.capitalize()} embedding by {key}", order)
         line[1].set_visible(len(colours) > 1)
     page.heading("Embeddings")
     scope = "the first fold's held-out subjects; each fold has its own space" if "fold" in arrays else "these subjects"
@@ -90,7 +91,9 @@ def probe_table(page: Page) -> None:
     if not page.metrics.get("probes"):
         return
     probes = pd.DataFrame(page.metrics["probes"])
-    probes["cell"] = [f"{r.score:.2f} ({r.permuted_95:.2f}){' *' * (r.p_adjusted < 0.05)}" for r in probes.itertuples()]
+    probes["cell"] = [
+        f"{r.score:z.2f} ({r.permuted_95:z.2f}){' *' * (r.p_adjusted < 0.05)}" for r in probes.itertuples()
+    ]
     probes["column"] = probes["probe"] + np.where(probes["within_class"], ", within class", "")
     keys = ["embedding", "target", "measure", "chance"]
     page.heading("What the embeddings give away")
@@ -111,8 +114,8 @@ def _draw_confusion(axes: Axes, counts: np.ndarray, names: list[str]) -> None:
     axes.set(title="Confusion", xlabel="predicted", ylabel="true")
 
 
-def _draw_points(axes: Axes, plane: np.ndarray, values: np.ndarray, title: str) -> None:
-    kinds = np.unique(values)
+def _draw_points(axes: Axes, plane: np.ndarray, values: np.ndarray, title: str, first: list[str]) -> None:
+    kinds = [*(name for name in first if name in values), *np.setdiff1d(values, first)]
     for number, value in enumerate(kinds):
         # The space keeps a name that starts with an underscore in the legend.
         axes.scatter(*plane[values == value].T, s=16, marker="o^sD"[number // 8 % 4], label=f" {value[:20]}", alpha=0.8)

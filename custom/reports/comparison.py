@@ -18,6 +18,7 @@ _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "–": "--", "−": "$-$", "\n": " "},
 }
+_DIGITS = {"hd95": 1, "loss": 5}
 _PATIENTS_SHOWN = 5
 
 
@@ -28,15 +29,16 @@ def comparison_table(page: Page) -> None:
     scores, names = [row["scores"][main] for row in rows], [row["name"] for row in rows]
 
     def over_folds(key: str) -> list[str]:
-        digits = 1 if key == "hd95" else 3
+        digits = _DIGITS.get(key, 3)
         own = [row["scores"][key] for row in rows]
         return [" ± ".join(with_interval(score[part], None, digits) for part in ("mean", "sd")) for score in own]
 
     table = pd.DataFrame({"Row": names, f"{_name(main)}, mean ± SD": over_folds(main)})
-    table["Pooled (95% interval)"] = [with_interval(s["pooled"], [s.get("low"), s.get("high")]) for s in scores]
-    table["Difference (95% interval)"] = [
-        with_interval(s.get("difference"), [s.get("difference_low"), s.get("difference_high")]) for s in scores
-    ]
+    for key, start in (("pooled", ""), ("difference", "difference_")):
+        table[f"{key.capitalize()} (95% interval)"] = [
+            with_interval(s.get(key), [s.get(f"{start}low"), s.get(f"{start}high")], _DIGITS.get(main, 3))
+            for s in scores
+        ]
     table["p"] = [with_interval(s.get("p"), None) for s in scores]
     rest = pd.DataFrame({"Row": names} | {_name(key): over_folds(key) for key in others})
     write_text(page.folder / "ablation.tex", _latex(table.join(rest.drop(columns="Row"))))
@@ -68,7 +70,7 @@ def rows_audited(page: Page) -> None:
         line = {"Row": row["name"], "Verdict": metrics["audit"]["verdict"]}
         probes = [p for p in metrics.get("probes", ()) if p["embedding"] == "disease" and p["within_class"]]
         for probe in sorted(probes, key=lambda probe: (probe["target"], probe["score"])):
-            line[probe["target"]] = f"{probe['score']:.2f} ({probe['permuted_95']:.2f})"
+            line[probe["target"]] = f"{probe['score']:z.2f} ({probe['permuted_95']:z.2f})"
         lines.append(line)
     page.heading("Shortcut audit")
     page.text(
@@ -82,7 +84,7 @@ def pictures_side_by_side(page: Page) -> None:
     """The rows' heat maps or contours on the same patients."""
     rows = page.metrics["rows"]
     saved = [_previews(page.folder / row["folder"]) for row in rows]
-    labels = read_csv(page.folder / "cohort.csv").set_index("subject")["label"].fillna("")
+    labels = read_csv(page.folder / "cohort.csv").set_index("subject")["label"].astype(object).fillna("")
     labels = labels[[any(subject in own for own in saved) for subject in labels.index]]
     # The classes take turns, whatever the rows made of them.
     chosen = labels.groupby(labels).cumcount().sort_values(kind="stable").index[:_PATIENTS_SHOWN]

@@ -53,7 +53,7 @@ class Page:
         self._blocks.append({"kind": "link", "text": text, "path": path})
 
     def table(self, table: pd.DataFrame) -> None:
-        rows = [[_cell(value) for value in row] for row in table.itertuples(index=False)]
+        rows = list(zip(*(_cells(column.tolist()) for _, column in table.items()), strict=True))
         self._blocks.append({"kind": "table", "columns": list(table.columns), "rows": rows})
 
     def figure(self, figure: Figure, name: str, caption: str) -> None:
@@ -61,6 +61,8 @@ class Page:
         figure.savefig(buffer, format="svg", metadata={"Date": None}, dpi=130)
         write_text(self.folder / "figures" / f"{name}.svg", buffer.getvalue())
         self.image(buffer.getvalue().encode(), "image/svg+xml", caption)
+        # On a phone it scrolls sideways, since it would shrink past reading.
+        self._blocks[-1]["wide"] = figure.get_figwidth() > 6.5
 
     def image(self, data: bytes, mime: str, caption: str) -> None:
         self._blocks.append({"kind": "image", "data": base64.b64encode(data).decode(), "mime": mime, "text": caption})
@@ -81,7 +83,7 @@ class Report:
     def __call__(self, folder: Path, metrics: dict[str, Any]) -> None:
         page, about = Page(folder, self.title, metrics), metrics["about"]
         trained = f", after training on {about['trained_on']}" if "trained_on" in about else ""
-        page.text(f"Results for {about['subjects']} {about['part']} subjects{trained}.")
+        page.text(f"Results for {about['subjects']} {about['part']} subject{'s' * (about['subjects'] != 1)}{trained}.")
         if "ensemble" in about:
             page.note(
                 f"The predictions are the mean of {about['ensemble']} models. Embeddings, explanations and scores by "
@@ -99,11 +101,14 @@ def with_interval(value: float | None, interval: Sequence[float | None] | None, 
     """`0.812 (0.750 to 0.870)`, or a dash for a score that is undefined."""
     if value is None or pd.isna(value):
         return "–"
-    ends = [f"{end:.{digits}f}" for end in interval or () if end is not None and not pd.isna(end)]
-    return f"{value:.{digits}f}" + (f" ({' to '.join(ends)})" if ends else "")
+    ends = [f"{end:z.{digits}f}" for end in interval or () if end is not None and not pd.isna(end)]
+    return f"{value:z.{digits}f}" + (f" ({' to '.join(ends)})" if ends else "")
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return "–" if pd.isna(value) else f"{value:.3f}" if abs(value) < 10 else f"{value:.1f}"
-    return "–" if value is None else str(value)
+def _cells(column: list[Any]) -> list[str]:
+    """A column's numbers all get the same digits."""
+    digits = 1 if any(isinstance(value, float) and abs(value) >= 10 for value in column) else 3
+    return [
+        with_interval(value, None, digits) if value is None or isinstance(value, float) else str(value)
+        for value in column
+    ]

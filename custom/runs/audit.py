@@ -10,7 +10,7 @@ import pandas as pd
 from custom.metrics.calibration import judged_events, reliability
 from custom.metrics.probes import adjusted_p, label_probe, probe
 from custom.metrics.scores import classification_intervals, classification_scores
-from custom.metrics.subgroups import auroc_within, bands, predictive_values
+from custom.metrics.subgroups import auroc_within, bands, predictive_values, wilson
 from custom.runs.files import read_npz
 from custom.runs.predictions import Labelled, read_labelled
 from custom.runs.probing import USUAL, is_categorical
@@ -106,7 +106,13 @@ def _subgroup(scored: Labelled, rows: np.ndarray) -> dict[str, Any]:
     labels, probabilities, called = scored.labels[rows], scored.probabilities[rows], scored.called[rows]
     scores = classification_scores(labels, probabilities, called)
     intervals = classification_intervals(labels, probabilities, scored.table["patient"][rows].tolist(), called)
-    counts = np.bincount(labels, minlength=probabilities.shape[1])
+    counts, right = np.bincount(labels, minlength=probabilities.shape[1]), labels == called
+    # Resampling three right answers gives "1 to 1". Such an interval is dropped, or widened where it is of a share.
+    intervals = {name: ends if ends[0] < ends[1] else [np.nan, np.nan] for name, ends in intervals.items()}
+    shares = {"sensitivity": right[labels == 1], "specificity": right[labels == 0]} if len(counts) == 2 else {}
+    for name, own in (shares | {"accuracy": right}).items():
+        low, high = wilson(own)
+        intervals[name] = [np.fmin(low, intervals[name][0]), np.fmax(high, intervals[name][1])]
     return {
         "subjects": len(rows),
         "counts": counts.tolist(),

@@ -36,6 +36,8 @@ def read_predictions(folder: Path) -> tuple[pd.DataFrame, list[str]]:
 def read_labelled(folder: Path) -> Labelled:
     table, names = read_predictions(folder)
     index = {name.casefold(): number for number, name in enumerate(names)}
-    table = table[table["label"].fillna("").astype(str).str.casefold().isin(index)].reset_index(drop=True)
+    table = table[table["label"].astype(object).fillna("").astype(str).str.casefold().isin(index)].reset_index(
+        drop=True
+    )
     labels, called = (np.array([index[name.casefold()] for name in table[key]], int) for key in ("label", "prediction"))
     return Labelled(table, labels, table[[f"p_{name}" for name in names]].to_numpy(float), called)

@@ -12,7 +12,7 @@ from custom.metrics.probes import Probe, adjusted_p, probe
 from custom.runs.files import read_npz, write_csv
 from custom.runs.predictions import read_labelled
 
-USUAL = ("site", "vendor", "sex", "age")
+USUAL = ("site", "vendor", "sex", "age", "view")
 _CODED = ("site", "vendor", "sex")  # categories, also when written as numbers
 
 
@@ -50,7 +50,7 @@ class EmbeddingProbes:
             subjects, views = np.nonzero(~np.isnan(embedding[..., 0]))
             yield "view", table.iloc[subjects].assign(view=views.astype(str)), embedding[subjects, views]
         for name in self.covariates:
-            if name in table:
+            if name in table and (name != "view" or embedding.ndim == 2):
                 known = table[name].notna().to_numpy()
                 yield name, table[known], (np.nanmean(embedding, 1) if embedding.ndim == 3 else embedding)[known]
 

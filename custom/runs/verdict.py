@@ -44,15 +44,15 @@ def judge(found: Mapping[str, Any], metrics: Mapping[str, Any]) -> dict[str, Any
         verdict = "too few cases to tell"
         summary = f"The class “{rarest}” has {fewest} patients here, and the audit needs {ENOUGH} in each class."
     elif not low > 0.5:
-        verdict, summary = "no better than chance", f"The model is not shown to tell the classes apart ({score})."
+        verdict, summary = "not shown to beat chance", f"Guessing could do as well ({score})."
     elif not checked:
         verdict = "not checked for shortcuts"
         summary = f"The model beats chance ({score}), but the cohort gives no site, vendor, sex or age that varies."
     else:
         verdict = CLEAN
         summary = (
-            f"The model beats chance ({score}), and {_listed(checked, 'or')} was not found to explain that. "
-            "What the cohort's table does not record could not be checked."
+            f"The model beats chance ({score}), and the audit found no shortcut through {_listed(checked, 'or')}. "
+            "It checked no other variable."
         )
     return {"verdict": verdict, "summary": summary, "flagged": flagged, "findings": findings}
 

@@ -46,7 +46,7 @@ def page_of(folder, metrics):
         (NOISE + 3 * TIED, {"age": 40 + 20 * TIED + RNG.normal(size=120)}, "shortcut likely", ["age"]),
         (NOISE + 3 * TIED, {"age": np.where(TIED, np.nan, 50)}, "shortcut likely", ["age"]),
         (NOISE + 3 * TIED, {"absent": TIED}, "shortcut likely", ["missing views"]),
-        (NOISE, {"site": OTHER}, "no better than chance", []),
+        (NOISE, {"site": OTHER}, "not shown to beat chance", []),
         (NOISE + 3 * LABELS, {"site": "one"}, "not checked for shortcuts", []),
     ],
 )
@@ -72,5 +72,6 @@ def test_each_site_is_scored_by_itself_and_its_name_stays_text(tmp_path):
     metrics = scored(tmp_path, np.where(OTHER, 1, -1) * (2 * LABELS - 1), site=np.where(OTHER, "<b>good", "bad"))
     groups = {row["group"]: row for row in metrics["audit"]["subgroups"]}
     assert {name: row["auroc"] for name, row in groups.items()} == {"<b>good": 1, "bad": 0}
-    assert groups["bad"]["counts"] == [30, 30] and groups["bad"]["intervals"]["auroc"] == [0, 0]
+    assert groups["bad"]["counts"] == [30, 30] and np.isnan(groups["bad"]["intervals"]["auroc"]).all()
+    assert groups["bad"]["intervals"]["sensitivity"] == pytest.approx([0, 0.1135], abs=1e-4)
     assert "&lt;b&gt;good" in page_of(tmp_path, metrics)

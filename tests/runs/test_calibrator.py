@@ -109,5 +109,5 @@ def test_an_ensemble_of_no_runs_or_of_other_classes_is_refused(root, folds, tmp_
     with pytest.raises(SystemExit, match="ensemble needs"):
         infer(folds / "fold0", root / "new", tmp_path / "out", ensemble=str(root / "new"))
     other = train(root / "toy", root / "even", tmp_path / "other", control_class="sick", **QUICK)
-    with pytest.raises(SystemExit, match="differs from .* in classes"):
+    with pytest.raises(SystemExit, match=r"differs from .* in classes"):
         infer(folds / "fold0", root / "new", tmp_path / "out", ensemble=[str(folds), str(other)])

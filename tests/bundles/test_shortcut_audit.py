@@ -1,0 +1,52 @@
+"""The audit of a real bundle, on generated connectomes whose flaws are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from custom.data import write_connectomes
+from tests.browser import faults_of
+from tests.commands import metrics_of, train
+
+QUICK = {"epochs": 2, "epoch_subjects": 256, "explain": 0, "cache_dir": None}
+VERDICT_ONLY = {"report#sections": ["$reports.audit_verdict"]}
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("planted")
+    cohort = write_connectomes(folder / "cohort", 120, disease=0, site_bias=0.85, test_fraction=0.5)
+    return train("medidl_classification", cohort, folder / "run", erasure=False, **QUICK)
+
+
+def test_a_good_score_that_comes_from_the_site_is_flagged_at_the_top(planted):
+    metrics, page = metrics_of(planted), (planted / "report.html").read_text()
+    assert metrics["auroc"] > 0.8
+    assert (metrics["audit"]["verdict"], metrics["audit"]["flagged"]) == ("shortcut likely", ["site"])
+    assert page.index("Shortcut audit: shortcut likely") < page.index("<h2")
+
+
+def test_a_clean_cohort_passes(tmp_path):
+    cohort = write_connectomes(tmp_path / "cohort", 120, test_fraction=0.5)
+    metrics = metrics_of(train("medidl_classification", cohort, tmp_path / "run", **QUICK, **VERDICT_ONLY))
+    assert (metrics["audit"]["verdict"], metrics["audit"]["flagged"]) == ("no shortcut found", [])
+    assert len(metrics["unfamiliar"]) <= 2
+
+
+def test_shuffled_labels_leave_nothing_to_praise(tmp_path):
+    cohort = write_connectomes(tmp_path / "cohort", 160, test_fraction=0.6)
+    table = pd.read_csv(cohort / "subjects.csv")
+    table.assign(label=np.random.default_rng(0).permutation(table["label"])).to_csv(
+        cohort / "subjects.csv", index=False
+    )
+    metrics = metrics_of(train("medidl_classification", cohort, tmp_path / "run", **QUICK, **VERDICT_ONLY))
+    assert metrics["auroc"] == pytest.approx(0.5, abs=0.15)
+    assert metrics["audit"]["verdict"] == "not shown to beat chance"
+
+
+def test_the_report_renders_offline_while_a_faulty_page_is_caught(planted, tmp_path):
+    faulty = tmp_path / "faulty.html"
+    faulty.write_text('<img src="absent.png" alt="gone"><p style="width: 500px">wide<script>undefined_name</script>')
+    assert faults_of(planted / "report.html") == []
+    faults = " | ".join(faults_of(faulty))
+    assert all(fault in faults for fault in ("request: ", "broken picture: gone", "error: ", "wider than 375"))
