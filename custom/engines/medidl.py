@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from ignite.engine import Engine, Events
 from monai.engines import PrepareBatch
@@ -22,6 +21,7 @@ from custom.runs.pretrained import read_weights, weights_file
 
 logger = logging.getLogger(__name__)
 _BATCH = 8
+_INNER_FOLDS = 8
 
 
 class CondensedDataset(SubjectDataset):
@@ -111,9 +111,11 @@ def _fit_inputs(network: Any, samples: Sequence[Sample]) -> torch.device:
 def _fit_features(network: MedIDL, dataset: SubjectDataset, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
     device = network.control_mean.device
     encoded = _apply(network.eval().encode, samples, device)
-    patients = np.unique([subject["patient"] for subject in dataset.data], return_inverse=True)[1]
+    patients = dict.fromkeys(s["patient"] for s in sorted(dataset.data, key=lambda s: (s["label"], s["patient"])))
+    dealt = {patient: place % _INNER_FOLDS for place, patient in enumerate(patients)}
+    folds = torch.tensor([dealt[subject["patient"]] for subject in dataset.data], device=device)
     covariates, labels = (_stack(samples, key, device) for key in ("covariate_values", "target"))
-    return encoded, network.fit_features(encoded, covariates, labels, torch.as_tensor(patients, device=device))
+    return encoded, network.fit_features(encoded, covariates, labels, folds)
 
 
 @torch.no_grad()

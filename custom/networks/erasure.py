@@ -6,6 +6,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_NOISE_COST = 0.02
+
+
+def _within_classes(design: Tensor, labels: Tensor) -> Tensor:
+    classes, design = functional.one_hot(labels).double(), design.double()
+    return design - classes @ (torch.linalg.pinv(classes) @ design)
+
 
 class BlockScaling(nn.Module):
     """Standardises features (B, D), gives each block of them its share of the variance, and returns unit vectors."""
@@ -54,9 +61,8 @@ class CovariateEraser(nn.Module):
         self.basis.zero_()
         if not len(self.basis):
             return
-        classes, design = functional.one_hot(labels).double(), design.double()
         # Frisch and Waugh: regress on what the label leaves of the covariates. A covariate that is the label drops out.
-        left, sizes, _ = torch.linalg.svd(design - classes @ torch.linalg.pinv(classes) @ design, full_matrices=False)
+        left, sizes, _ = torch.linalg.svd(_within_classes(design, labels), full_matrices=False)
         effects = left[:, sizes > 1e-5].T.to(features) @ (features - self.mean)
         if len(effects):
             _, sizes, directions = torch.linalg.svd(effects, full_matrices=False)
@@ -68,36 +74,77 @@ class CovariateEraser(nn.Module):
 
 
 class RidgeDiscriminant(nn.Module):
-    """Reduces centred features (B, `width`) to a score for each class, by ridge regression in closed form.
+    """Reduces features (B, `width`) to a score for each class, by ridge regression, and erases covariates twice.
 
-    On thousands of features and hundreds of subjects this is more accurate than a learned first layer, and it leaves
-    the disease embedding no room for anything but the classes.
+    On thousands of features and hundreds of subjects this is more accurate than a learned first layer. The
+    projection alone leaves much of a weak covariate such as sex, since its direction is then mostly noise. So the
+    scores are also cross-fitted, and what they still share with the covariates within a class is cancelled by
+    subtracting the covariates' own ridge predictions.
     """
 
+    mean: Tensor
     weight: Tensor
 
     def __init__(self, width: int, classes: int, penalty: float) -> None:
         super().__init__()
         self.penalty = penalty
+        self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("weight", torch.zeros(width, classes))
 
-    def fit_features(self, features: Tensor, labels: Tensor, patients: Tensor) -> Tensor:
-        """Fit on (N, width), (N,) and (N,). Returns each row's scores as if its patient had been left out.
+    def fit_features(
+        self, features: Tensor, design: Tensor, widths: list[int], labels: Tensor, folds: Tensor
+    ) -> Tensor:
+        """Fit on (N, width), a design matrix (N, K) with `widths` columns a covariate, classes (N,) and folds (N,).
 
-        A head that learns from those meets the same scores in new subjects, so its probabilities are not too sure.
+        Returns the cross-fitted scores. A head that learns from those meets the same in new subjects, so its
+        probabilities are not too sure.
         """
-        targets = functional.one_hot(labels, self.weight.shape[1]).double()
-        targets -= targets.mean(0)
-        kernel = (features @ features.T).double()
-        kernel.diagonal().add_(self.penalty)
-        inverse = torch.linalg.inv(kernel)
-        duals, scores = inverse @ targets, targets.clone()
-        for patient in patients.unique():
-            rows = (patients == patient).nonzero()[:, 0]
-            scores[rows] -= torch.linalg.solve(inverse[rows[:, None], rows], duals[rows])
-        spread = scores.std().clamp(min=1e-6)
-        self.weight.copy_(features.T @ (duals / spread).to(features))
-        return (scores / spread).to(features)
+        count, classes = len(features), self.weight.shape[1]
+        self.mean.copy_(features.mean(0))
+        features = features - self.mean
+        covariates = _within_classes(design, labels)
+        spreads = covariates.square().mean(0).sqrt()
+        covariates = torch.where(spreads > 1e-6, covariates / spreads, 0)
+
+        # The same geometry in N coordinates makes the inner fits cheap.
+        kernel = (features @ features.T).double() + 1e-4 * torch.eye(count, device=features.device)
+        coordinates, crossed = torch.linalg.cholesky(kernel), covariates.new_zeros(count, classes + design.shape[1])
+        for held in (folds == fold for fold in folds.unique()):
+            centred = coordinates - coordinates[~held].mean(0)
+            crossed[held] = centred[held] @ self._solve(centred[~held], covariates[~held], labels[~held])
+
+        scores, predictions = crossed[:, :classes], crossed[:, classes:]
+        mixture = torch.eye(classes).to(crossed)
+        if widths:
+            mixture = torch.cat([mixture, -_cancellation(scores, predictions, covariates, widths)])
+        mixture /= (crossed @ mixture).std().clamp(min=1e-6)
+        self.weight.copy_(self._solve(features, covariates, labels) @ mixture.to(features))
+        return (crossed @ mixture).to(features)
+
+    def _solve(self, features: Tensor, covariates: Tensor, labels: Tensor) -> Tensor:
+        """(width, classes + K): ridge weights for the classes after the projection, and for the covariates."""
+        eraser = CovariateEraser(features.shape[1], covariates.shape[1]).to(features)
+        eraser.fit_features(features, covariates, labels)
+        targets, weights = functional.one_hot(labels, self.weight.shape[1]), []
+        for inputs, outputs in ((eraser(features), targets.to(features)), (features, covariates.to(features))):
+            kernel = inputs @ inputs.T
+            kernel.diagonal().add_(self.penalty)
+            weights.append(inputs.T @ torch.linalg.solve(kernel, outputs))
+        return torch.cat(weights, dim=1)
 
     def forward(self, features: Tensor) -> Tensor:
-        return features @ self.weight
+        return (features - self.mean) @ self.weight
+
+
+def _cancellation(scores: Tensor, predictions: Tensor, covariates: Tensor, widths: list[int]) -> Tensor:
+    """(K, classes): how much of each prediction (N, K) to take from the scores, so they no longer follow the covariates.
+
+    It trades what remains of each covariate, whatever its number of levels, against the noise that this adds.
+    """
+    count = len(scores)
+    shares = torch.cat([scores.new_full((width,), 1 / width) for width in widths]).sqrt()
+    spreads = predictions.std(0).clamp(min=1e-9)
+    predictions, probes = predictions / spreads, (covariates * shares).T / count
+    reach, noise = probes @ predictions, predictions.T @ predictions / count
+    cost = reach.T @ reach + (_NOISE_COST + 6 / count) * noise  # a small cohort's leak is itself mostly noise
+    return torch.linalg.pinv(cost, rtol=1e-8, hermitian=True) @ reach.T @ probes @ scores / spreads[:, None]

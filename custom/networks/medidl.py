@@ -79,8 +79,9 @@ class MedIDL(nn.Module):
         self.design = CovariateDesign(covariates)
         self.harmoniser = Harmoniser(harmonisation, width, self.design) if harmonisation else None
         self.scaling = BlockScaling(encoder.blocks) if self.fixed else nn.Identity()
-        self.eraser = CovariateEraser(width, self.design.rank if erasure else 0)
         self.discriminant = RidgeDiscriminant(width, classes, ridge_penalty) if self.fixed and ridge_penalty else None
+        self.eraser = CovariateEraser(width, self.design.rank if erasure and self.discriminant is None else 0)
+        self.erasure = erasure
         self.evidence_width = classes if self.discriminant else width
         self.disease, self.classifier = mlp(self.evidence_width, d, d), mlp(d, d, classes)
 
@@ -111,13 +112,12 @@ class MedIDL(nn.Module):
     def evidence(self, z: Tensor) -> Tensor:
         """What the disease head may see of z."""
         with torch.autocast(z.device.type, enabled=False):
-            erased = self.eraser(z.float())
-            return erased if self.discriminant is None else self.discriminant(erased)
+            return self.eraser(z.float()) if self.discriminant is None else self.discriminant(z.float())
 
-    def fit_features(self, encoded: Tensor, covariates: Tensor, labels: Tensor, patients: Tensor) -> Tensor:
+    def fit_features(self, encoded: Tensor, covariates: Tensor, labels: Tensor, folds: Tensor) -> Tensor:
         """Fit all that lies between the encoder and the heads, and return the `evidence` to train on.
 
-        The arguments are the training subjects' (N, width), (N, K), (N,) and (N,).
+        The arguments are the training subjects' (N, width), (N, K), (N,) and inner folds (N,).
         """
         self.design.fit_values(covariates)
         design = self.design(covariates)
@@ -127,9 +127,11 @@ class MedIDL(nn.Module):
         if isinstance(self.scaling, BlockScaling):
             self.scaling.fit_features(encoded)
         z = self.scaling(encoded)
+        if self.discriminant is not None:
+            widths = self.design.widths if self.erasure else []
+            return self.discriminant.fit_features(z, design[:, : sum(widths)], widths, labels, folds)
         self.eraser.fit_features(z, design, labels)
-        erased = self.eraser(z)
-        return erased if self.discriminant is None else self.discriminant.fit_features(erased, labels, patients)
+        return self.eraser(z)
 
     def forward(self, image: Tensor) -> Tensor:
         return self.logits(image)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import kendalltau
 from sklearn.metrics.pairwise import cosine_similarity
 
 from custom.data.tables import column_name
@@ -15,18 +14,24 @@ from custom.runs.files import read_npz, write_csv
 from custom.runs.predictions import read_labelled, read_predictions
 from custom.runs.probing import is_categorical
 
-_ANCHORS = 48  # subjects of a fold whose τ is averaged; each is compared with all the others
+_MOST = 200  # subjects of a fold; the cost is cubic
 
 
 def mean_kendall(embedding: np.ndarray, values: np.ndarray, categorical: bool) -> float:
     """The mean over subjects of Kendall's τ between their similarities to the others in `embedding` and in `values`."""
-    taus = []
-    for anchor in range(0, len(values), max(len(values) // _ANCHORS, 1)):
-        true = np.delete(values == values[anchor] if categorical else -np.abs(values - values[anchor]), anchor)
-        found = np.delete(cosine_similarity(embedding[[anchor]], embedding)[0], anchor)
-        if len(set(true)) > 1 and len(set(found)) > 1:
-            taus.append(kendalltau(found, true, method="asymptotic").statistic if len(true) > 2 else np.nan)
-    return float(np.mean(taus)) if taus else np.nan
+    rows = np.arange(0, len(values), len(values) // _MOST + 1)
+    if len(rows) < 3:
+        return np.nan
+    numbers = np.unique(values[rows], return_inverse=True)[1] if categorical else values[rows].astype(float)
+    distances = np.abs(numbers[:, None] - numbers)
+    others = ~np.eye(len(rows), dtype=bool)
+    signs = []
+    for similarities in (cosine_similarity(embedding[rows]), -distances.clip(max=1 if categorical else None)):
+        own = similarities[others].reshape(len(rows), -1, 1)
+        signs.append(((own > own.mT).view(np.int8) - (own < own.mT).view(np.int8)).reshape(len(rows), -1))
+    untied = np.count_nonzero(signs[0], axis=1) * np.count_nonzero(signs[1], axis=1)
+    taus = (signs[0] * signs[1]).sum(1)[untied > 0] / np.sqrt(untied[untied > 0])  # τ-b
+    return float(taus.mean()) if len(taus) else np.nan
 
 
 class KendallTable:

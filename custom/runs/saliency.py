@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,6 @@ import numpy as np
 import pandas as pd
 import PIL.Image
 import torch
-from torch import Tensor
 
 from custom.data.atlases import read_atlas
 from custom.data.classes import Classes
@@ -32,7 +32,7 @@ class MedIDLExplanations(Results):
 
     Args:
         inputs: from `describe_inputs`.
-        subjects: how many, chosen by a hash of their names. By default 24 graphs or 4 images.
+        subjects: how many, chosen by a hash of their names. By default 12 graphs or 4 images.
         method: `contribution` is the gradient times the difference from the controls' mean; `gradient` its size.
         atlas: an image of the graph's regions, on which their scores are drawn.
     """
@@ -52,7 +52,7 @@ class MedIDLExplanations(Results):
             raise InputError(f"explain is {subjects!r}, but must be a number of subjects, 0 or more.")
         self.network, self.classes, self.method, self.atlas = network, classes, method, atlas
         self.names: list[str] | None = inputs.get("names")
-        self.limit = subjects if subjects is not None else 24 if self.names else 4
+        self.limit = subjects if subjects is not None else 12 if self.names else 4
         self.chosen: list[tuple[Subject, dict[str, Any]]] = []
 
     def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
@@ -66,10 +66,7 @@ class MedIDLExplanations(Results):
         reference = self.network.eval().control_mean
         for seed, (subject, sample) in enumerate(self.chosen):
             image, target = sample["image"].to(reference), self._target(subject, sample)
-
-            def classify(images: Tensor, covariates: Tensor = sample["covariate_values"].to(reference)) -> Tensor:
-                return self.network.logits(images, covariates.expand(len(images), -1))
-
+            classify = partial(self.network.logits, covariates=sample["covariate_values"].to(reference)[None])
             values = saliency(classify, image, target, reference if self.method == "contribution" else None)
             regions = GraphRegions(image) if self.names else ImageRegions(image)
             salient, random = counterfactual(classify, image, target, reference, regions, regions.scores(values), seed)
@@ -131,8 +128,8 @@ def _write_heat(folder: Path, subject: Subject, sample: dict[str, Any], heat: np
     stem = folder / safe_name(subject["subject"]) / f"{scan['stem']}_saliency"
     if heat.ndim == 2:
         full = resized(heat, *read_radiograph(scan["source"]).shape)
-        with atomic(f"{stem}.png") as partial:
-            PIL.Image.fromarray((255 * full.clip(0, 1)).round().astype(np.uint8)).save(partial)
+        with atomic(f"{stem}.png") as path:
+            PIL.Image.fromarray((255 * full.clip(0, 1)).round().astype(np.uint8)).save(path)
         return np.stack([picture, heat]).astype(np.float16)
     image = read_image(scan["source"])
     write_like(f"{stem}.nii.gz", resample(heat, np.linalg.inv(sample["to_scan"].cpu()), image.array.shape[:3]), image)

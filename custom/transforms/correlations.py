@@ -1,5 +1,7 @@
 """From region time series (T, N) to a graph's edges and node features."""
 
+from functools import lru_cache
+
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
@@ -19,11 +21,17 @@ def _standardised(series: np.ndarray) -> np.ndarray:
     return series / np.where(spread > 0, spread, 1)
 
 
+@lru_cache(maxsize=8)
+def _band_pass(frames: int, tr: float) -> np.ndarray:
+    """(T, T): a Gaussian of 2 s less one of 40 s, which passes about 0.005 to 0.07 Hz."""
+    return gaussian_filter1d(np.eye(frames), 2 / tr, axis=0) - gaussian_filter1d(np.eye(frames), 40 / tr, axis=0)
+
+
 def denoised(series: np.ndarray, tr: float | None) -> np.ndarray:
     """Keep the slow fluctuations, if `tr` is known, and give every frame one size, so that no jolt dominates."""
     series = centred(series)
     if tr:
-        series = gaussian_filter1d(series, 2 / tr, axis=0) - gaussian_filter1d(series, 40 / tr, axis=0)
+        series = _band_pass(len(series), tr) @ series
     series = _standardised(series)
     sizes = np.linalg.norm(series, axis=1, keepdims=True)
     return series / np.where(sizes > 0, sizes, 1)
