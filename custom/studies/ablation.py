@@ -103,12 +103,16 @@ class Ablation(ConfigWorkflow):
         get = workflow.parser.get_parsed_content
         classes = get("classes") if "classes" in workflow.parser else None
         tests = held_out_folds(get("cohort"), get("seed"), get("folds"), get("repeats"), get("group"), classes)
+        # A pretraining's weights do not exist yet, so such a row is checked without any.
+        start = None if "pretrain" in row else get("pretrained")
+        if start and (Path(start) / f"fold{min(tests)}").is_dir():
+            start = str(Path(start) / f"fold{min(tests)}")
+        if start:
+            weights_file(start)
+        if not (folder / "metrics.json").exists():
+            _build_network(configs, settings | {"fold": min(tests), "pretrained": literal(start)})
         if "pretrain" in row:
             settings["pretrained"] = literal(str(self._add_pretraining(row["pretrain"], workflow, tests)))
-        elif get("pretrained") and not (Path(get("pretrained")) / f"fold{min(tests)}").is_dir():
-            weights_file(get("pretrained"))
-        if not (folder / "metrics.json").exists():
-            _build_network(configs, settings | {"fold": min(tests)})
         self._jobs[folder] = _Job(title, configs, settings)
         return tests
 

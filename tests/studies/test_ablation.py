@@ -18,8 +18,10 @@ QUICK = {"folds": 2, "epochs": 2, "batch_size": 16, "learning_rate": 0.1, "cache
 ODD = r"=1 <b>50% & $\more_"
 PLAIN = {"name": "plain"}
 PRETRAIN = {"bundle": "sibling", "settings": {"epochs": 1, "learning_rate": 1e-9}}
+FOLLOWING = "$runs.pretrained_setting(@pretrained, 'size', 6)"
 ROWS = [
-    {"name": "trained", "pretrain": PRETRAIN},
+    # As in the real bundles, the network's settings follow the weights.
+    {"name": "trained", "pretrain": PRETRAIN, "settings": {"network_def#width": FOLLOWING}},
     {"name": ODD, "pretrain": PRETRAIN, "overlays": ["slow.json"], "settings": {"learning_rate": 1e-9}},
 ]
 
