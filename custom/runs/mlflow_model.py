@@ -11,10 +11,10 @@ from custom.runs import predict
 class BundleModel(PythonModel):
     """`predict` takes a path, a list of paths or a cohort table, and gives a row a subject."""
 
-    # MLflow would otherwise hold inputs to the type hints.
+    # MLflow holds inputs to a type hint, and none fits all of these. Without this it warns that there is none.
     _skip_type_hint_validation = True
 
-    def predict(self, context: Any, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+    def predict(self, context: Any, model_input, params: Any = None) -> Any:  # type: ignore[no-untyped-def]  # noqa: ANN001
         return predict(context.artifacts["bundle"], model_input, (params or {}).get("output_dir") or None)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from custom.data.phantom import write_phantom
+from custom.data import write_connectomes, write_phantom
 from custom.errors import InputError
 from custom.reports.page import Page
 from custom.runs.files import read_csv, read_json, write_csv, write_text
@@ -27,8 +27,9 @@ _MARKER = ".demo"
 _FULL: dict[str, dict[str, Any]] = {
     "phantom": {"subjects": 40, "views": ["sax"], "frames": 8},
     "new": {"subjects": 8},
+    "connectomes": {},
     "mae": {"epochs": 4},
-    "movid": {"epochs": 20, "warmup_epochs": 2},
+    "movid": {"epochs": 30, "warmup_epochs": 2},
     "segmentation": {"epochs": 2, "steps_per_epoch": 25, "validation_fraction": 0.1},
     "medidl": {},
 }
@@ -37,10 +38,11 @@ _CLIPS = {"image_size": [32, 32], "frames": 4}
 _QUICK: dict[str, dict[str, Any]] = {
     "phantom": {"subjects": 8, "views": ["sax"], "frames": 4, "masks": "ed_es"},
     "new": {"subjects": 2},
+    "connectomes": {"subjects": 16, "regions": 12},
     "mae": _TINY | _CLIPS,
     "movid": _TINY | _CLIPS,
     "segmentation": {"epochs": 1, "steps_per_epoch": 1, "batch_size": 2, "validation_fraction": 0.1},
-    "medidl": _TINY,
+    "medidl": _TINY | {"epoch_subjects": 0, "explain": 0},
 }
 
 
@@ -51,6 +53,7 @@ def run_demo(folder: Path, quick: bool = False) -> Path:
     print("Generating the cohorts.", flush=True)
     phantom = write_phantom(data / "phantom", **plan["phantom"])
     new = write_phantom(data / "new", seed=1, **plan["phantom"] | plan["new"])
+    connectomes = write_connectomes(data / "connectomes", **plan["connectomes"])
     # Other people need other names, or they would be flagged as seen in training.
     table = read_csv(new / "subjects.csv")
     write_csv(new / "subjects.csv", table.assign(subject=table["subject"].str.replace("phantom", "new")))
@@ -63,7 +66,7 @@ def run_demo(folder: Path, quick: bool = False) -> Path:
     run("movid", BUNDLES / "movid_classification", "train.json", phantom, pretrained=folder / "mae")
     run("predictions", folder / "movid", "inference.json", new)
     run("segmentation", SEGMENTATION, "train.json", phantom, pretrained=SEGMENTATION)
-    # MEDIDL
+    run("medidl", BUNDLES / "medidl_classification", "train.json", connectomes)
     return _conclude(folder, quick)
 
 

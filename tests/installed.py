@@ -1,0 +1,104 @@
+"""Checks the package as a user gets it: from a wheel and from a git URL, in new environments outside the checkout.
+
+To stay short, the environments see this one's third-party packages through a .pth file, and the git install, which
+holds the last commit, skips the demo. With --full, pip installs everything and both do it all.
+"""
+
+import argparse
+import csv
+import filecmp
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import venv
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[1]
+NAMES = ["cardiac_segmentation", "mae_pretraining", "medidl_classification", "movid_classification"]
+WRITE_SCAN = "import custom.data as data; data.write_phantom('scans', 1, views=['sax'], frames=2, masks=None)"
+
+
+class User:
+    """Someone in an empty folder, with a new environment that has `requirement` installed."""
+
+    def __init__(self, folder, requirement, full):
+        self.folder, self.bin = folder, folder / "env" / "bin"
+        venv.create(folder / "env", symlinks=True)
+        options = ["--constraint", ROOT / "constraints.txt"] if full else ["--no-deps"]
+        self.run(sys.executable, "-m", "pip", "--python", self.bin / "python", "install", *options, requirement)
+        if not full:
+            # A plain path, so that the .pth file there which points to the checkout is not read.
+            packages = sysconfig.get_path("purelib", "venv", {"base": str(folder / "env")})
+            Path(packages, "borrowed.pth").write_text(sysconfig.get_path("purelib") + "\n")
+        found = self.run(self.bin / "python", "-c", "import custom; print(custom.__file__)")
+        assert Path(found.strip()).is_relative_to(folder), found
+
+    def run(self, *command):
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "MLFLOW"))}
+        environment |= {"CLINICAL_BUNDLES_HOME": str(self.folder / "home"), "MLFLOW_DISABLE_TELEMETRY": "true"}
+        environment |= {"OMP_NUM_THREADS": "1"}  # two users work at once
+        done = subprocess.run(command, cwd=self.folder, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, f"{command} failed:\n{done.stdout}\n{done.stderr}"
+        return done.stdout
+
+    def infer(self, bundle, scans, out):
+        config = ["--config_file", f"{bundle}/configs/inference.json", "--bundle_root", bundle]
+        self.run(self.bin / "python", "-m", "monai.bundle", "run", *config, "--dataset_dir", scans, "--output_dir", out)
+        return self.folder / out
+
+    def segments_with_the_starter_weights(self, scan):
+        self.run(self.bin / "clinical-bundles", "get", "bundles")
+        assert sorted(path.name for path in (self.folder / "bundles").iterdir()) == NAMES
+        weights = Path("bundles", "cardiac_segmentation", "models", "model.pt")
+        assert filecmp.cmp(self.folder / weights, ROOT / weights, shallow=False)
+        [mask] = self.infer("bundles/cardiac_segmentation", scan, "masks").glob("*/*_seg.nii.gz")
+        assert nib.load(mask).shape == nib.load(scan).shape and np.asarray(nib.load(mask).dataobj).any()
+
+    def runs_the_demo_and_moves_its_classifier(self):
+        assert "synthetic" in self.run(self.bin / "clinical-bundles", "demo", "demo", "--quick")
+        expected = _predictions(self.folder / "demo" / "predictions")
+        (self.folder / "demo" / "movid").rename(self.folder / "moved here")
+        (self.folder / "demo" / "data" / "new").rename(self.folder / "new")
+        for name in ("demo", "home"):
+            shutil.rmtree(self.folder / name)
+        assert expected and _predictions(self.infer("moved here", "new", "again")) == expected
+
+
+def _predictions(folder):
+    with (folder / "predictions.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--full", action="store_true")
+    full = parser.parse_args().full
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
+        folder = Path(scratch).resolve()
+
+        def from_git():
+            user = User(folder / "git", f"git+{ROOT.as_uri()}", full)
+            user.run(user.bin / "python", "-c", WRITE_SCAN)
+            scan = next(user.folder.glob("scans/*/sax.nii.gz"))
+            user.segments_with_the_starter_weights(scan)
+            if full:
+                user.runs_the_demo_and_moves_its_classifier()
+            return scan
+
+        git = pool.submit(from_git)
+        subprocess.run([sys.executable, "-m", "build", "--quiet", "--outdir", folder, ROOT], check=True)
+        user = User(folder / "wheel", next(folder.glob("*.whl")), full)
+        user.runs_the_demo_and_moves_its_classifier()
+        user.segments_with_the_starter_weights(git.result())
+    print("The package works from a wheel and from git.")
+
+
+if __name__ == "__main__":
+    main()
