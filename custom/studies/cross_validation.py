@@ -37,6 +37,7 @@ class CrossValidation(ConfigWorkflow):
     def run(self) -> None:
         with plain_errors():
             check_settings(self)
+            self._starts = self._pretrained_folds()
             # A bundle's first step lists the cohort's problems, which should come before those of the folds.
             self._get("steps#0")
             classes: Classes | None = self._get("classes") if "classes" in self.parser else None
@@ -77,13 +78,21 @@ class CrossValidation(ConfigWorkflow):
                 folder.about["warnings"].append(f"{left_out} subjects whose split is “test” took no part.")
             folder.finish(self._get("results"), self._get("report"))
 
+    def _pretrained_folds(self) -> Path | None:
+        """`pretrained`, if it is a cross-validation. Settings that follow the weights, such as `size`, read one fold."""
+        pretrained = self._get("pretrained")
+        folds = sorted(Path(pretrained).glob("fold*/models")) if pretrained else []
+        if not folds:
+            return None
+        self.parser["pretrained"] = literal(str(folds[0].parent))
+        return Path(pretrained)
+
     def _train(self, root: Path, fold: int) -> None:
         config = copy.deepcopy(self.parser.get())
         config |= {"output_dir": literal(str(root / f"fold{fold}")), "fold": fold, "initialize": [], "finalize": []}
         config["folder"]["reuse"] = True
-        pretrained = self._get("pretrained")
-        if pretrained and (Path(pretrained) / f"fold{fold}").is_dir():
-            config["pretrained"] = literal(str(Path(pretrained) / f"fold{fold}"))
+        if self._starts:
+            config["pretrained"] = literal(str(self._starts / f"fold{fold}"))
         workflow = ConfigWorkflow(self._config_file, logging_file=None)
         workflow.parser.set(config)
         workflow.initialize()
