@@ -118,7 +118,7 @@ def _read_text(path: Path) -> Matrix:
     while leading < width - 1:
         column = [row[leading] if leading < len(row) else "" for row in body.values()]
         titled = len(header) == width and header[leading].lower() in _COUNTERS
-        if not (all(map(_is_word, column)) or titled or (_counts(column) and len(body) != width and width > 2)):
+        if not (all(map(_is_word, column)) or titled or (not leading and _counts(column) and len(body) != width > 2)):
             break
         names, leading = column if all(map(_is_word, column)) else names, leading + 1
     values = _numbers(path, {number: row[leading:] for number, row in body.items()})

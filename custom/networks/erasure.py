@@ -137,7 +137,7 @@ class RidgeDiscriminant(nn.Module):
 
 
 def _cancellation(scores: Tensor, predictions: Tensor, covariates: Tensor, widths: list[int]) -> Tensor:
-    """(K, classes): how much of each prediction (N, K) to take from the scores, so they no longer follow the covariates.
+    """(K, classes): how much of each prediction (N, K) to take from the scores, to part them from the covariates.
 
     It trades what remains of each covariate, whatever its number of levels, against the noise that this adds.
     """

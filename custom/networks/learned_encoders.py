@@ -103,7 +103,7 @@ class ViTEncoder(nn.Module):
         super().__init__()
         self.gradient_checkpointing = gradient_checkpointing
         if any(length % 16 for length in shape[1:]):
-            raise InputError(f"image_size is {shape[1]}, but the encoder vit needs a multiple of 16.")
+            raise InputError(f"image_side is {shape[1]}, but the encoder vit needs a multiple of 16.")
         hidden, layers, heads = {"tiny": (24, 1, 2), "small": (192, 4, 6), "base": (768, 8, 6)}[size]
         self.width = width
         self.vit = ViT(shape[0], shape[1:], 16, hidden, 4 * hidden, layers, heads, spatial_dims=len(shape) - 1)

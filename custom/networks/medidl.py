@@ -46,9 +46,9 @@ class MedIDL(nn.Module):
         covariates: from `infer_covariates`.
         latent_size: of each embedding.
         erasure: project the covariates' directions out before the disease head.
-        ridge_penalty: after a fixed encoder, the disease head reads a ridge regression's scores; None for all features.
+        ridge_penalty: after a fixed encoder, the disease head reads a ridge regression's scores; 0 for all features.
         covariate_head, individual_head: whether these exist. With neither there is no decoder.
-        reconstruction_size: the decoder rebuilds an image at this many cells an axis; None for all its pixels.
+        reconstruction_size: the decoder rebuilds an image at this many cells an axis; 0 for all its pixels.
         harmonisation: a baseline that needs covariates to predict: `regression` or `combat`.
     """
 
@@ -62,17 +62,15 @@ class MedIDL(nn.Module):
         covariates: Sequence[Mapping[str, Any]] = (),
         latent_size: int = 64,
         erasure: bool = True,
-        ridge_penalty: float | None = None,
+        ridge_penalty: float = 0.0,
         covariate_head: bool = True,
         individual_head: bool = True,
-        reconstruction_size: int | None = None,
+        reconstruction_size: int = 0,
         harmonisation: str | None = None,
     ) -> None:
         super().__init__()
         if type(latent_size) is not int or latent_size < 1:
             raise InputError(f"latent_size is {latent_size!r}, but must be a whole number, 1 or more.")
-        if not isinstance(ridge_penalty, int | float | None) or (ridge_penalty or 0) < 0:
-            raise InputError(f"ridge_penalty is {ridge_penalty!r}, but must be a number above 0, or null.")
         shape, width, d = inputs["shape"], encoder.width, latent_size
         self.encoder, self.fixed = encoder, isinstance(encoder, FixedEncoder)
         self.register_buffer("control_mean", torch.zeros(shape))  # what explanations compare a subject with

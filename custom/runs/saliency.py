@@ -62,6 +62,8 @@ class MedIDLExplanations(Results):
             del self.chosen[self.limit :]
 
     def save(self, folder: Path) -> None:
+        if not self.chosen:
+            return
         curves, scores, previews = [], [], []
         reference = self.network.eval().control_mean
         for seed, (subject, sample) in enumerate(self.chosen):
@@ -78,8 +80,7 @@ class MedIDLExplanations(Results):
             else:
                 preview = _write_heat(folder, subject, sample, heat_map(values))
                 previews.append(who | {"picture": preview[0], "heat": preview[1]})
-        if curves:
-            write_csv(folder / "counterfactual.csv", pd.concat(curves))
+        write_csv(folder / "counterfactual.csv", pd.concat(curves))
         if scores:
             write_csv(folder / "saliency.csv", pd.concat(scores))
             self._rank(folder)

@@ -34,7 +34,7 @@ def describe_inputs(
     cohort: Sequence[Subject],
     modality: str | None = None,
     encoder: str | None = None,
-    image_size: int | None = None,
+    image_side: int | None = None,
     regions: int | None = None,
     atlas: str | None = None,
     atlas_labels: str | None = None,
@@ -51,7 +51,7 @@ def describe_inputs(
     modality = _named(modality) if modality else _modality(subjects)
     choices = ENCODERS[modality]
     if modality in ("t1", "xray"):
-        side = _whole("image_size", image_size, 16, 1024 if modality == "xray" else 256)
+        side = _whole("image_side", image_side, 16, 1024 if modality == "xray" else 256)
         inputs: dict[str, Any] = {"shape": [1, *[side or 96] * 3] if modality == "t1" else [1, *[side or 224] * 2]}
     else:
         numbers = read_atlas(atlas)[1] if atlas else None

@@ -1,0 +1,217 @@
+import json
+import shutil
+
+import huggingface_hub
+import monai.bundle
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import PIL.Image
+import pytest
+import torch
+from monai.networks.nets import resnet18
+from safetensors.torch import save_file
+from scipy.stats import kendalltau
+
+from custom.data import write_connectomes
+from custom.explain.saliency import GraphRegions, saliency
+from custom.runs.covariate_analyses import mean_kendall
+from tests.commands import BUNDLES, evaluate, infer, metrics_of, study, train
+
+BUNDLE = "medidl_classification"
+BRIEF = {
+    "report": "$lambda folder, metrics: None",
+    "results#analyses": [],
+    "epochs": 3,
+    "batch_size": 64,
+    "learning_rate": 0.01,
+}
+QUICK = BRIEF | {"explain": 0}
+
+
+def predictions(folder):
+    return pd.read_csv(folder / "predictions.csv").set_index("subject")
+
+
+@pytest.fixture(scope="module")
+def cohort(tmp_path_factory):
+    folder = write_connectomes(tmp_path_factory.mktemp("cohort"), 160, disease=1.0)
+    table = pd.read_csv(folder / "subjects.csv")
+    table.loc[::9, "age"], table.loc[::11, "site"] = None, None
+    table.to_csv(folder / "subjects.csv", index=False)
+    atlas = np.repeat(np.arange(1, 17, dtype=np.int16), 4).reshape(4, 4, 4)
+    nib.save(nib.Nifti1Image(atlas, nib.affines.from_matvec(20 * np.eye(3), [-30] * 3)), folder / "atlas.nii.gz")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def run(cohort, tmp_path_factory):
+    atlas = {"atlas": str(cohort / "atlas.nii.gz"), "atlas_labels": str(cohort / "regions.txt")}
+    return train(BUNDLE, cohort, tmp_path_factory.mktemp("run") / "run", validation_fraction=0.4, **atlas)
+
+
+def test_the_disease_is_found_and_the_covariates_go_to_their_own_embedding(run):
+    metrics = metrics_of(run)
+    probes = pd.DataFrame(metrics["probes"]).query("not within_class").groupby(["embedding", "target"])["score"].max()
+    assert metrics["auroc"] > 0.9
+    assert probes["disease", "site"] < 0.65 < 0.9 < probes["covariate", "site"]
+    assert probes["disease", "age"] < 0.1 < 0.4 < probes["covariate", "age"]
+    taus = pd.DataFrame(metrics["kendall"]).pivot(index="embedding", columns="covariate", values="tau")
+    assert taus.idxmax().to_dict() == {name: f"projection for {name}" for name in ("age", "sex", "site")}
+    assert metrics["within_strata"][-1]["within"] == "age, sex, site"
+    with np.load(run / "embeddings.npz") as arrays:
+        assert {arrays[name].shape for name in ("disease", "covariate", "individual")} == {(64, 64)}
+    assert {"regions.svg", "brain.svg", "counterfactual.svg"} <= {path.name for path in (run / "figures").iterdir()}
+
+
+def test_kendall_is_scipys():
+    embedding, values = np.random.default_rng(0).normal(size=(9, 3)), np.arange(9.0) % 4
+    unit = embedding / np.linalg.norm(embedding, axis=1, keepdims=True)
+    for categorical, true in {True: values[:, None] == values, False: -abs(values[:, None] - values)}.items():
+        taus = [kendalltau(np.delete(unit @ unit[i], i), np.delete(true[i], i)).statistic for i in range(9)]
+        assert mean_kendall(embedding, values, categorical) == pytest.approx(np.mean(taus))
+
+
+def test_saliency_names_the_planted_regions_and_replacing_them_removes_the_disease(run):
+    assert set(pd.read_csv(run / "regions.csv")["region"][:3]) == {"affected 3", "affected 4", "affected 5"}
+    assert nib.load(run / "regions.nii.gz").get_fdata()[..., 0].argmax() in (2, 3, 4)
+    curves = metrics_of(run)["counterfactual"]
+    assert curves["salient"][3] < curves["random"][3] - 0.3
+
+
+def test_saliency_changes_with_random_weights_and_the_network_traces(run):
+    network = monai.bundle.load(run.name, bundle_dir=run.parent, workflow_type="inference").eval()
+    graphs = network.control_mean + 0.05 * torch.randn(2, 1, 16, 19, generator=torch.Generator().manual_seed(0))
+    torch.testing.assert_close(torch.jit.trace(network, graphs[:1])(graphs[1:]), network(graphs[1:]))
+    trained = saliency(network, graphs[0], 1)
+    assert set(GraphRegions(graphs[0]).scores(trained).topk(3).indices.tolist()) == {2, 3, 4}
+    torch.manual_seed(0)
+    network.discriminant.weight.normal_()
+    assert np.corrcoef(trained.flatten(), saliency(network, graphs[0], 1).flatten())[0, 1] < 0.5
+
+
+def test_a_moved_bundle_needs_no_covariates_and_goes_past_a_bad_scan(cohort, run, tmp_path):
+    moved, before = shutil.copytree(run, tmp_path / "moved"), predictions(run)["p_patient"][:3]
+    for name in before.index:
+        np.savetxt(tmp_path / f"{name}.txt", np.load(cohort / "series" / f"{name}.npy").T)
+    (tmp_path / "bad.txt").write_text("1 2 3\n" * 40)
+    names = [*before.index, "bad"]
+    table = pd.DataFrame({"subject": names, "image": [f"{name}.txt" for name in names], "tr": 2, "site": "elsewhere"})
+    table.to_csv(tmp_path / "new.csv", index=False)
+    with pytest.raises(SystemExit, match="16 regions"):
+        infer(moved, tmp_path / "new.csv", tmp_path / "out", report=BRIEF["report"])
+    np.testing.assert_allclose(predictions(tmp_path / "out")["p_patient"], before, atol=1e-4)
+
+
+def test_evaluation_and_fine_tuning_on_another_cohort(run, tmp_path):
+    other = write_connectomes(tmp_path / "other", 30, seed=1, disease=1.0)
+    assert metrics_of(evaluate(run, other, tmp_path / "out", report=BRIEF["report"], explain=0))["auroc"] > 0.9
+    train(BUNDLE, other, tmp_path / "tuned", pretrained=str(run), covariates="age", **QUICK)
+    with pytest.raises(SystemExit, match="another encoder"):
+        train(BUNDLE, other, tmp_path / "misfit", pretrained=str(run), encoder="gin", **QUICK)
+
+
+def test_erasure_holds_where_a_site_shortcut_turns_round(tmp_path):
+    shifted = write_connectomes(tmp_path / "data", 260, site_bias=0.8, test_fraction=0.3, test_site_bias=-0.8)
+    ours, plain = (
+        metrics_of(train(BUNDLE, shifted, tmp_path / str(erasure), erasure=erasure, **QUICK))["auroc"]
+        for erasure in (True, False)
+    )
+    assert ours > 0.8
+    assert plain < ours - 0.2
+
+
+def test_nothing_is_fitted_on_test_subjects(tmp_path):
+    data = write_connectomes(tmp_path / "data", 24, test_fraction=0.25)
+    first = train(BUNDLE, data, tmp_path / "first", **QUICK | {"epochs": 1})
+    np.save(data / "series" / "synthetic_0_023.npy", np.random.default_rng(0).normal(size=(50, 16)))
+    pd.read_csv(data / "subjects.csv").eval("age = age + 50 * (split == 'test')").to_csv(
+        data / "subjects.csv", index=False
+    )
+    second = train(BUNDLE, data, tmp_path / "second", **QUICK | {"epochs": 1})
+    torch.testing.assert_close(*(torch.load(r / "models" / "model.pt") for r in (first, second)), rtol=0, atol=0)
+
+
+def test_leaving_one_site_out(tmp_path):
+    data = write_connectomes(tmp_path / "data", 40, disease=1.2)
+    folder = study("CrossValidation", BUNDLE, data, tmp_path / "cv", group="site", **BRIEF | {"explain": 1})
+    table = predictions(folder).join(pd.read_csv(data / "subjects.csv", index_col="subject")["site"])
+    assert table.groupby("fold")["site"].nunique().tolist() == [1, 1]
+    assert len(pd.read_csv(folder / "regions.csv")) == 16
+
+
+ROWS = json.loads((BUNDLES / BUNDLE / "configs" / "ablation.json").read_text())["rows"]
+
+
+@pytest.mark.parametrize("row", [row for row in ROWS[4:] if "latent" not in row["name"]], ids=lambda row: row["name"])
+def test_ablation_rows_train_on_the_generated_default(row, tmp_path):
+    settings = QUICK | {"epochs": 2} | row.get("settings", {})
+    run = train(BUNDLE, None, tmp_path / "run", *row.get("overlays", ()), **settings)
+    assert metrics_of(run)["about"]["synthetic"]
+    assert row["name"] == "as published" or metrics_of(run)["auroc"] > 0.7
+
+
+@pytest.fixture(scope="module")
+def xrays(tmp_path_factory):
+    folder, rng, rows = tmp_path_factory.mktemp("xrays"), np.random.default_rng(0), []
+    for index in range(40):
+        picture, male = rng.normal(100, 10, (60, 80)), index % 4 < 2
+        picture[10:22, 56:72] += 70 * (index % 2)
+        picture[45:, :20] += 40 * male
+        picture[0, :8], picture[-1, -8:] = 0, 255
+        PIL.Image.fromarray(picture.clip(0, 255).astype(np.uint8)).save(folder / f"{index}.png")
+        rows.append((f"s{index}", f"{index}.png", ("normal", "nodule")[index % 2], "FM"[male]))
+    pd.DataFrame(rows, columns=["subject", "image", "label", "sex"]).to_csv(folder / "subjects.csv", index=False)
+    return folder
+
+
+def test_xrays_offline(xrays, tmp_path, monkeypatch):
+    def offline(*arguments):
+        raise OSError
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    with pytest.raises(SystemExit, match="--encoder cnn"):
+        train(BUNDLE, xrays, tmp_path / "refused", image_side=32)
+    resnet = resnet18(spatial_dims=2, n_input_channels=3, conv1_t_stride=2, shortcut_type="B", bias_downsample=False)
+    save_file(resnet.state_dict(), weights := tmp_path / "model.safetensors")
+    run = train(
+        BUNDLE,
+        xrays,
+        tmp_path / "run",
+        image_side=32,
+        pretrained=str(weights),
+        ridge_penalty=1,
+        covariate_head=False,
+        individual_head=False,
+        **QUICK,
+    )
+    assert metrics_of(run)["auroc"] > 0.9
+    assert torch.equal(torch.load(run / "models" / "model.pt")["encoder.conv1.weight"], resnet.conv1.weight)
+    assert len(predictions(infer(run, xrays / "1.png", tmp_path / "out", report=BRIEF["report"], explain=0))) == 1
+
+
+def test_a_learned_encoder_is_erased_too_and_its_heat_lies_on_the_lesion(xrays, tmp_path):
+    settings = BRIEF | {"epochs": 12, "batch_size": 16, "learning_rate": 0.005, "explain": 1, "latent_size": 16}
+    run = train(BUNDLE, xrays, tmp_path / "run", encoder="cnn", size="tiny", image_side=32, **settings)
+    assert metrics_of(run)["auroc"] > 0.9
+    assert torch.load(run / "models" / "model.pt")["eraser.basis"].norm() == pytest.approx(1, abs=1e-4)
+    heat = np.array(PIL.Image.open(next(run.glob("*/*_saliency.png"))))
+    assert heat.shape == (60, 80)
+    assert heat[10:22, 56:72].max() == heat.max() > 0
+
+
+def test_a_volumes_heat_lands_on_its_own_grid(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    affine = np.array([[0, 0, 3, 5], [-2, 0, 0, 9], [0, 2, 0, 1], [0, 0, 0, 1]])
+    for index in range(20):
+        volume = rng.normal(100, 5, (24, 20, 14)).astype(np.float32)
+        volume[3:8, 12:17, 2:6] -= 40 * (index % 2)
+        nib.save(nib.Nifti1Image(volume, affine), tmp_path / f"{index}.nii.gz")
+        rows.append((index, f"{index}.nii.gz", ("HC", "AD")[index % 2]))
+    pd.DataFrame(rows, columns=["subject", "image", "label"]).to_csv(tmp_path / "subjects.csv", index=False)
+    settings = BRIEF | {"explain": 1, "latent_size": 16}
+    run = train(BUNDLE, tmp_path / "subjects.csv", tmp_path / "run", prepared=True, image_side=16, **settings)
+    heat = nib.load(next(run.glob("*/*_saliency.nii.gz")))
+    np.testing.assert_allclose(heat.affine, affine)
+    assert heat.get_fdata()[3:8, 12:17, 2:6].max() == heat.get_fdata().max() > 0.5
+    assert metrics_of(run)["auroc"] == 1

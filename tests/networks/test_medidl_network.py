@@ -1,0 +1,122 @@
+import numpy as np
+import pytest
+import scipy.linalg
+import torch
+from sklearn.linear_model import LogisticRegression
+
+from custom import networks
+from custom.losses import MedIDLLoss
+from custom.networks.covariates import CovariateDesign, Harmoniser
+from custom.networks.erasure import CovariateEraser, RidgeDiscriminant
+from custom.networks.fixed_encoders import matrix_log
+from custom.networks.medidl import BatchStandardisation
+
+GRAPH, VOLUME, PICTURE = [1, 6, 8], [1, 32, 32, 32], [1, 48, 48]
+COVARIATES = [{"name": "age"}, {"name": "site", "levels": ["a", "b"]}]
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def correlation(a, b):
+    return abs(np.corrcoef(a, b)[0, 1])
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "arguments"),
+    [
+        ("Tangent", GRAPH, {}),
+        ("Edge", [1, 6, 6], {}),
+        ("GIN", GRAPH, {}),
+        ("GIN", [1, 6, 6], {}),
+        ("Pixel", VOLUME, {"side": 4}),
+        ("Residual", PICTURE, {"size": "tiny"}),
+        ("Residual", VOLUME, {"size": "tiny"}),
+        ("ViT", VOLUME, {"size": "tiny", "gradient_checkpointing": True}),
+        ("Swin", VOLUME, {"size": "tiny", "gradient_checkpointing": True}),
+    ],
+)
+def test_every_weight_learns_and_no_subject_depends_on_its_batch(name, shape, arguments):
+    inputs = {"shape": shape} | ({"names": []} if shape[1] == 6 else {})
+    network = networks.MedIDL(
+        getattr(networks, f"{name}Encoder")(shape, **arguments), inputs, 3, COVARIATES, 8, reconstruction_size=4
+    )
+    images, values = 0.3 * torch.rand(3, *shape), torch.tensor([[0.2, 0], [0.9, 1], [torch.nan, 1]])
+    MedIDLLoss(COVARIATES)(networks.MedIDLOutputs(network)(images, values), {"target": torch.arange(3)}).backward()
+    assert not [key for key, weight in network.named_parameters() if weight.requires_grad and weight.grad is None]
+    together, alone = network.eval().outputs(images), network.outputs(images[:1])
+    torch.testing.assert_close(network(images), together["logits"])
+    for key in ("logits", "disease", "covariate", "individual"):
+        torch.testing.assert_close(together[key][:1], alone[key], atol=5e-3, rtol=1e-3)
+
+
+def test_the_individual_embedding_is_standardised_over_the_batch():
+    z = BatchStandardisation(3)(5 + 4 * torch.randn(50, 3))
+    torch.testing.assert_close(torch.std_mean(z, 0, correction=0), (torch.ones(3), torch.zeros(3)), atol=1e-3, rtol=0)
+
+
+def test_matrix_log_and_its_gradient_at_equal_eigenvalues():
+    matrix = torch.cov(torch.randn(5, 20, dtype=torch.double))[None]
+    np.testing.assert_allclose(matrix_log(matrix)[0], scipy.linalg.logm(matrix[0].numpy()), atol=1e-8)
+    for start in (matrix, 2 * torch.eye(5, dtype=torch.double)[None]):
+        assert torch.autograd.gradcheck(lambda m: matrix_log((m + m.mT) / 2), start.clone().requires_grad_())
+
+
+def test_erasure_removes_a_site_that_goes_with_the_label_and_keeps_the_disease():
+    labels = torch.arange(2000) % 2
+    site = torch.where(torch.rand(2000) < 0.85, labels, 1 - labels).float()
+    eraser = CovariateEraser(4, 1)
+    eraser.fit_features(
+        0.1 * torch.randn(2000, 4) + torch.stack([labels, site], 1) @ torch.eye(2, 4), site[:, None], labels
+    )
+    moved = eraser(torch.eye(2, 4)) - eraser(torch.zeros(1, 4))
+    torch.testing.assert_close(moved, torch.tensor([[1.0, 0, 0, 0], [0, 0, 0, 0]]), atol=0.03, rtol=0)
+    eraser.fit_features(torch.randn(2000, 4), labels[:, None], labels)
+    assert not eraser.basis.any()
+
+
+def test_the_discriminant_cancels_a_covariate_whose_direction_is_too_noisy_to_project():
+    labels, sex = torch.arange(2400) % 2, (torch.rand(2400) < 0.5).float()
+    features = torch.randn(2400, 3000)
+    features[:, :30] += 0.8 * (labels - 0.5)[:, None]
+    features[:, 20:50] += 0.5 * (sex - 0.5)[:, None]
+    features /= 3000**0.5
+    model, eraser = RidgeDiscriminant(3000, 2, 1.0), CovariateEraser(3000, 1)
+    eraser.fit_features(features[:300], sex[:300, None], labels[:300])
+    leaks = []
+    for inputs, widths in ((eraser(features), []), (features, [1])):
+        model.fit_features(
+            inputs[:300], sex[:300, None][:, : len(widths)], widths, labels[:300], torch.arange(300) // 2 % 8
+        )
+        scores = model(inputs[300:])[:, 1]
+        assert correlation(scores, labels[300:]) > 0.6
+        leaks.append(correlation(scores[::2], sex[300::2]))
+    assert leaks[1] < 0.6 * leaks[0]
+
+
+@pytest.mark.parametrize("method", ["regression", "combat"])
+def test_harmonisation_aligns_sites_and_leaves_an_unseen_one_alone(method):
+    age, site = torch.rand(600), (torch.arange(600) % 2).float()
+    features = torch.randn(600, 40) * (1 + 2 * site[:, None]) + site[:, None] * torch.randn(40) + 6 * age[:, None]
+    design = CovariateDesign(COVARIATES)
+    design.fit_values(values := torch.stack([age, site], 1))
+    harmoniser = Harmoniser(method, 40, design)
+    harmoniser.fit_features(features, design(values))
+    adjusted = harmoniser(features, design(values))
+    assert (correlation(adjusted.mean(1), age) > 0.9) == (method == "combat")
+    rest = adjusted - 6 * age[:, None] * (method == "combat")
+    assert (rest[::2].mean(0) - rest[1::2].mean(0)).abs().max() < 0.2
+    assert rest[1::2].std() / rest[::2].std() == pytest.approx(1 if method == "combat" else 3, rel=0.15)
+    torch.testing.assert_close(harmoniser(features[:1], design(torch.full((1, 2), torch.nan))), features[:1])
+
+
+@torch.no_grad()
+@pytest.mark.parametrize("classes", [2, 3])
+def test_the_baseline_is_scikit_learns(classes):
+    images, labels = torch.randn(40, 1, 8, 8), torch.arange(30) % classes
+    network = networks.LogisticBaseline(networks.PixelEncoder([1, 8, 8]), classes)
+    network.fit_features(images[:30].flatten(1), labels)
+    expected = LogisticRegression().fit(images[:30].flatten(1), labels).predict_proba(images[30:].flatten(1))
+    np.testing.assert_allclose(network(images[30:]).softmax(1), expected, atol=5e-3)
