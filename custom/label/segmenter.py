@@ -95,7 +95,7 @@ class Segmenter:
         frames = frames.assign(split=np.where(frames["patient"].isin(parts["validation"]), "validation", "train"))
         start, run = self.bundle(), self.folder / f"round{number}"
         shutil.rmtree(run, ignore_errors=True)  # only a round that was stopped can be there
-        common = {"labels": STRUCTURES, "columns": None, "official_split": False}
+        common: dict[str, Any] = {"labels": STRUCTURES, "columns": None, "official_split": False}
         with tempfile.TemporaryDirectory() as scratch:
             table, held_out, before = (Path(scratch) / name for name in ("all.csv", "held_out.csv", "before"))
             frames.to_csv(table, index=False)

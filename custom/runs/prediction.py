@@ -45,7 +45,7 @@ def predict(bundle_root: str | Path, inputs: Any, output_dir: str | Path | None 
 def run_inference(bundle: Path, subjects: Sequence[Subject], folder: Path, report: bool = False) -> None:
     """Run the bundle's own `inference.json` on `subjects`, so that the results are the command line's."""
     try:
-        run_bundle(bundle, "inference.json", report=report, output_dir=folder, subjects=list(subjects))
+        run_bundle(bundle, "inference.json", report=report, subjects=subjects, output_dir=folder)
     except InputError:
         if not (folder / "errors.csv").is_file():
             raise
@@ -53,7 +53,9 @@ def run_inference(bundle: Path, subjects: Sequence[Subject], folder: Path, repor
         raise InputError.listing([f"{name}: {text}" for name, text in errors.itertuples(index=False)]) from None
 
 
-def run_bundle(bundle: Path, *configs: str, report: bool = True, **settings: Any) -> None:
+def run_bundle(
+    bundle: Path, *configs: str, report: bool = True, subjects: Sequence[Subject] | None = None, **settings: Any
+) -> None:
     """`python -m monai.bundle run` in this process. Settings are taken literally, and a mistake is an `InputError`."""
     files = [bundle / "configs" / name for name in configs]
     if missing := [file.name for file in files if not file.is_file()]:
@@ -61,6 +63,9 @@ def run_bundle(bundle: Path, *configs: str, report: bool = True, **settings: Any
     workflow = ConfigWorkflow([str(file) for file in files], logging_file=False)  # the caller's logging stays
     for name, value in (settings | {"bundle_root": bundle}).items():
         workflow.parser.get()[name] = literal(str(value) if isinstance(value, Path) else value)
+    if subjects is not None:
+        # Not as content, which the run would record with every path.
+        workflow.parser.globals["given_subjects"], workflow.parser["subjects"] = list(subjects), "$given_subjects"
     if not report:
         workflow.parser["report"] = "$lambda folder, metrics: None"
     try:

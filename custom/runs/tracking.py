@@ -63,6 +63,9 @@ def open_default_store() -> str:
 class Tracker:
     """One MLflow run. The URI `off` makes every method do nothing."""
 
+    _client: MlflowClient
+    _experiment: str
+
     def __init__(self, uri: str | None = OFF) -> None:
         self.uri = uri or default_uri()
         self.run_id: str | None = None
@@ -159,7 +162,7 @@ class Tracker:
         if self._client.get_experiment_by_name(name) is None:
             # A SQLite store would put its files under the working directory of whichever run came first.
             database = _database(self.uri)
-            location = database and (database.parent / "mlartifacts").as_uri()
+            location = (database.parent / "mlartifacts").as_uri() if database else None
             with suppress(MlflowException):  # another run has just made it
                 return self._client.create_experiment(name, location)
         experiment: Any = self._client.get_experiment_by_name(name)

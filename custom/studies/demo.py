@@ -29,7 +29,7 @@ _FULL: dict[str, dict[str, Any]] = {
     "new": {"subjects": 8},
     "connectomes": {},
     "mae": {"epochs": 4},
-    "movid": {"epochs": 30, "warmup_epochs": 2},
+    "movid": {"epochs": 40, "warmup_epochs": 2},
     "segmentation": {"epochs": 2, "steps_per_epoch": 25, "validation_fraction": 0.1},
     "medidl": {},
 }
