@@ -59,7 +59,7 @@ def read_dicom_cohort(files: Sequence[Path], views: Mapping[str, str]) -> list[S
         if header.accession:
             subject["accession"] = header.accession
         if header.modality in _RADIOGRAPHS:
-            subject["scans"] = [Scan(source=study.frames[0].header.path, stem="image")]
+            _add_radiograph(subject, study)
         else:
             _add_cines(subject, study, views)
         subjects.append(subject)
@@ -129,6 +129,16 @@ def hidden_id(patient: str) -> str:
     return f"patient_{short_hash(patient.casefold())}"
 
 
+def _add_radiograph(subject: Subject, study: _Study) -> None:
+    first = min(study.frames, key=lambda frame: (frame.header.series_number, frame.order))
+    subject["scans"] = [Scan(source=source_of([[first]]), stem="image")]
+    if (count := len({frame.header.instance for frame in study.frames})) > 1:
+        subject["notes"] = [f"the first of its {count} radiographs is used; a table can name another"]
+    header = first.header
+    for problem in study.unreadable + [f"{header.path} {header.damage}. Copy it again."] * bool(header.damage):
+        add_error(subject, f"Study {subject['subject']}: {redact(problem, header.private)}")
+
+
 def _add_cines(subject: Subject, study: _Study, views: Mapping[str, str]) -> None:
     series = gather_series(study.frames)
     for one in series:
@@ -143,6 +153,7 @@ def _add_cines(subject: Subject, study: _Study, views: Mapping[str, str]) -> Non
     uncertain = [one for one in series if one.view == "uncertain"]
     if not any(groups.values()) and len(parallel_groups(uncertain)) == 1:
         groups[None] = uncertain  # a study's only cine is taken as a loose file is, with no view claimed
+        uncertain[0].notes.append("the only cine, so it is used although its view is uncertain")
     problems = []
     for view, members in groups.items():
         try:
@@ -173,7 +184,8 @@ def _add_cines(subject: Subject, study: _Study, views: Mapping[str, str]) -> Non
         Scan(source=source_of([[one.middle]]), stem=f"series {one.first.header.series_number}") for one in uncertain
     ]
     used = [one for members in groups.values() for one in members if one.view != "ignore"]
-    if notes := [f"series {one.first.header.series_number}: {n}" for one in used for n in dict.fromkeys(one.notes)]:
+    noted = [one for one in used if one.notes]
+    if notes := [f"series {one.first.header.series_number}: {'; '.join(dict.fromkeys(one.notes))}" for one in noted]:
         subject["notes"] = notes
 
 

@@ -17,7 +17,7 @@ MAX_FILES = 5_000_000
 def files_under(root: Path) -> list[Path]:
     """Every visible file at any depth, sorted. Links are followed, each folder once; runs' results are passed over."""
     files: list[Path] = []
-    seen = set()
+    seen: set[str] = set()
 
     def refuse(error: OSError) -> None:
         raise InputError(f"{error.filename} cannot be listed ({error.strerror}). Change its permissions, or move it.")

@@ -76,7 +76,7 @@ class Heart:
             return 2 / 3 * np.pi * np.mean(radius**2, axis=0) * length / 1000
 
         lv, epicardium = millilitres(inner, inner_length), millilitres(outer, outer_length)
-        values = {}
+        values: dict[str, float] = {}
         for name, (full, empty) in {"lv": lv, "rv": millilitres(free_wall, outer_length) - epicardium}.items():
             values |= {f"{name}_edv_ml": full, f"{name}_esv_ml": empty, f"{name}_ef": 100 * (1 - empty / full)}
         return values | {"lv_mass_g": _DENSITY * (epicardium - lv)[0]}

@@ -17,7 +17,7 @@ _STRUCTURES = ("#56b4e9", "#00d99a", "#ff6e40")
 
 
 def tiles_of(opened: Opened) -> list[Pillow.Image]:
-    """A picture for each view that the network reads, else for each scan, else of the network's input."""
+    """A picture of each view, with its crop where the network reads it; else of the network's input."""
     subject, sample = opened.subject, opened.sample
     pictures = []
     if "placement" in sample:
@@ -27,6 +27,9 @@ def tiles_of(opened: Opened) -> list[Pillow.Image]:
             corner = np.array(first) - step / 2 + 0.5
             box = np.array([corner, corner + step * tuple(sample["image"].shape[1:3])])
             pictures.append(_scan_picture(opened, int(index), int(number), box))
+        read = {subject["scans"][int(row[0])].get("view") for row in placements}
+        unread = [index for index in opened.images if subject["scans"][index].get("view") not in read]
+        pictures += [_scan_picture(opened, index) for index in unread[:_COLUMNS]]
     else:
         pictures = [_scan_picture(opened, index) for index in list(opened.images)[:_COLUMNS]]
     if not pictures and hasattr(sample.get("image"), "ndim"):

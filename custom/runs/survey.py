@@ -117,7 +117,7 @@ def find_shortcuts(cohort: Sequence[Subject], scans: pd.DataFrame) -> pd.DataFra
     first = scans.drop_duplicates("subject").set_index("subject")
     acquisition = first.reindex(columns=list(_ACQUISITION))
     acquisition["views"] = scans.groupby("subject")["view"].agg(" ".join)
-    facts = facts.assign(**acquisition.rename(columns=_ACQUISITION))
+    facts = facts.assign(**acquisition.reindex(names).rename(columns=_ACQUISITION))
     labels = np.array([subject["label"] for subject in labelled])
     patients = np.array([subject["patient"] for subject in labelled])
     rows = []

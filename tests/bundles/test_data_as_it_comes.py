@@ -146,8 +146,8 @@ def test_dicom_views_are_corrected_in_the_check_s_table_and_names_go_nowhere(run
     table = tmp_path / "look" / "series.csv"
     pd.read_csv(table).assign(view=["sax", "ignore"]).to_csv(table, index=False)
     corrected = table.read_bytes()
-    with pytest.raises(SystemExit):
-        check(CLASSIFIER, tmp_path / "in", tmp_path / "look")
+    with pytest.raises(SystemExit, match="The scans have no labels"):
+        check(CLASSIFIER, tmp_path / "in", tmp_path / "look", series_table=str(table))
     assert table.read_bytes() == corrected
     for bundle, run in runs.items():
         store = f"sqlite:///{tmp_path}/look/mlflow.db" if bundle == CLASSIFIER else "off"

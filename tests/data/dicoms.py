@@ -1,5 +1,6 @@
 """Writes known cines as DICOM, in the forms that scanners use. Geometry is in LPS."""
 
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -123,3 +124,9 @@ def save(folder, files, suffix=".dcm", seed=0, folders=1):
 def view_files(view, number, slices=1, frames=4, aside=0.0, **tags):
     shape = (6, 5, slices, frames)
     return datasets(cine(shape, number), grid(view, shape, aside=aside), number=number, **tags)
+
+
+def unpack(archive, folder):
+    with tarfile.open(archive) as file:
+        file.extractall(folder, filter="data")
+    return folder

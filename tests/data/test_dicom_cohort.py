@@ -1,14 +1,13 @@
 """Views, subjects, labels and privacy of a DICOM archive."""
 
 import json
-import tarfile
 
 import pandas as pd
 import pytest
 
 from custom.data import read_cohort, read_image
 from custom.errors import InputError
-from tests.data.dicoms import save, view_files
+from tests.data.dicoms import save, unpack, view_files
 
 
 def views(subject):
@@ -107,6 +106,14 @@ def test_a_table_may_name_dicom_folders(tmp_path):
     assert read_image(cohort[2]["scans"][0]["source"]).array.shape == (6, 5, 5, 1)
 
 
+def test_a_radiograph_s_study_gives_its_first_image(tmp_path):
+    tags = {"Modality": "DX", "PixelSpacing": None, "ImagePositionPatient": None, "ImageOrientationPatient": None}
+    paths = save(tmp_path, view_files("axial", 2, frames=1, **tags) + view_files("axial", 1, frames=1, **tags))
+    (subject,) = read_cohort(tmp_path)
+    assert subject["scans"][0]["source"] == {"images": [[[str(paths[1]), 0]]]}
+    assert "first of its 2" in subject["notes"][0]
+
+
 @pytest.mark.parametrize("patient", ["P1", "SURNAME_GIVEN", "19511203"])
 def test_names_and_birth_dates_stay_out_of_everything_but_the_paths(tmp_path, caplog, patient):
     facts = {"PatientName": "Surname^Given", "PatientBirthDate": "19511203", "StudyDate": "20200101"}
@@ -121,12 +128,6 @@ def test_names_and_birth_dates_stay_out_of_everything_but_the_paths(tmp_path, ca
     assert paths[1].name in shown
     assert (subject["label"], subject["covariates"]) == ("a", {"age": 68})
     assert not any(word in shown.replace(str(tmp_path).lower(), "") for word in ("surname", "given", "1951"))
-
-
-def unpack(archive, folder):
-    with tarfile.open(archive) as file:
-        file.extractall(folder, filter="data")
-    return folder
 
 
 def test_a_real_study_matches_its_views(real_data, tmp_path):
