@@ -79,7 +79,7 @@ class CrossValidation(ConfigWorkflow):
             folder.finish(self._get("results"), self._get("report"))
 
     def _pretrained_folds(self) -> Path | None:
-        """`pretrained`, if it is a cross-validation. Settings that follow the weights, such as `size`, read one fold."""
+        """`pretrained`, if a cross-validation. Settings that follow the weights then read its first fold."""
         pretrained = self._get("pretrained")
         folds = sorted(Path(pretrained).glob("fold*/models")) if pretrained else []
         if not folds:
