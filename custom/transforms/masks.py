@@ -14,10 +14,12 @@ from custom.data.masks import STRUCTURES
 from custom.data.outlines import slices_last
 
 TOUCHING = np.ones((3, 3, 3), bool)
+# A missed slice can cut the LV or its wall in two, but a second RV is usually the aorta.
+SMALLEST_PIECE = {"rv": 1.0, "myocardium": 0.2, "lv": 0.2}
 
 
 def islands(mask: np.ndarray) -> np.ndarray:
-    """The stray voxels of labels (X, Y, Z): all but the heart, and pieces under a fifth of their structure's largest.
+    """The stray voxels of labels (X, Y, Z): all but the heart, and pieces that are small beside their structure's largest.
 
     The heart is the connected part with the most myocardium and LV.
     """
@@ -26,11 +28,11 @@ def islands(mask: np.ndarray) -> np.ndarray:
     if count > 1:
         weights = np.where(mask == STRUCTURES["rv"], 0.1, mask > 0)
         stray = (parts > 0) & (parts != np.bincount(parts.ravel(), weights.ravel()).argmax())
-    for label in STRUCTURES.values():
+    for name, label in STRUCTURES.items():
         parts, count = ndimage.label((mask == label) & ~stray, TOUCHING)
         if count > 1:
             sizes = np.bincount(parts.ravel())
-            stray |= (parts > 0) & (sizes < sizes[1:].max() / 5)[parts]
+            stray |= (parts > 0) & (sizes < sizes[1:].max() * SMALLEST_PIECE[name])[parts]
     return stray
 
 

@@ -1,0 +1,23 @@
+"""A heart of discs with known areas, and its scan on disk."""
+
+import nibabel as nib
+import numpy as np
+
+
+def disc_heart(shape=(70, 56), centre=(40, 25), radii=(11, 11, 10, 9, 7, 4), wall=4):
+    """Labels (X, Y, Z): an LV of these radii in pixels, its wall, and an RV on the side of low X."""
+    x, y = np.indices(shape)[..., None]
+    radii, distance = np.asarray(radii), np.hypot(x - centre[0], y - centre[1])
+    beside = np.hypot(x - centre[0] + radii + wall, y - centre[1])
+    return np.select([distance < radii, distance < radii + wall, beside < radii + 1], [3, 2, 1]).astype(np.uint8)
+
+
+def picture(labels):
+    """Grey values that tell each label apart, over a gently varying background."""
+    ramp = np.linspace(1, 9, labels.shape[0]).reshape(-1, *[1] * (labels.ndim - 1))
+    return np.where(labels > 0, labels * 100.0, ramp).astype(np.float32)
+
+
+def save(path, array, spacing=(1.5, 1.5, 10.0)):
+    nib.save(nib.Nifti1Image(array, np.diag([*spacing, 1])), path)
+    return str(path)
