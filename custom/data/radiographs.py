@@ -6,6 +6,7 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
+from custom.data.dicom_headers import read_frames, redact
 from custom.data.names import suffix_of
 from custom.data.rows import file_problem
 from custom.data.subject import Source, files_of
@@ -19,17 +20,25 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 def read_radiograph(source: Source | Path) -> np.ndarray:
     """Grey values (rows, columns) as float32, with bone bright."""
     files = files_of(source)
-    path = Path(files[0])
-    if len(files) > 1:
-        raise InputError(f"{path.parent} holds a series of {len(files)} files. Name one X-ray file in each row.")
+    try:
+        return _read(Path(files[0]), len(files))
+    except InputError as error:
+        # An archive's folders are often named after the patient.
+        found = read_frames(Path(files[0])) if isinstance(source, dict) else None
+        raise InputError(redact(str(error), found[0].private if found else ())) from None
+
+
+def _read(path: Path, files: int) -> np.ndarray:
+    if files > 1:
+        raise InputError(f"{path.parent} holds a series of {files} files. Name one X-ray file in each row.")
     if problem := file_problem(path):
         raise InputError(problem)
     try:
         array = _read_picture(path) if suffix_of(path) in PICTURE_SUFFIXES else _read_dicom(path)
     except InputError:
         raise
-    except Exception as error:  # the decoders raise many kinds
-        reason = " ".join(str(error).split())[:120]
+    except Exception as error:  # the decoders raise many kinds, whose messages may quote the patient
+        reason = type(error).__name__
         raise InputError(f"{path} is damaged or is no PNG, JPEG or DICOM X-ray ({reason}). Export it again.") from error
     if not np.isfinite(array).all() or array.min() == array.max():
         raise InputError(f"{path} is blank or has values that are not finite. Export it again.")

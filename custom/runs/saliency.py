@@ -119,6 +119,8 @@ class MedIDLExplanations(Results):
         write_csv(folder / "regions.csv", table.sort_values("saliency", ascending=False))
         if self.atlas:
             image, numbers = read_atlas(self.atlas)
+            if len(numbers) != len(means):
+                raise InputError(f"atlas has {len(numbers)} regions, but the model has {len(means)}. Give its atlas.")
             painted = np.r_[0, means][np.searchsorted(numbers, image.array, side="right")]
             write_like(folder / "regions.nii.gz", painted.astype(np.float32), image)
 

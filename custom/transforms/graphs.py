@@ -126,7 +126,9 @@ class LoadFMRId(Transform):
 
     def _read(self, source: Source) -> tuple[np.ndarray, float | None]:
         tr = None
-        if isinstance(source, dict) or suffix_of(source) in VOLUME_SUFFIXES:
+        if isinstance(source, dict):
+            raise InputError("The scan is raw DICOM. Preprocess it, as with fMRIPrep, and give the 4D NIfTI file.")
+        if suffix_of(source) in VOLUME_SUFFIXES:
             if self.atlas is None:
                 raise InputError(f"{source} is an image. Pass --atlas FILE, an image of numbered regions in its space.")
             bold = read_image(source)
@@ -172,7 +174,8 @@ class LoadConnectomed(Transform):
         self.headers = inputs["headers"]
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        source = str(source_of(data))
+        if isinstance(source := source_of(data), dict):
+            raise InputError("The scan is DICOM, but the model needs a connectome. Give a matrix.")
         values, rows, columns = read_matrix(source)
         if values.shape != (self.regions, self.regions):
             raise InputError(

@@ -57,7 +57,8 @@ def t1(data, out):
     for path in run.glob("*/*_saliency.nii.gz"):
         heat, sphere = nib.load(path).get_fdata(), spheres[path.parent.name.removesuffix("_lesion")]
         print(
-            f"{path.parent.name}: peak in the lesion {sphere.flat[heat.argmax()]}; share of heat {heat[sphere].sum() / heat.sum():.2f}"
+            f"{path.parent.name}: peak in the lesion {sphere.flat[heat.argmax()]}; "
+            f"share of heat {heat[sphere].sum() / heat.sum():.2f}"
         )
 
 
@@ -90,7 +91,8 @@ def probes(folder):
         model, pd.get_dummies(table[columns]), labels, cv=PredefinedSplit(table["fold"]), method="predict_proba"
     )
     print(
-        f"{columns} alone: AUROC {metrics.roc_auc_score(labels, alone[:, 1]):.3f}, accuracy {np.mean(alone.argmax(1) == labels):.3f}"
+        f"{columns} alone: AUROC {metrics.roc_auc_score(labels, alone[:, 1]):.3f}, "
+        f"accuracy {np.mean(alone.argmax(1) == labels):.3f}"
     )
     balanced, trees = {"class_weight": "balanced"}, {"n_estimators": 30, "min_samples_leaf": 3, "random_state": 0}
     classifiers = [

@@ -105,6 +105,11 @@ def test_every_kind_of_xray_file_gives_the_same_picture(tmp_path):
         np.testing.assert_allclose(
             (picture - picture.min()) / np.ptp(picture), grey / 255, atol=1e-5, err_msg=path.name
         )
+    file.PatientName, file.Modality, file.PixelData = "Testname^Given", "DX", b"\0\0"
+    (tmp_path / "Testname").mkdir()
+    file.save_as(tmp_path / "Testname" / "1.dcm", enforce_file_format=True)
+    with pytest.raises(InputError, match=r"\*\*\*/1.dcm is damaged"):
+        read_radiograph({"images": [[[str(tmp_path / "Testname" / "1.dcm"), 0]]]})
     (tmp_path / "cut.png").write_bytes((tmp_path / "grey.png").read_bytes()[:200])
     with pytest.raises(InputError, match="damaged"):
         read_radiograph(tmp_path / "cut.png")
