@@ -40,24 +40,28 @@ def _mlflow(arguments: argparse.Namespace) -> None:
     os.execve(sys.executable, command, quiet | dict(os.environ))
 
 
+def _path(text: str) -> Path:
+    return Path(text).expanduser()  # not every shell expands `make label STUDIES=~/scans`
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("clinical-bundles", description=__doc__)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     get = commands.add_parser("get", help="copy the four bundles, with the starter weights, into a folder")
-    get.add_argument("folder", type=Path)
+    get.add_argument("folder", type=_path)
     get.set_defaults(run=_get)
 
     demo = commands.add_parser("demo", help="run all four bundles on generated data")
-    demo.add_argument("folder", type=Path, help="where the results go")
+    demo.add_argument("folder", type=_path, help="where the results go")
     demo.add_argument("--quick", action="store_true", help="only check the installation: too short to learn anything")
     demo.set_defaults(run=_demo)
 
     label = commands.add_parser("label", help="serve bundles and a folder of studies with MONAI Label")
-    label.add_argument("studies", type=Path, help="a folder, a cohort table or one scan; it is only read")
-    label.add_argument("--bundle", type=Path, action="append", default=[], help="a trained run's folder; repeatable")
-    label.add_argument("--output_dir", type=Path, help="keeps labels and new weights (default: runs/label/STUDIES)")
+    label.add_argument("studies", type=_path, help="a folder, a cohort table or one scan; it is only read")
+    label.add_argument("--bundle", type=_path, action="append", default=[], help="a trained run's folder; repeatable")
+    label.add_argument("--output_dir", type=_path, help="keeps labels and new weights (default: runs/label/STUDIES)")
     label.add_argument("--port", type=int, default=8000)
     label.add_argument("--stock", action="store_true", help="use MONAI Label's own monaibundle app, for 3D stacks")
     label.set_defaults(run=_label)

@@ -22,7 +22,6 @@ import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
 NAMES = ["cardiac_segmentation", "mae_pretraining", "medidl_classification", "movid_classification"]
-WRITE_SCAN = "import custom.data as data; data.write_phantom('scans', 1, views=['sax'], frames=2, masks=None)"
 
 
 class User:
@@ -31,7 +30,7 @@ class User:
     def __init__(self, folder, requirement, full):
         self.folder, self.bin = folder, folder / "env" / "bin"
         venv.create(folder / "env", symlinks=True)
-        options = ["--constraint", ROOT / "constraints.txt"] if full else ["--no-deps"]
+        options = ["--constraint", ROOT / "constraints.txt"] if full else ["--no-deps", "--no-compile"]
         self.run(sys.executable, "-m", "pip", "--python", self.bin / "python", "install", *options, requirement)
         if not full:
             # A plain path, so that the .pth file there which points to the checkout is not read.
@@ -61,11 +60,15 @@ class User:
         [mask] = self.infer("bundles/cardiac_segmentation", scan, "masks").glob("*/*_seg.nii.gz")
         assert nib.load(mask).shape == nib.load(scan).shape and np.asarray(nib.load(mask).dataobj).any()
 
-    def runs_the_demo_and_moves_its_classifier(self):
+    def runs_the_demo(self):
+        """Gives one of its scans."""
         assert "synthetic" in self.run(self.bin / "clinical-bundles", "demo", "demo", "--quick")
+        (self.folder / "demo" / "data" / "new").rename(self.folder / "new")
+        return min(self.folder.glob("new/*/sax.nii.gz"))
+
+    def moves_its_classifier(self):
         expected = _predictions(self.folder / "demo" / "predictions")
         (self.folder / "demo" / "movid").rename(self.folder / "moved here")
-        (self.folder / "demo" / "data" / "new").rename(self.folder / "new")
         for name in ("demo", "home"):
             shutil.rmtree(self.folder / name)
         assert expected and _predictions(self.infer("moved here", "new", "again")) == expected
@@ -82,21 +85,16 @@ def main():
     full = parser.parse_args().full
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(2) as pool:
         folder = Path(scratch).resolve()
-
-        def from_git():
-            user = User(folder / "git", f"git+{ROOT.as_uri()}", full)
-            user.run(user.bin / "python", "-c", WRITE_SCAN)
-            scan = next(user.folder.glob("scans/*/sax.nii.gz"))
-            user.segments_with_the_starter_weights(scan)
-            if full:
-                user.runs_the_demo_and_moves_its_classifier()
-            return scan
-
-        git = pool.submit(from_git)
-        subprocess.run([sys.executable, "-m", "build", "--quiet", "--outdir", folder, ROOT], check=True)
-        user = User(folder / "wheel", next(folder.glob("*.whl")), full)
-        user.runs_the_demo_and_moves_its_classifier()
-        user.segments_with_the_starter_weights(git.result())
+        installing = pool.submit(User, folder / "git", f"git+{ROOT.as_uri()}", full)
+        subprocess.run([sys.executable, "-m", "build", "--outdir", folder, ROOT], check=True)
+        wheel = User(folder / "wheel", next(folder.glob("*.whl")), full)
+        scan, git = wheel.runs_the_demo(), installing.result()
+        checks = [pool.submit(user.segments_with_the_starter_weights, scan) for user in (wheel, git)]
+        checks.append(pool.submit(wheel.moves_its_classifier))
+        if full:
+            checks.append(pool.submit(lambda: git.runs_the_demo() and git.moves_its_classifier()))
+        for check in checks:
+            check.result()
     print("The package works from a wheel and from git.")
 
 
