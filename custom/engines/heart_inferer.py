@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from custom.data.masks import STRUCTURES
 from custom.engines.precision import AutocastInferer
-from custom.transforms.masks import islands
+from custom.transforms.masks import islands, likeliest
 
 Box = tuple[slice, slice]
 PIXELS_AT_ONCE = {"cpu": 100_000, "cuda": 4_000_000}  # a CPU is fastest while a batch's maps fit its cache
@@ -74,7 +74,7 @@ class HeartInferer(Inferer):
 
     def _find(self, frames: Tensor, network: Callable[..., Tensor]) -> np.ndarray:
         """The highest label (X, Y) that any slice of these frames has at each pixel."""
-        masks = self._predict(frames, network, augment=False).max(1).indices.byte().cpu().numpy()
+        masks = map(likeliest, self._predict(frames, network, augment=False))
         return np.max([np.where(islands(mask), 0, mask) for mask in masks], axis=(0, 3))
 
     def _box(self, found: np.ndarray) -> Box:

@@ -42,7 +42,7 @@ class SegmentationResults(Results):
         self.subject: Subject | None = None
         self.found: list[Outlined] = []
         self.true: list[Outlined] = []
-        self.uncertainty: list[float] = []
+        self.uncertainty: dict[str | None, list[float]] = defaultdict(list)  # of each view's frames
 
     def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
         if self.subject and self.subject["subject"] != subject["subject"]:
@@ -60,7 +60,7 @@ class SegmentationResults(Results):
             own / f"{found.stem}_preview.npz", slices_last(image.array, image), masks, original.outlines, spacing
         )
         self.found.append(found)
-        self.uncertainty += sample["uncertainty"].tolist()
+        self.uncertainty[found.view] += sample["uncertainty"].tolist()
         names = {"subject": subject["subject"], "scan": found.stem, "view": found.view}
         self.rows["volumes"] += [names | row for row in _curve_rows(found, sample["uncertainty"].tolist())]
         if original.outlines:
@@ -77,11 +77,13 @@ class SegmentationResults(Results):
     def _measure(self) -> None:
         if self.subject:
             name = {"subject": self.subject["subject"]}
-            doubt = {"uncertainty": float(np.mean(self.uncertainty))}
-            self.rows["measurements"].append(name | _measurements(self.found, self.subject) | doubt)
+            row = _measurements(self.found, self.subject)
+            view = next(scan.view for scan in self.found if scan.stem == row["scan"])
+            self.rows["measurements"].append(name | row | {"uncertainty": float(np.mean(self.uncertainty[view]))})
             if self.true:
                 self.rows["reference_measurements"].append(name | _measurements(self.true, self.subject))
-        self.subject, self.found, self.true, self.uncertainty = None, [], [], []
+        self.subject, self.found, self.true = None, [], []
+        self.uncertainty.clear()
 
     def save(self, folder: Path) -> None:
         self._measure()

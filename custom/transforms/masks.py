@@ -19,21 +19,32 @@ SMALLEST_PIECE = {"rv": 1.0, "myocardium": 0.2, "lv": 0.2}
 
 
 def islands(mask: np.ndarray) -> np.ndarray:
-    """The stray voxels of labels (X, Y, Z): all but the heart, and pieces that are small beside their structure's largest.
+    """The stray voxels of labels (X, Y, Z): all but the heart, and each structure's lesser pieces.
 
     The heart is the connected part with the most myocardium and LV.
     """
-    parts, count = ndimage.label(mask > 0, TOUCHING)
-    stray = np.zeros(mask.shape, bool)
+    mask = np.ascontiguousarray(mask.transpose(2, 0, 1))  # labelling is fastest along long rows
+    stray, inside = np.zeros(mask.shape, bool), mask > 0
+    parts, count = ndimage.label(inside, TOUCHING)
     if count > 1:
-        weights = np.where(mask == STRUCTURES["rv"], 0.1, mask > 0)
-        stray = (parts > 0) & (parts != np.bincount(parts.ravel(), weights.ravel()).argmax())
+        weights = np.where(mask[inside] == STRUCTURES["rv"], 0.1, 1)
+        stray[inside] = parts[inside] != np.bincount(parts[inside], weights).argmax()
     for name, label in STRUCTURES.items():
-        parts, count = ndimage.label((mask == label) & ~stray, TOUCHING)
+        inside = (mask == label) & ~stray
+        parts, count = ndimage.label(inside, TOUCHING)
         if count > 1:
-            sizes = np.bincount(parts.ravel())
-            stray |= (parts > 0) & (sizes < sizes[1:].max() * SMALLEST_PIECE[name])[parts]
-    return stray
+            sizes = np.bincount(parts[inside])
+            stray[inside] = (sizes < sizes.max() * SMALLEST_PIECE[name])[parts[inside]]
+    return stray.transpose(1, 2, 0)
+
+
+def likeliest(probabilities: Tensor) -> np.ndarray:
+    """The uint8 `argmax(0)`, which torch is slow at along the first axis."""
+    scores = probabilities.float().cpu().numpy()
+    best, labels = scores.max(0), np.zeros(scores.shape[1:], np.uint8)
+    for label in reversed(range(len(scores))):
+        np.copyto(labels, label, where=scores[label] == best)
+    return labels
 
 
 def _linear(source: int, target: int, kept: slice) -> tuple[Tensor, slice]:
@@ -77,12 +88,11 @@ class RestoreMaskd(Transform):
         for matrix in matrices:
             scores = torch.tensordot(scores, matrix, dims=([1], [0]))
         scores = torch.cat([1 - scores.sum(0, keepdim=True), scores])
-        sure, labels = scores.max(0)
-        heart = float(scores[1:].sum()) if labels.any() else 0.0
-        mask = labels.numpy().astype(np.uint8)
+        mask = likeliest(scores)
+        heart = float(scores[1:].sum()) if mask.any() else 0.0
         if self.remove_islands and (stray := islands(mask)).any():
             # A speck inside another structure takes its second-best label, so that it leaves no hole.
             second = scores[:, torch.from_numpy(stray)].topk(2, dim=0).indices[1].numpy()
             mask[stray] = second
             mask[islands(mask)] = 0
-        return mask, min(float((1 - sure).sum()) / heart, 1.0) if heart else 1.0
+        return mask, min(float((1 - scores.amax(0)).sum()) / heart, 1.0) if heart else 1.0
