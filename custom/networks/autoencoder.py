@@ -14,6 +14,7 @@ from custom.networks.convolutions import Conv, z_first
 from custom.networks.encoder import CineEncoder, of_size
 from custom.networks.interpolation import interpolate_hidden
 from custom.networks.patches import Positions, Selection, Triple, divide, patchify, take, unpatchify
+from custom.networks.statistics import global_rand
 from custom.networks.stems import Stem
 from custom.networks.transformer import Block, CrossAttention, initialise_linear, run_block
 
@@ -122,7 +123,7 @@ class MaskedAutoencoder(nn.Module):
             raise InputError(f"The clips have size {list(image.shape[2:])}, but image_size is {self.image_size}.")
         batch, clips = image.shape[:2]
         if self.training:
-            order = torch.rand(batch * clips, self.scoring_orders.shape[1], device=image.device).argsort(dim=1)
+            order = global_rand(batch, clips, self.scoring_orders.shape[1], device=image.device).flatten(0, 1).argsort()
         else:
             order = self.scoring_orders[torch.arange(clips, device=image.device) % SCORING_MASKS].repeat(batch, 1)
         return order[:, : self.kept], order[:, self.kept :]

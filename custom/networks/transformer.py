@@ -3,10 +3,11 @@
 from collections.abc import Callable
 
 import torch
-from monai.networks.layers import DropPath
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
+
+from custom.networks.statistics import global_rand
 
 
 def run_block(block: Callable[..., Tensor], checkpointing: bool, *inputs: object) -> Tensor:
@@ -72,11 +73,17 @@ class Block(nn.Module):
         self.attn = attention
         self.norm2 = nn.LayerNorm(width)
         self.mlp = Mlp(width)
-        self.drop_path = DropPath(drop_path)
+        self.drop_path = drop_path
+
+    def _thinned(self, branch: Tensor) -> Tensor:
+        if not (self.training and self.drop_path):
+            return branch
+        kept = global_rand(branch.shape[0], 1, 1, device=branch.device) >= self.drop_path
+        return branch * kept / (1 - self.drop_path)
 
     def forward(self, tokens: Tensor, *context: Tensor) -> Tensor:
-        tokens = tokens + self.drop_path(self.attn(self.norm1(tokens), *context))
-        return tokens + self.drop_path(self.mlp(self.norm2(tokens)))
+        tokens = tokens + self._thinned(self.attn(self.norm1(tokens), *context))
+        return tokens + self._thinned(self.mlp(self.norm2(tokens)))
 
 
 class Transformer(nn.Module):

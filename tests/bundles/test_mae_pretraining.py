@@ -9,6 +9,7 @@ import torch
 
 from custom.data import write_phantom
 from tests import commands
+from tests.browser import faults_of
 
 BUNDLE = "mae_pretraining"
 SMALL = {"size": "tiny", "image_size": [32, 32], "frames": 4, "spacing": 4}
@@ -47,6 +48,10 @@ def test_training_reports_its_loss_beside_interpolations(run):
     assert history["val_interpolation_loss"].tolist() == pytest.approx([metrics["interpolation_loss"]] * 2)
     assert "Interpolation from the visible pixels" in (run / "report.html").read_text()
     assert (run / "figures" / "reconstruction_median.svg").is_file()
+
+
+def test_the_report_opens_offline_in_a_browser(run):
+    assert faults_of(run / "report.html") == []
 
 
 def test_a_moved_run_gives_features_and_reconstructions_of_every_view(run, inferred, cohort):

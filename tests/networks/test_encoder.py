@@ -83,8 +83,10 @@ def test_everything_stays_on_the_device(device, stem):
 @pytest.mark.parametrize("stem", STEMS)
 @pytest.mark.parametrize("correct", [False, True])
 def test_bfloat16_trains_and_gives_nearly_the_same_reconstruction(device, stem, correct):
-    network = MaskedAutoencoder("tiny", (32, 32, 4), stem, correct_interpolation=correct).eval()
-    image = torch.rand(2, 1, 32, 32, 4)
+    # Not 4 frames: on a processor, torch's bfloat16 Conv3d gives wrong gradients for a map that is 2 deep.
+    torch.manual_seed(0)
+    network = MaskedAutoencoder("tiny", (32, 32, 8), stem, correct_interpolation=correct).eval()
+    image = torch.rand(2, 1, 32, 32, 8)
     expected = network(image)
     network, image = network.to(device), image.to(device)
     with torch.autocast(device, torch.bfloat16):
