@@ -7,6 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from custom.metrics.calibration import judged_events, reliability
+from custom.metrics.subgroups import wilson
 from custom.reports.page import Page, with_interval
 from custom.runs.predictions import read_labelled
 from custom.runs.verdict import CLEAN, ENOUGH, MISSING_VIEWS
@@ -158,9 +159,20 @@ def _predictive_values(page: Page, audit: dict[str, Any]) -> None:
     ]
     page.table(pd.DataFrame(lines))
     if len(values) == 1:
-        share, hit, rejected = np.array(_PREVALENCES), page.metrics["sensitivity"], page.metrics["specificity"]
+        _other_prevalences(page)
+
+
+def _other_prevalences(page: Page) -> None:
+    _, labels, _, called = read_labelled(page.folder).once_each()
+    if len(set(labels)) < 2:
+        return
+    # Each is a value, then the two ends of its interval.
+    hit, rejected = (np.array([right.mean(), *wilson(right)]) for right in (called[labels == k] == k for k in (1, 0)))
+    lines = []
+    for share in _PREVALENCES:
         with np.errstate(invalid="ignore"):
             ppv = hit * share / (hit * share + (1 - rejected) * (1 - share))
             npv = rejected * (1 - share) / (rejected * (1 - share) + (1 - hit) * share)
-        page.text("At other prevalences, if the sensitivity and specificity stayed the same:")
-        page.table(pd.DataFrame({"Prevalence": [f"{value:.0%}" for value in share], "PPV": ppv, "NPV": npv}))
+        lines.append([f"{share:.0%}", *(with_interval(value, ends) for value, *ends in (ppv, npv))])
+    page.text("At other prevalences, if sensitivity and specificity stay the same, or at the ends of their intervals:")
+    page.table(pd.DataFrame(lines, columns=["Prevalence", "PPV", "NPV"]))

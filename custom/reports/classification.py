@@ -39,6 +39,8 @@ def classifier_scores(page: Page) -> None:
         folds = pd.DataFrame(metrics["folds"].values(), dtype=float)
         table["Mean ± SD over folds"] = [f"{folds[key].mean():.3f} ± {folds[key].std():.3f}" for key in _NAMES]
     page.table(table)
+    if any(low == high for low, high in metrics["intervals"].values()):
+        page.note("An interval of no width means that every resample agreed. It does not make the score certain.")
 
     _, labels, probabilities, called = read_labelled(page.folder)
     figure = Figure(figsize=(10, 3.4))
@@ -117,7 +119,8 @@ def _draw_confusion(axes: Axes, counts: np.ndarray, names: list[str]) -> None:
 def _draw_points(axes: Axes, plane: np.ndarray, values: np.ndarray, title: str, first: list[str]) -> None:
     kinds = [*(name for name in first if name in values), *np.setdiff1d(values, first)]
     for number, value in enumerate(kinds):
+        x, y = plane[values == value].T
         # The space keeps a name that starts with an underscore in the legend.
-        axes.scatter(*plane[values == value].T, s=16, marker="o^sD"[number // 8 % 4], label=f" {value[:20]}", alpha=0.8)
+        axes.scatter(x, y, s=16, marker="o^sD"[number // 8 % 4], label=f" {value[:20]}", alpha=0.8)
     axes.set(title=title, xticks=[], yticks=[])
     axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), fontsize=7, ncols=1 + len(kinds) // 13)

@@ -121,7 +121,7 @@ def _previews(folder: Path) -> dict[str, Any]:
         saved = read_npz(folder / "examples.npz")
         return (
             {
-                str(name): {"image": saved["clips"][n].transpose(1, 2, 0, 3), "heat": heat.transpose(1, 2, 0, 3)}
+                str(name): {"image": saved["clips"][n].transpose(2, 1, 0, 3), "heat": heat.transpose(2, 1, 0, 3)}
                 for n, (name, heat) in enumerate(zip(saved["subject"], saved["heat"], strict=True))
             }
             if {"clips", "heat"} <= saved.keys()

@@ -11,7 +11,7 @@ from custom.runs.settings import unknown_setting
 Row = dict[str, Any]
 
 _SHARED = {"overlays": list, "settings": dict, "pretrain": dict, "_desc_": object}
-_KINDS = {str: "text", list: "a list of file names", dict: "an object"}
+_KINDS: dict[type, str] = {str: "text", list: "a list of file names", dict: "an object"}
 _STUDY_OWNS = ("output_dir", "bundle_root", "fold")
 _FORM = '{"rows": [{"name": "first"}, {"name": "second", "overlays": ["paper.json"], "settings": {"epochs": 5}}]}'
 

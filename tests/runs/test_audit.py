@@ -59,6 +59,7 @@ def test_a_perfect_score_on_six_positives_is_too_few_to_tell(tmp_path):
     labels = np.arange(120) % 20 == 0
     page = page_of(tmp_path, scored(tmp_path, 9 * labels - 4.0, labels, site=RNG.permutation(OTHER)))
     assert "too few cases to tell" in page and "rest on 6 cases, fewer than ten positives" in page
+    assert "<td>1%</td><td>1.000 (0.159 to 1.000)</td>" in page  # from Wilson's 0.610 for 6 and 0.967 for 114
 
 
 @pytest.mark.parametrize("labels", [[0], [1, 1, 1], [0, 1], [0] * 12])
