@@ -29,7 +29,7 @@ _PHASES = 4
 def _titles(page: Page, subjects: np.ndarray) -> list[str]:
     table = read_predictions(page.folder)[0].drop_duplicates("subject").set_index("subject").loc[subjects]
     return [
-        f"{name[:20]}\n" + ("" if pd.isna(row.label) else f"{row.label[:12]}, ") + f"called {row.prediction[:12]}"
+        f"{name[:20]}\n" + ("" if pd.isna(row.label) else f"{row.label[:20]}\n") + f"called {row.prediction[:14]}"
         for name, row in zip(subjects, table.itertuples(), strict=True)
     ]
 
@@ -143,6 +143,6 @@ def view_scores(page: Page) -> None:
     rows = [(" + ".join(row["views"]), row) for row in page.metrics["view_subsets"]]
     rows += [(f"all views, {branch} branch alone", row) for branch, row in page.metrics["branches"].items()]
     page.heading("Scores with fewer views")
-    page.text("The same model, given only some views. A row counts the subjects who have at least one of them.")
+    page.text("The same model before calibration, given only some views. A row counts the subjects who have any.")
     cells = [(name, row["subjects"], with_interval(row["auroc"], row["interval"])) for name, row in rows]
     page.table(pd.DataFrame(cells, columns=["Views", "Subjects", "AUROC (95% interval)"]))

@@ -10,6 +10,7 @@ import torch
 
 from custom.data import write_phantom
 from custom.studies.rows import read_rows
+from tests.browser import faults_of
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, train
 
 NAME = "movid_classification"
@@ -43,6 +44,10 @@ def test_training_learns_anatomy_by_default_and_reports_it(run):
     assert pd.read_csv(run / "history.csv").filter(like="loss_").shape[1] == 7
     assert {"crops", "areas", "grad_cam_1", "grad_cam_2"} <= {file.stem for file in (run / "figures").iterdir()}
     assert pd.read_csv(run / "heat.csv")["chance"].between(0.01, 0.5).all()
+
+
+def test_the_report_renders_offline(run):
+    assert faults_of(run / "report.html") == []
 
 
 def test_a_moved_run_predicts_the_same_without_masks_or_labels(run, cohort, tmp_path):
