@@ -2,6 +2,7 @@
 
 from custom.data.classes import infer_classes, match_labels
 from custom.data.cohort import read_cohort
+from custom.data.connectomes import default_connectomes, write_connectomes
 from custom.data.datasets import SubjectDataset, SubjectStream, check_cohort, prepare_subjects
 from custom.data.home import home
 from custom.data.image import Image
@@ -25,6 +26,7 @@ __all__ = [
     "SubjectDataset",
     "SubjectStream",
     "check_cohort",
+    "default_connectomes",
     "home",
     "infer_classes",
     "infer_views",
@@ -38,6 +40,7 @@ __all__ = [
     "read_table",
     "safe_name",
     "split_cohort",
+    "write_connectomes",
     "write_like",
     "write_phantom",
 ]

@@ -2,19 +2,28 @@
 
 from custom.transforms.cine_augmentation import RandCined, RandOutlined
 from custom.transforms.clips import ResampleCined, ScaleCined
+from custom.transforms.covariates import EncodeCovariatesd, infer_covariates
+from custom.transforms.graphs import LoadConnectomed, LoadFMRId
 from custom.transforms.hearts import LoadHeartd, LoadOutlinesd, SplitScansd
+from custom.transforms.images import LoadT1d, LoadXRayd
 from custom.transforms.labels import EncodeLabeld
 from custom.transforms.masks import RestoreMaskd
+from custom.transforms.modalities import describe_inputs
 from custom.transforms.motion import TemporalDifferenceCropd
 from custom.transforms.one_clip import RandClipd, count_clips
 from custom.transforms.patches import RandHeartPatchd, RandScannerd
 from custom.transforms.views import LoadViewsd
 
 __all__ = [
+    "EncodeCovariatesd",
     "EncodeLabeld",
+    "LoadConnectomed",
+    "LoadFMRId",
     "LoadHeartd",
     "LoadOutlinesd",
+    "LoadT1d",
     "LoadViewsd",
+    "LoadXRayd",
     "RandCined",
     "RandClipd",
     "RandHeartPatchd",
@@ -26,4 +35,6 @@ __all__ = [
     "SplitScansd",
     "TemporalDifferenceCropd",
     "count_clips",
+    "describe_inputs",
+    "infer_covariates",
 ]
