@@ -14,7 +14,7 @@ from custom.networks.transformer import Transformer, initialise_linear
 CELL = (2, 2, 1)  # voxels of the stem's last map in a token
 
 TRANSFORMERS = {"tiny": (32, 1, 2), "small": (64, 2, 4), "base": (768, 12, 12)}  # width, depth, heads
-STEM_CHANNELS = {
+STEM_CHANNELS: dict[str, dict[str, tuple[int, ...]]] = {
     "cinema": {"tiny": (8, 16), "small": (16, 32), "base": (64, 128)},
     "overlapping": {"tiny": (4, 8, 16), "small": (16, 32, 48, 48), "base": (32, 64, 128, 128)},
     "coarse": {"tiny": (8, 16), "small": (16, 32, 48), "base": (32, 64, 128)},

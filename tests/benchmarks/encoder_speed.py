@@ -80,7 +80,7 @@ def training(batch, repeats):
 def main():
     gpu = DEVICE == "cuda"
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", default=["cine", "stack", "training"])
+    parser.add_argument("cases", nargs="*", default=["cine", "training"])
     parser.add_argument("--repeats", type=int, default=20 if gpu else 3)
     parser.add_argument("--batch", type=int, help="by default 16 on a GPU; on a processor 3 cines, 1 stack, 2 to train")
     arguments = parser.parse_args()

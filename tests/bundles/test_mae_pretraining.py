@@ -110,3 +110,9 @@ def test_the_trained_bundle_exports_to_torchscript(run, tmp_path):
     clips = torch.rand(2, 3, *shape["spatial_shape"])
     network = monai.bundle.load(run.name, bundle_dir=run.parent, workflow_type="inference").eval()
     torch.testing.assert_close(torch.jit.load(tmp_path / "model.ts")(clips), network(clips))
+
+
+def test_the_shipped_network_has_the_shapes_of_its_metadata():
+    configs = commands.BUNDLES / BUNDLE / "configs"
+    files = {"meta_file": str(configs / "metadata.json"), "config_file": str(configs / "inference.json")}
+    monai.bundle.verify_net_in_out("network_def", device="cpu", **files)  # raises on another shape or type
