@@ -156,3 +156,11 @@ class ImageNetEncoder(FixedEncoder):
         for stage in (second, self.layer3(second)):
             cells += [functional.adaptive_avg_pool2d(stage, 5), functional.adaptive_max_pool2d(stage, 3)]
         return (torch.cat([cell.flatten(1) for cell in cells], dim=1) + 1e-3).sqrt()
+
+    def locate(self, values: Tensor, size: Sequence[int]) -> Tensor:
+        """Spread a value for each feature (width,) over the cell that the feature describes: (1, *size)."""
+        maps = [
+            functional.interpolate(block.view(1, -1, side, side).sum(1, keepdim=True) * side**2, size, mode="bilinear")
+            for block, side in zip(values.split([length for length, _ in self.blocks]), (5, 3, 5, 3), strict=True)
+        ]
+        return torch.cat(maps).sum(0) / math.prod(size)

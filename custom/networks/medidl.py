@@ -132,7 +132,7 @@ class MedIDL(nn.Module):
         return self.eraser(z)
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.logits(image)
+        return self.decide(self.encode(image))
 
     def heads(self, z: Tensor, evidence: Tensor) -> dict[str, Tensor]:
         outputs = {"disease": self.disease(evidence)} | {name: head(z) for name, head in self.others.items()}
@@ -140,10 +140,9 @@ class MedIDL(nn.Module):
             outputs["projections"] = torch.stack([project(outputs["covariate"]) for project in self.projections], 1)
         return {"logits": self.classifier(outputs["disease"]), **outputs}
 
-    def logits(self, image: Tensor, covariates: Tensor | None = None) -> Tensor:
-        return self.calibration(
-            self.classifier(self.disease(self.evidence(self.adjust(self.encode(image), covariates))))
-        )
+    def decide(self, encoded: Tensor, covariates: Tensor | None = None) -> Tensor:
+        """Calibrated logits from the encoder's output."""
+        return self.calibration(self.classifier(self.disease(self.evidence(self.adjust(encoded, covariates)))))
 
     def outputs(self, image: Tensor, covariates: Tensor | None = None) -> dict[str, Tensor]:
         """`logits`; the embeddings `disease`, `covariate` and `individual` (B, d); `projections` (B, K, d)."""

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import PIL.Image
 import torch
+from torch import Tensor
 
 from custom.data.atlases import read_atlas
 from custom.data.classes import Classes
@@ -19,6 +20,7 @@ from custom.data.subject import Subject
 from custom.data.volumes import read_image, write_like
 from custom.errors import InputError
 from custom.explain.saliency import SHARES, GraphRegions, ImageRegions, counterfactual, heat_map, saliency
+from custom.networks.fixed_encoders import ImageNetEncoder
 from custom.runs.files import atomic, read_csv, read_npz, write_csv, write_npz
 from custom.runs.results import Results, pool_table
 from custom.transforms.images import resized
@@ -68,8 +70,8 @@ class MedIDLExplanations(Results):
         reference = self.network.eval().control_mean
         for seed, (subject, sample) in enumerate(self.chosen):
             image, target = sample["image"].to(reference), self._target(subject, sample)
-            classify = partial(self.network.logits, covariates=sample["covariate_values"].to(reference)[None])
-            values = saliency(classify, image, target, reference if self.method == "contribution" else None)
+            covariates = sample["covariate_values"].to(reference)[None]
+            classify, values = partial(self._classify, covariates), self._saliency(image, covariates, target)
             regions = GraphRegions(image) if self.names else ImageRegions(image)
             salient, random = counterfactual(classify, image, target, reference, regions, regions.scores(values), seed)
             who = {"subject": subject["subject"], "class": self.classes["names"][target]}
@@ -103,6 +105,18 @@ class MedIDLExplanations(Results):
         table = read_csv(folder / "counterfactual.csv")
         means = table.groupby("share")[["salient", "random"]].mean().reset_index()
         return {"counterfactual": {"subjects": table["subject"].nunique(), **means.to_dict("list")}}
+
+    def _classify(self, covariates: Tensor, images: Tensor) -> Tensor:
+        return self.network.decide(self.network.encode(images), covariates)
+
+    def _saliency(self, image: Tensor, covariates: Tensor, target: int) -> Tensor:
+        network, contribution = self.network, self.method == "contribution"
+        if contribution and isinstance(network.encoder, ImageNetEncoder):
+            # A deep network's pixel gradients are mostly noise, but each of its features has a place.
+            decide, encoded = partial(network.decide, covariates=covariates), network.encode(image[None])[0]
+            return network.encoder.locate(saliency(decide, encoded, target, network.scaling.mean), image.shape[1:])
+        reference = network.control_mean if contribution else None
+        return saliency(partial(self._classify, covariates), image, target, reference)
 
     def _target(self, subject: Subject, sample: dict[str, Any]) -> int:
         """The subject's own class; without one, the likeliest that is not the control class."""

@@ -171,14 +171,14 @@ def test_xrays_offline(xrays, tmp_path, monkeypatch):
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     with pytest.raises(SystemExit, match="--encoder cnn"):
-        train(BUNDLE, xrays, tmp_path / "refused", image_side=32)
+        train(BUNDLE, xrays, tmp_path / "refused", image_side=64)
     resnet = resnet18(spatial_dims=2, n_input_channels=3, conv1_t_stride=2, shortcut_type="B", bias_downsample=False)
     save_file(resnet.state_dict(), weights := tmp_path / "model.safetensors")
     run = train(
         BUNDLE,
         xrays,
         tmp_path / "run",
-        image_side=32,
+        image_side=64,
         pretrained=str(weights),
         ridge_penalty=1,
         covariate_head=False,
@@ -187,7 +187,9 @@ def test_xrays_offline(xrays, tmp_path, monkeypatch):
     )
     assert metrics_of(run)["auroc"] > 0.9
     assert torch.equal(torch.load(run / "models" / "model.pt")["encoder.conv1.weight"], resnet.conv1.weight)
-    assert len(predictions(infer(run, xrays / "1.png", tmp_path / "out", report=BRIEF["report"], explain=0))) == 1
+    out = infer(run, xrays / "1.png", tmp_path / "out", report=BRIEF["report"], explain=1)
+    heat = np.array(PIL.Image.open(out / "1" / "1_saliency.png"))
+    assert heat[:30, 40:].max() == heat.max() > heat[40:].max()
 
 
 def test_a_learned_encoder_is_erased_too_and_its_heat_lies_on_the_lesion(xrays, tmp_path):
