@@ -100,7 +100,7 @@ class Segmenter:
             table, held_out, before = (Path(scratch) / name for name in ("all.csv", "held_out.csv", "before"))
             frames.to_csv(table, index=False)
             frames[frames["split"] == "validation"].to_csv(held_out, index=False)
-            scoring = {"dataset_dir": held_out, "output_dir": before, "tracking_uri": "off"}
+            scoring: dict[str, Any] = {"dataset_dir": held_out, "output_dir": before, "tracking_uri": "off"}
             run_bundle(start, "train.json", "evaluate.json", report=False, **scoring, **common)
             run_bundle(start, "train.json", dataset_dir=table, output_dir=run, pretrained=start, **settings, **common)
             dice = {key: read_json(f / "metrics.json")["dice"] for key, f in (("before", before), ("after", run))}
