@@ -56,14 +56,14 @@ def file_stamp(path: str | Path) -> tuple[str, int, int, int]:
     return str(Path(path).absolute()), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _describe(step: Callable) -> list[Any]:
+def _describe(step: Any) -> list[Any]:
     named_files = [file_stamp(value) for value in getattr(step, "__dict__", {}).values() if _is_file(value)]
-    return [joblib.hash(step), _code(step if inspect.isfunction(step) else type(step)), named_files]
+    return [joblib.hash(step), _code(inspect.getmodule(step)), named_files]
 
 
 @cache
-def _code(definition: Any) -> str:
-    file = getattr(inspect.getmodule(definition), "__file__", None)
+def _code(module: Any) -> str:
+    file = getattr(module, "__file__", None)
     return joblib.hash(Path(file).read_bytes()) if file else ""
 
 

@@ -9,7 +9,7 @@ from custom.runs.files import write_text
 def write_card(folder: Path, metadata: dict[str, Any], settings: dict[str, Any], metrics: dict[str, Any]) -> None:
     about, intervals = metrics["about"], metrics.get("intervals", {})
     scores = [
-        f"| {name} | {value:.3f} | {' to '.join(f'{end:.3f}' for end in intervals.get(name, []))} |"
+        f"| {name} | {value:#.3g} | {' to '.join(f'{end:#.3g}' for end in intervals.get(name, []))} |"
         for name, value in metrics.items()
         if isinstance(value, float)
     ]

@@ -57,12 +57,12 @@ def export_bundle(
         data_format: what this training changes in the metadata's `network_data_format`.
         carry: settings that name a file which inference needs, with their values. The files are copied.
     """
-    train = {key: RESET.get(key, value) for key, value in config.items() if key != "_meta_"}
+    train: Config = {key: RESET.get(key, value) for key, value in config.items() if key != "_meta_"}
     train |= {key: literal(value) for key, value in frozen.items()}
-    for key, file in carry.items():
-        if file:
-            name = "models/" + key + re.sub(r"[^\w.]", "", "".join(Path(file).suffixes[-2:]))
-            _copy(Path(file), folder / name)
+    for key, named in carry.items():
+        if named:
+            name = "models/" + key + re.sub(r"[^\w.]", "", "".join(Path(named).suffixes[-2:]))
+            _copy(Path(named), folder / name)
             train[key] = f"$@bundle_root + '/{name}'"
 
     inference = read_json(source / "inference.json")

@@ -175,7 +175,7 @@ class RunFolder:
         tags = {"bundle": self.about["bundle"], "part": self.about["part"], "data": digest(sorted(data.items()))}
         run_id = before.get("mlflow_run") if before.get("settings") == record["settings"] else None
         self.tracker.start(
-            self.path.resolve().name, self._settings, tags, run_id, self._parent and self._parent.tracker
+            self.path.resolve().name, self._settings, tags, run_id, self._parent.tracker if self._parent else None
         )
         write_json(self.path / "run.json", record | {"mlflow_run": self.tracker.run_id})
         rows = [
@@ -193,7 +193,7 @@ class RunFolder:
         self.tracker.log_results(self.path, metrics, trained)
         write_json(self.path / "metrics.json", metrics)
         (self.path / CHECKPOINT).unlink(missing_ok=True)
-        scores = ", ".join(f"{name} {value:.3f}" for name, value in metrics.items() if isinstance(value, float))
+        scores = ", ".join(f"{name} {value:#.3g}" for name, value in metrics.items() if isinstance(value, float))
         print(*(f"Warning: {warning}\n" for warning in self.about["warnings"]), sep="", end="")
         print(f"{self.about['subjects']} {self.about['part']} subjects: {scores or 'done'}")
         print(f"Report: {self.path / 'report.html'}", flush=True)
