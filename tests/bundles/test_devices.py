@@ -40,10 +40,11 @@ def test_a_training_step_keeps_every_tensor_on_its_device(bundle, cohorts, monke
     workflow = monai.bundle.create_workflow(config_file=str(BUNDLES / bundle / "configs" / "train.json"), **settings)
     trainer = workflow.trainer
     network = trainer.network.to("meta").train()
-    image, targets = trainer.prepare_batch(next(iter(trainer.data_loader)), "meta")
+    image, targets, *further = trainer.prepare_batch(next(iter(trainer.data_loader)), "meta")
+    arguments, keywords = further or ((), {})
     # Only MoViD may wait for the device, to pick out the present views.
     with tracing.patch(meta_nonzero_assume_all_nonzero=bundle == "movid_classification"):
-        trainer.loss_function.to("meta")(trainer.inferer(image, network), targets).backward()
+        trainer.loss_function.to("meta")(trainer.inferer(image, network, *arguments, **keywords), targets).backward()
     assert {parameter.grad.device.type for parameter in network.parameters() if parameter.grad is not None} == {"meta"}
 
 
