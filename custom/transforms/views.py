@@ -60,25 +60,26 @@ class LoadViewsd(Transform):
         if pairs := (_most_different(cine.outlines()) if self.outlines else []):
             arrays["outlined"] = np.stack([frame for frame, _ in pairs], axis=-1)
             arrays["mask"] = np.stack([mask == k + 1 for _, mask in pairs for k in range(STRUCTURES)], axis=-1)
+        # All slices, since together they place the crop better than the chosen ones do.
         made = self.transform(
             {
-                key: MetaTensor(torch.from_numpy(cine.planes(array)[slices]).float(), affine=affine.clone())
+                key: MetaTensor(torch.tensor(cine.planes(array), dtype=torch.float32), affine=affine.clone())
                 for key, array in arrays.items()
             }
         )
         to_voxels = torch.linalg.solve(affine, made["image"].affine)
         made = {key: made[key].as_tensor() for key in arrays}
         clips = []
-        for place, number in enumerate(slices):
-            image = made["image"][place]
+        for number in slices:
+            image = made["image"][number]
             clip = {
                 "image": image[..., spread_frames(image.shape[-1], self.frames)],
                 "placement": torch.tensor([index, number, *to_voxels[:2, 3], *to_voxels.diagonal()[:2]]).float(),
             }
             if self.outlines:
                 # A slice with nothing drawn on any frame may be one that nobody outlined.
-                drawn = bool(pairs) and bool(made["mask"][place].any())
-                frames, masks = (made[key][place] if drawn else image[..., :0] for key in ("outlined", "mask"))
+                drawn = bool(pairs) and bool(made["mask"][number].any())
+                frames, masks = (made[key][number] if drawn else image[..., :0] for key in ("outlined", "mask"))
                 clip["_outlined"] = frames.movedim(2, 0).clone()
                 clip["_masks"] = (255 * masks.movedim(2, 0).unflatten(0, (-1 if drawn else 0, 3))).round().byte()
             clips.append(clip)

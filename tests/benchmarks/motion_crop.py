@@ -1,6 +1,6 @@
 """How much of the labelled heart the motion crop holds: python tests/benchmarks/motion_crop.py ../shared/data/cardiac
 
-The box is found as the bundle finds it, from the basal, mid and apical slices, and scored on all outlined slices.
+The box is found as the bundle finds it, and scored on all outlined slices and frames.
 """
 
 import sys
@@ -21,9 +21,9 @@ rules = {"default": parser.get_parsed_content("crop"), "published": TemporalDiff
 rows = []
 for folder in ("acdc_cine_cropped", "acdc_ed_es"):
     for subject in read_cohort(Path(sys.argv[1]) / folder):
-        _, cine, slices = next(find_views(subject["scans"], list(LEVELS)))
+        _, cine, _ = next(find_views(subject["scans"], list(LEVELS)))
         heart = sum(np.count_nonzero(mask, axis=2) for _, mask in cine.outlines())
-        image = MetaTensor(cine.planes(cine.image.array)[list(slices.values())], np.diag([*cine.pixel_size, 1, 1]))
+        image = MetaTensor(cine.planes(cine.image.array), np.diag([*cine.pixel_size, 1, 1]))
         for name, rule in rules.items():
             kept = heart[rule.box(image)]
             rows.append((folder, name, kept.sum() / heart.sum(), kept.size / heart.size))
