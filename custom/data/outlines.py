@@ -29,7 +29,9 @@ def scans_of(data: Mapping[Any, Any], views: str | Sequence[str] | None = None) 
     scans = [scan for scan in data["scans"] if not views or scan.get("view", views[0]) in views]
     if not scans:
         raise InputError(f"No scan has one of the views {list(views or [])}. Change --views.")
-    return [{"view": views[0], **scan} for scan in scans] if views and len(views) == 1 else scans
+    if views and len(views) == 1:
+        return [scan | {"view": views[0]} for scan in scans]
+    return scans
 
 
 def outlined_scans(scans: Sequence[Scan]) -> list[Scan]:

@@ -28,7 +28,7 @@ def align_views(network: MoViD, dataset: SubjectDataset) -> None:
     if not embeddings:
         return
     raw = np.array(embeddings, float)
-    aligned, present = raw.copy(), raw.any(axis=2)
+    aligned, present = raw.copy(), np.abs(raw).sum(axis=2) > 0
     for _ in range(_ROUNDS):
         means = aligned.sum(axis=1) / present.sum(axis=1, keepdims=True)
         for view in np.flatnonzero(present.sum(axis=0) > 1):

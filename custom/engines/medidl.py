@@ -54,7 +54,7 @@ def load_start(network: MedIDL | LogisticBaseline, pretrained: str | None) -> No
     encoder = network.encoder
     if pretrained is None and not isinstance(encoder, ImageNetEncoder):
         return
-    state = read_weights(weights_file(pretrained) if pretrained else _download(encoder.repository))
+    state = read_weights(weights_file(pretrained) if pretrained else _download(str(encoder.repository)))
     if "conv1.weight" in state:
         state = {f"encoder.{key}": value for key, value in state.items()}
     loaded = []

@@ -25,11 +25,11 @@ def hd95(found: np.ndarray, truth: np.ndarray, spacing: Sequence[float]) -> floa
         return float(np.linalg.norm(np.multiply(truth.shape, spacing)))
     (box,) = ndimage.find_objects((found | truth).view(np.uint8))
     axes = 2 if truth.shape[2] == 1 else 3
-    pair = (torch.from_numpy(mask[box].reshape(mask[box].shape[:axes]).copy())[None, None] for mask in (found, truth))
+    ours, theirs = (torch.tensor(mask[box].reshape(1, 1, *mask[box].shape[:axes])) for mask in (found, truth))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # MONAI warns of an argument that it passes itself
         sizes = [float(size) for size in spacing[:axes]]
-        return float(compute_hausdorff_distance(*pair, include_background=True, percentile=95, spacing=sizes))
+        return float(compute_hausdorff_distance(ours, theirs, include_background=True, percentile=95, spacing=sizes))
 
 
 def present_structures(

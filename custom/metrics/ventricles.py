@@ -115,9 +115,9 @@ def _shape_flags(masks: np.ndarray, slice_mm: float) -> dict[str, bool]:
         broken |= bool((wall_share(mask == LV, mask == MYOCARDIUM)[inner] < 0.9).any())
         missing |= bool((np.diff(filled) > 1).any())
     ends = areas[[0, -1], 0] / areas[:, 0].max()
-    filled = np.count_nonzero(areas[:, 0])
+    spanned = np.count_nonzero(areas[:, 0])
     # A whole LV tapers at one end of the stack. At the base, clinical stacks often begin where it is widest.
-    short = filled < 4 or filled * slice_mm < 45 or slice_mm > 20 or ends.min() > 0.5
+    short = spanned < 4 or spanned * slice_mm < 45 or slice_mm > 20 or ends.min() > 0.5
     return flags | {"broken_ring": broken, "missing_slice": missing, "incomplete_stack": bool(short)}
 
 

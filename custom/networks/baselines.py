@@ -5,7 +5,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from monai.networks.nets import ResNet
 from torch import Tensor, nn
@@ -57,7 +57,7 @@ class ResNet50(_Convolutional):
     def __init__(self, size: str, in_channels: int) -> None:
         super().__init__()
         planes = of_size({"tiny": 2, "small": 8, "base": 64}, size)
-        kernel = (3, 7, 7) if size == "base" else (3, 3, 3)
+        kernel: Any = (3, 7, 7) if size == "base" else (3, 3, 3)
         net = ResNet("bottleneck", [3, 4, 6, 3], [planes * 2**k for k in range(4)], 3, in_channels, kernel, 2)
         self.width = 32 * planes
         self.stem = _Trunk(net.conv1, net.bn1, net.act, net.maxpool, net.layer1, net.layer2, net.layer3, net.layer4)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -23,7 +24,8 @@ class ConvNorm(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
             return self[1](self[0](x))
-        conv, norm = self[0], self[1]
+        conv: Any = self[0]
+        norm: Any = self[1]
         # A fixed norm is cheaper to apply to the kernel than to the image.
         scale = norm.weight * (norm.running_var + self.eps).rsqrt()
         weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from einops import rearrange
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
@@ -24,6 +25,7 @@ _READINGS = {
 }
 _LISTED = 200
 _PHASES = 4
+_MOSAIC = "rows columns h w -> (rows h) (columns w)"
 
 
 def _titles(page: Page, subjects: np.ndarray) -> list[str]:
@@ -39,7 +41,7 @@ def _sheet(tiles: np.ndarray, rows: Sequence[str], columns: Sequence[str], inche
     height, width = tiles.shape[2:]
     figure = Figure(figsize=(1.2 + inches * len(columns) * width / height, 0.4 + inches * len(rows)))
     axes = figure.subplots()
-    axes.imshow(np.hstack(np.hstack(tiles)), cmap="gray", vmin=0, vmax=255)
+    axes.imshow(rearrange(tiles, _MOSAIC), cmap="gray", vmin=0, vmax=255)
     axes.set_xticks((np.arange(len(columns)) + 0.5) * width, columns)
     axes.set_yticks((np.arange(len(rows)) + 0.5) * height, rows)
     axes.tick_params(length=0, labeltop=True, labelbottom=False, labelsize=8)
@@ -60,7 +62,7 @@ def crop_examples(page: Page) -> None:
         if size.any():
             axes.add_patch(Rectangle(corner + first, *(last - first), fill=False, edgecolor="#e69f00"))
         else:
-            axes.text(*(corner + side / 2), "absent", ha="center", color="grey")
+            axes.text(corner[0] + side / 2, corner[1] + side / 2, "absent", ha="center", color="grey")
     page.heading("The crop")
     page.figure(
         figure,
@@ -93,7 +95,7 @@ def heat_maps(page: Page) -> None:
             for key in ("clips", "heat")
         )
         figure, axes = _sheet(clips, titles, views[start : start + 3], 0.8)
-        heat = np.hstack(np.hstack(heat))
+        heat = rearrange(heat, _MOSAIC)
         axes.imshow(heat, cmap="inferno", vmin=0, vmax=255, alpha=0.7 * heat / 255)
         page.figure(figure, f"grad_cam_{start // 3 + 1}", f"{len(frames)} frames of each view, over one cycle.")
 

@@ -94,7 +94,8 @@ def _ranked_regions(page: Page) -> None:
 def _brain(page: Page) -> None:
     from nilearn.plotting import plot_glass_brain
 
-    figure = Figure(figsize=(9, 3.2), layout="none")
+    figure = Figure(figsize=(9, 3.2))
+    figure.set_layout_engine("none")
     plot_glass_brain(page.folder / "regions.nii.gz", figure=figure, plot_abs=False, cmap="RdBu_r", threshold=0)
     page.figure(figure, "brain", "The same scores on the atlas, inside an outline of the MNI brain.")
 

@@ -156,7 +156,7 @@ def _score(logits: pd.DataFrame, table: pd.DataFrame, labels: np.ndarray) -> dic
 def _overview(cine: Cine, placement: Tensor, clip_size: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """The slice's first frame in square pixels, and the clip's first row, column, height and width on it."""
     frame = cine.planes(cine.image.array)[int(placement[1]), :, :, :1]
-    step = (frame.shape[:2] * cine.pixel_size).max() / OVERVIEW_SIDE / cine.pixel_size
+    step = np.multiply(frame.shape[:2], cine.pixel_size).max() / OVERVIEW_SIDE / cine.pixel_size
     first = (np.array(frame.shape[:2]) - 1 - step * (OVERVIEW_SIDE - 1)) / 2
     low, high = np.percentile(frame, [1, 99.5])
     grey = torch.from_numpy(((frame - low) / (high - low or 1)).astype(np.float32))

@@ -25,7 +25,7 @@ def write_preview(
     truth = {"truth": np.stack([outlines[frame] for frame in shown], axis=3)} if outlines else {}
     heart = masks[..., shown].any(3) | (truth["truth"].any(3) if truth else False)
     heart = heart if heart.any() else ~heart
-    x, y, z = (np.flatnonzero(heart.any(others)) for others in ((1, 2), (0, 2), (0, 1)))
+    x, y, z = (np.flatnonzero(np.any(heart, others)) for others in ((1, 2), (0, 2), (0, 1)))
     margins = np.rint(MARGIN_MM / spacing).astype(int)
     step = max(np.ptp(x), np.ptp(y)) // MAX_SIDE + 1
     box = tuple(
@@ -40,7 +40,7 @@ def write_preview(
 
     arrays = {"image": grey(frames[..., shown]), "mask": masks[..., shown]} | {k: v[box] for k, v in truth.items()}
     if frames.shape[3] > 2:
-        slices = np.unique(np.quantile(z, [0.2, 0.5, 0.8], method="nearest"))
+        slices = np.unique(np.quantile(z, [0.2, 0.5, 0.8], method="nearest")).astype(int)
         times = slice(None, None, frames.shape[3] // (MAX_FRAMES + 1) + 1)
         arrays |= {"cine_image": grey(frames[:, :, slices, times]), "cine_mask": masks[:, :, slices, times]}
     write_npz(path, frames=np.add(shown, 1), spacing=spacing[:2] * step, **arrays)

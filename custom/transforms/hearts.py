@@ -50,7 +50,7 @@ def resample_plane(frames: Tensor, size: Sequence[int]) -> Tensor:
 
 
 def _field_mm(image: Image) -> np.ndarray:
-    field = slices_last(image.array.shape[:3] * image.spacing, image)[:2]
+    field = slices_last(np.multiply(image.array.shape[:3], image.spacing), image)[:2]
     if field.max() > MAX_FIELD_MM or field.min() < MIN_FIELD_MM:
         raise InputError(
             f"{image.name} says that its slices measure {field[0]:.4g} x {field[1]:.4g} mm, outside the limits of "
@@ -137,9 +137,10 @@ class LoadHeartd(Transform):
         meta = {"spatial_shape": image.array.shape[:3], "original_affine": image.affine, "affine": image.affine}
         return {**data, **samples[0], "image_meta_dict": meta}
 
-    def _sample(self, scan: Scan, with_masks: bool) -> dict[str, Any]:
+    def _sample(self, scan: Scan, with_masks: bool) -> dict[Hashable, Any]:
         image = read_scan(scan)
-        outlines, structures = {}, ()
+        outlines: dict[int, np.ndarray] = {}
+        structures: Mapping[str, int] = {}
         if with_masks and self.labels:
             outlines, structures = read_outlines(scan, image, self.labels), scan["masks"][0].get("labels", self.labels)
         frames = slices_last(image.array, image)
