@@ -2,7 +2,7 @@
 
 from custom.engines.alignment import align_views
 from custom.engines.anatomy import fit_anatomy, use_anatomy
-from custom.engines.batches import PrepareTargets, default_workers, on_gpu
+from custom.engines.batches import PrepareTargets, ReadAheadLoader, default_workers, on_gpu
 from custom.engines.checkpoints import Checkpoints
 from custom.engines.collect import CollectResults
 from custom.engines.distributed import GlobalBatchLoss, distribute, join_processes, leave_processes, local_device
@@ -38,6 +38,7 @@ __all__ = [
     "OutlineDice",
     "PrepareCovariates",
     "PrepareTargets",
+    "ReadAheadLoader",
     "ReconstructionMetric",
     "RefitErasure",
     "SliceSampler",

@@ -1,13 +1,32 @@
 """From the loader to the network."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
-from monai.data import MetaTensor
+from monai.data import DataLoader, MetaTensor
 from monai.engines import PrepareBatch
 from torch import Tensor
+
+
+class ReadAheadLoader(DataLoader):
+    """Without loader processes, makes the next batch in a thread while the network computes.
+
+    MONAI's `ThreadDataLoader` would swallow that thread's errors, and end the epoch early.
+    """
+
+    def __iter__(self) -> Any:
+        return super().__iter__() if self.num_workers else _one_ahead(super().__iter__())
+
+
+def _one_ahead(batches: Iterator[Any]) -> Iterator[Any]:
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(next, batches, None)
+            yield batch
 
 
 class PrepareTargets(PrepareBatch):

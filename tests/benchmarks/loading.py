@@ -5,6 +5,7 @@
 
 import contextlib
 import io
+import logging
 import multiprocessing
 import resource
 import sys
@@ -56,7 +57,11 @@ def waiting(folder):
     settings = OFF | {"epochs": 8, "val_interval": 9, "report#sections": [], "explain": False}
     print("| Loader | Waiting for data | Seconds an epoch | Speed |\n|---|---|---|---|")
     baseline = None
-    for name, loader in [("no cache", {"cache_dir": "null", "num_workers": 0}), ("ours", {"cache_dir": str(folder)})]:
+    loaders = {
+        "stock, no cache": {"cache_dir": "null", "num_workers": 0, "train#dataloader#_target_": "DataLoader"},
+        "ours": {"cache_dir": str(folder)},
+    }
+    for name, loader in loaders.items():
         with quiet():
             train("movid_classification", data, folder / name, overlay, **settings, **loader)
         baseline = baseline or Stopwatch.total
@@ -93,6 +98,7 @@ def growth(folder):
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)
     # Growth comes first: its forks must not inherit a started thread pool or GPU.
     for part in (growth, waiting):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
