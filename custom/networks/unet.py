@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -24,11 +23,11 @@ class ConvNorm(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         if self.training:
             return self[1](self[0](x))
-        conv: Any = self[0]
-        norm: Any = self[1]
+        conv, norm = self[0], self[1]
         # A fixed norm is cheaper to apply to the kernel than to the image.
-        scale = norm.weight * (norm.running_var + self.eps).rsqrt()
-        weight, bias = conv.weight * scale[:, None, None, None], norm.bias - norm.running_mean * scale
+        scale = norm.weight * (norm.running_var + self.eps).rsqrt()  # type: ignore[operator]
+        weight = conv.weight * scale[:, None, None, None]  # type: ignore[operator]
+        bias = norm.bias - norm.running_mean * scale  # type: ignore[operator]
         return nn.functional.conv2d(x, weight, bias, self.stride, self.padding)
 
 

@@ -150,13 +150,19 @@ def test_least_sure_study_comes_first_and_key_frames_before_all_others(server, c
 
 def test_classifiers_answer_with_probabilities_and_the_autoencoder_with_features(server, studies, demo, tmp_path):
     cine, connectome = studies / "phantom001" / "sax.nii.gz", next((demo / "data" / "connectomes").rglob("*.npy"))
-    for model, image, file in (("movid", "a", cine), ("movid", "a@frame02", cine), ("medidl", connectome, connectome)):
+    for model, image, file, settings in [
+        ("movid", "a", cine, {}),
+        ("movid", "a@frame02", cine, {}),
+        ("medidl", connectome, connectome, {"tr": 2.0}),
+    ]:
         if not (out := tmp_path / model).exists():
-            infer(demo / model, file, out, **NO_REPORT)
+            infer(demo / model, file, out, **NO_REPORT, **settings)
         row = read_csv(out / "predictions.csv").iloc[0]
-        mask, answer = server.infer(model, image)
+        mask, answer = server.infer(model, image, **settings)
         assert mask is None and answer["class"] == answer["prediction"][0]["label"] == row["prediction"]
         assert answer["probabilities"] == pytest.approx({key[2:]: row[key] for key in row.index if key[:2] == "p_"})
+    with pytest.raises(Refused, match="no repetition time"):
+        server.infer("medidl", connectome)
     expected = read_npz(infer(demo / "mae", cine, tmp_path / "mae", **NO_REPORT) / "embeddings.npz")["features"][0]
     np.testing.assert_allclose(server.infer("mae", "a")[1]["features"], expected, atol=1e-5)
 
