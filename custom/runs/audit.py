@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from custom.metrics.calibration import judged_events, reliability
-from custom.metrics.probes import adjusted_p, label_probe, probe
+from custom.metrics.probes import adjusted_p, group_effect, label_probe
 from custom.metrics.scores import classification_intervals, classification_scores
 from custom.metrics.subgroups import auroc_within, bands, predictive_values, wilson
 from custom.runs.files import read_npz
@@ -95,8 +95,8 @@ def _shortcuts(
         rows[name]["auroc_within"], rows[name]["within_interval"] = auroc_within(
             labels, probabilities, members, patients
         )
-        if len(members) <= _MAX_GROUPS and (found := probe(logits, kinds, patients, categorical=True, within=labels)):
-            followed[name] = found
+        if len(members) <= _MAX_GROUPS:
+            followed[name] = group_effect(logits, kinds, labels, patients)
     for name, p in zip(followed, adjusted_p(list(followed.values())), strict=True):
         rows[name]["p_outputs"] = p
     return list(rows.values())

@@ -55,6 +55,15 @@ def test_the_verdict_names_the_planted_flaw(tmp_path, logits, covariates, verdic
     assert (audit["verdict"], audit["flagged"]) == (verdict, flagged)
 
 
+@pytest.mark.parametrize(("shift", "verdict"), [(0.8, "shortcut likely"), (0, "shortcut possible")])
+def test_a_shift_of_the_outputs_is_seen_among_twenty_sites(tmp_path, shift, verdict):
+    rng, labels = np.random.default_rng(1), np.arange(400) % 2
+    sicker = np.where(rng.random(400) < 0.85, labels, 1 - labels)
+    sites = [f"site{number}" for number in 10 * sicker + rng.integers(0, 10, 400)]
+    audit = scored(tmp_path, rng.normal(size=400) + 2 * labels + shift * sicker - 1, labels, site=sites)["audit"]
+    assert audit["verdict"] == verdict
+
+
 def test_a_perfect_score_on_six_positives_is_too_few_to_tell(tmp_path):
     labels = np.arange(120) % 20 == 0
     page = page_of(tmp_path, scored(tmp_path, 9 * labels - 4.0, labels, site=RNG.permutation(OTHER)))
