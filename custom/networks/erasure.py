@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 _NOISE_COST = 0.02
+_SHORTCUT_WEIGHT = 3.0
 
 
 def _within_classes(design: Tensor, labels: Tensor) -> Tensor:
@@ -116,7 +117,10 @@ class RidgeDiscriminant(nn.Module):
         scores, predictions = crossed[:, :classes], crossed[:, classes:]
         mixture = torch.eye(classes).to(crossed)
         if widths:
-            mixture = torch.cat([mixture, -_cancellation(scores, predictions, covariates, widths)])
+            # Each covariate counts once, whatever its number of levels.
+            shares = torch.cat([scores.new_full((width,), 1 / width) for width in widths]).sqrt()
+            unwanted = torch.cat([covariates * shares, _SHORTCUT_WEIGHT * _shortcut(design, labels)], dim=1)
+            mixture = torch.cat([mixture, -_cancellation(scores, predictions, unwanted)])
         mixture /= (crossed @ mixture).std().clamp(min=1e-6)
         self.weight.copy_(self._solve(features, covariates, labels) @ mixture.to(features))
         return (crossed @ mixture).to(features)
@@ -136,15 +140,27 @@ class RidgeDiscriminant(nn.Module):
         return (features - self.mean) @ self.weight
 
 
-def _cancellation(scores: Tensor, predictions: Tensor, covariates: Tensor, widths: list[int]) -> Tensor:
-    """(K, classes): how much of each prediction (N, K) to take from the scores, to part them from the covariates.
+def _shortcut(design: Tensor, labels: Tensor) -> Tensor:
+    """(N, classes): the covariates' guess at the label, within classes. Its variance is that guess's adjusted R²."""
+    design, classes = design.double(), functional.one_hot(labels).double()
+    left, sizes, _ = torch.linalg.svd(design - design.mean(0), full_matrices=False)
+    basis, classes = left[:, sizes > 1e-5], classes - classes.mean(0)
+    guess, (count, rank) = basis @ (basis.T @ classes), basis.shape
+    missed = (classes - guess).square().sum() / classes.square().sum().clamp(min=1e-9)
+    explained = (1 - missed * (count - 1) / max(count - 1 - rank, 1)).clamp(min=0)
+    guess = _within_classes(guess, labels)
+    variance = guess.square().sum() / count
+    return torch.where(variance > 1e-10, guess * (explained / variance).sqrt(), 0)
 
-    It trades what remains of each covariate, whatever its number of levels, against the noise that this adds.
+
+def _cancellation(scores: Tensor, predictions: Tensor, unwanted: Tensor) -> Tensor:
+    """(K, classes): how much of each prediction (N, K) to take from the scores, to part them from `unwanted` (N, J).
+
+    It trades what remains of each unwanted column against the noise that this adds.
     """
     count = len(scores)
-    shares = torch.cat([scores.new_full((width,), 1 / width) for width in widths]).sqrt()
     spreads = predictions.std(0).clamp(min=1e-9)
-    predictions, probes = predictions / spreads, (covariates * shares).T / count
+    predictions, probes = predictions / spreads, unwanted.T / count
     reach, noise = probes @ predictions, predictions.T @ predictions / count
     cost = reach.T @ reach + (_NOISE_COST + 6 / count) * noise  # a small cohort's leak is itself mostly noise
     return torch.linalg.pinv(cost, rtol=1e-8, hermitian=True) @ reach.T @ probes @ scores / spreads[:, None]

@@ -68,18 +68,16 @@ def shortcut(data, out):
     table["image"] = [str((data / path).resolve()) for path in table["image"]]
     sites = table["site"].value_counts().index
     agrees = table["site"].isin(sites[::2]) == (table["label"] == "autism")
-    table["split"] = np.where(
-        np.random.default_rng(0).random(len(table)) < np.where(agrees, 0.85, 0.15), "train", "test"
-    )
     out.mkdir(parents=True)
-    table.to_csv(out / "subjects.csv", index=False)
-    for erasure in (True, False):
-        found = metrics_of(
-            train(
-                BUNDLE, out / "subjects.csv", out / f"erasure_{erasure}", erasure=erasure, explain=0, tracking_uri="off"
-            )
-        )
-        print(f"erasure {erasure}: AUROC {found['auroc']:.3f}", np.round(found["intervals"]["auroc"], 3))
+    for bias in (0.5, 0.85):  # the first has as many subjects, and no shortcut
+        draws, cohort = np.random.default_rng(2).random(len(table)), out / f"subjects_{bias}.csv"
+        table["split"] = np.where(draws < np.where(agrees, bias, 1 - bias), "train", "test")
+        table.to_csv(cohort, index=False)
+        for erasure in (True, False):
+            settings = {"erasure": erasure, "explain": 0, "seed": 2, "tracking_uri": "off"}
+            found = metrics_of(train(BUNDLE, cohort, out / f"{bias}_{erasure}", **settings))
+            interval, verdict = np.round(found["intervals"]["auroc"], 3), found["audit"]["verdict"]
+            print(f"bias {bias}, erasure {erasure}: AUROC {found['auroc']:.3f} {interval}, {verdict}")
 
 
 def probes(folder):
@@ -101,9 +99,7 @@ def probes(folder):
     ]
     regressors = [linear_model.RidgeCV(np.logspace(-1, 4)), ensemble.RandomForestRegressor(max_features=0.3, **trees)]
     with np.load(folder / "embeddings.npz") as arrays:
-        for embedding, target in [
-            (e, t) for e in ("disease", "covariate") for t in columns if e == "disease" or t != "sex"
-        ]:
+        for embedding, target in [(e, t) for e in ("disease", "covariate") if e in arrays for t in columns]:
             score = metrics.r2_score if target == "age" else metrics.balanced_accuracy_score
             for model in regressors if target == "age" else classifiers:
                 pipeline, splits = make_pipeline(StandardScaler(), model), KFold(5, shuffle=True, random_state=0)

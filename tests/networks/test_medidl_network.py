@@ -96,6 +96,19 @@ def test_the_discriminant_cancels_a_covariate_whose_direction_is_too_noisy_to_pr
     assert leaks[1] < 0.6 * leaks[0]
 
 
+def test_the_discriminant_ignores_which_of_twenty_sites_had_the_patients():
+    labels = torch.arange(2400) % 2
+    sicker = torch.where(torch.rand(2400) < torch.where(torch.arange(2400) < 400, 0.85, 0.5), labels, 1 - labels)
+    sites = torch.eye(20)[10 * sicker + torch.randint(10, (2400,))]
+    features = torch.randn(2400, 3000) + 0.15 * sites @ torch.randn(20, 3000) + 0.07 * labels[:, None]
+    features /= 3000**0.5
+    model = RidgeDiscriminant(3000, 2, 1.0)
+    model.fit_features(features[:400], sites[:400], [20], labels[:400], torch.arange(400) // 2 % 8)
+    scores = model(features[400:])[:, 1]
+    assert correlation(scores, labels[400:]) > 0.4
+    assert correlation(scores[::2], sicker[400::2]) < 0.15
+
+
 @pytest.mark.parametrize("method", ["regression", "combat"])
 def test_harmonisation_aligns_sites_and_leaves_an_unseen_one_alone(method):
     age, site = torch.rand(600), (torch.arange(600) % 2).float()
