@@ -2,12 +2,13 @@
 
 from custom.engines.alignment import align_views
 from custom.engines.anatomy import fit_anatomy, use_anatomy
-from custom.engines.batches import PrepareTargets, ReadAheadLoader, default_workers, on_gpu
+from custom.engines.batches import PrepareTargets, PrepareViews
 from custom.engines.checkpoints import Checkpoints
 from custom.engines.collect import CollectResults
 from custom.engines.distributed import GlobalBatchLoss, distribute, join_processes, leave_processes, local_device
 from custom.engines.epochs import BestEpoch, EpochSeed, History
 from custom.engines.heart_inferer import HeartInferer
+from custom.engines.loaders import ReadAheadLoader, default_workers, on_gpu
 from custom.engines.medidl import (
     CondensedDataset,
     PrepareCovariates,
@@ -38,6 +39,7 @@ __all__ = [
     "OutlineDice",
     "PrepareCovariates",
     "PrepareTargets",
+    "PrepareViews",
     "ReadAheadLoader",
     "ReconstructionMetric",
     "RefitErasure",

@@ -13,15 +13,18 @@ from custom.networks.calibration import Calibration
 
 CUE_GAIN = 5.0  # brings the motion of a wall to about the range of the image
 
+# The subjects (N,) and views (N,) at which a mask (B, V) is true. Indexing by the mask itself waits for a GPU.
+Places = tuple[Tensor, ...]
+
 
 def reverse_gradient(tensor: Tensor) -> Tensor:
     """The same values, with the gradient's sign changed."""
     return 2 * tensor.detach() - tensor
 
 
-def spread_over_views(values: Tensor, present: Tensor) -> Tensor:
+def spread_over_views(values: Tensor, present: Tensor, places: Places = ()) -> Tensor:
     """Values (N, ...) of the present clips to (B, V, ...), zero where a view is absent."""
-    return values.new_zeros((*present.shape, *values.shape[1:])).index_put((present,), values)
+    return values.new_zeros((*present.shape, *values.shape[1:])).index_put(places or (present,), values)
 
 
 def pose_matrices(count: int, degrees: float, height: int, width: int) -> Tensor:
@@ -197,17 +200,20 @@ class MoViD(nn.Module):
 
 
 class MoViDTraining(nn.Module):
-    """What `MoViDLoss` needs of a `MoViD`. With anatomy, each clip ends on one more frame, which is to be outlined."""
+    """What `MoViDLoss` needs of a `MoViD`. With anatomy, each clip ends on one more frame, which is to be outlined.
+
+    `clips_at` and `outlines_at`, from `PrepareViews`, say where these are present. They change no result.
+    """
 
     def __init__(self, network: MoViD) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, image: Tensor) -> dict[str, Tensor]:
+    def forward(self, image: Tensor, clips_at: Places = (), outlines_at: Places = ()) -> dict[str, Tensor]:
         network = self.network
         cines = image if network.anatomy is None else image[..., :-1]
         present = network.present(cines)
-        encoded = network.encode(cines[present])
+        encoded = network.encode(cines[clips_at or present])
         features = encoded.pop("features")
         for name, head in network.adversaries.items():
             encoded[f"{name}_guess"] = head(reverse_gradient(encoded["disease" if name == "view" else "view"]))
@@ -215,6 +221,6 @@ class MoViDTraining(nn.Module):
         if network.anatomy is not None and network.size_head is not None:
             encoded["sizes"] = network.size_head(features)
             outlined = network.present(image[..., -1:])
-            logits = network.anatomy.outliner(image[..., -1][outlined])
-            out["outline_logits"] = spread_over_views(logits, outlined)
-        return out | {key: spread_over_views(value, present) for key, value in encoded.items()}
+            logits = network.anatomy.outliner(image[..., -1][outlines_at or outlined])
+            out["outline_logits"] = spread_over_views(logits, outlined, outlines_at)
+        return out | {key: spread_over_views(value, present, clips_at) for key, value in encoded.items()}

@@ -73,7 +73,7 @@ class _RandPlanes(RandomizableTransform):
 
 
 class RandCined(_RandPlanes):
-    """Augment `image` (V, H, W, T), in [0, 1]. Absent views stay all zero.
+    """Augment `image` (V, H, W, T), in [0, 1]. Absent views stay all zero, and are false in `present` (V,).
 
     Every argument is the limit of a uniform draw: `degrees` of rotation, `shift` as a share of the image, and the
     logarithms of `scale`, of a `stretch` along each axis, of `gamma` and of a smooth `bias` field; `noise` is a
@@ -82,8 +82,9 @@ class RandCined(_RandPlanes):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         image = data["image"]
-        clips = self._relight(self._move(image.movedim(3, 1)), present=image.flatten(1).amax(dim=1) > 0)
-        return {**data, "image": clips.movedim(1, 3)}
+        present = image.flatten(1).amax(dim=1) > 0
+        clips = self._relight(self._move(image.movedim(3, 1)), present)
+        return {**data, "image": clips.movedim(1, 3), "present": present}
 
 
 class RandOutlined(_RandPlanes):

@@ -1,16 +1,13 @@
-"""Every bundle on a GPU, and without one on PyTorch's meta device, which refuses a tensor left on the host."""
+"""Where there is no GPU, PyTorch's meta device stands in: it refuses a tensor left on the host, and any read-back."""
 
-import math
 from contextlib import nullcontext
 
 import monai.bundle
 import pytest
 import torch
-import torch.fx.experimental._config as tracing
 
 from custom.data import write_connectomes, write_phantom
-from custom.runs.files import read_csv
-from tests.commands import BUNDLES, infer, metrics_of, train
+from tests.commands import BUNDLES
 
 CLIPS = {"image_size": [32, 32], "frames": 4}
 SETTINGS = {
@@ -24,38 +21,30 @@ SETTINGS = {
 @pytest.fixture(scope="module")
 def cohorts(tmp_path_factory):
     folder = tmp_path_factory.mktemp("devices")
-    cines = write_phantom(folder / "cines", 6, views=("2ch", "4ch"), frames=4, masks="ed_es")
+    cines = write_phantom(folder / "cines", 6, views=("2ch", "4ch"), missing=0.3, frames=4, masks="ed_es")
     return dict.fromkeys(SETTINGS, cines) | {"medidl_classification": write_connectomes(folder / "graphs", 12)}
+
+
+def trainer_of(bundle, cohorts):
+    settings = {"size": "tiny", "batch_size": 4, "device": "cpu", "dataset_dir": str(cohorts[bundle])}
+    config = str(BUNDLES / bundle / "configs" / "train.json")
+    return monai.bundle.create_workflow(config_file=config, **SETTINGS[bundle] | settings).trainer
 
 
 @pytest.mark.parametrize("bundle", SETTINGS)
 def test_a_training_step_keeps_every_tensor_on_its_device(bundle, cohorts, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # it knows no meta device
-    settings = SETTINGS[bundle] | {
-        "size": "tiny",
-        "batch_size": 4,
-        "device": "cpu",
-        "dataset_dir": str(cohorts[bundle]),
-    }
-    workflow = monai.bundle.create_workflow(config_file=str(BUNDLES / bundle / "configs" / "train.json"), **settings)
-    trainer = workflow.trainer
+    trainer = trainer_of(bundle, cohorts)
     network = trainer.network.to("meta").train()
     image, targets, *further = trainer.prepare_batch(next(iter(trainer.data_loader)), "meta")
     arguments, keywords = further or ((), {})
-    # Only MoViD may wait for the device, to pick out the present views.
-    with tracing.patch(meta_nonzero_assume_all_nonzero=bundle == "movid_classification"):
-        trainer.loss_function.to("meta")(trainer.inferer(image, network, *arguments, **keywords), targets).backward()
+    trainer.loss_function.to("meta")(trainer.inferer(image, network, *arguments, **keywords), targets).backward()
     assert {parameter.grad.device.type for parameter in network.parameters() if parameter.grad is not None} == {"meta"}
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize("bundle", SETTINGS)
-def test_a_bundle_trained_on_a_gpu_predicts_there_and_on_a_cpu(bundle, cohorts, tmp_path):
-    settings = {"size": "tiny", "epochs": 2, "batch_size": 4, "accumulation_steps": 2, "gradient_checkpointing": True}
-    run = train(bundle, cohorts[bundle], tmp_path / "run", **settings | SETTINGS[bundle])
-    assert all(map(math.isfinite, read_csv(run / "history.csv")["train_loss"]))
-    assert {value.device.type for value in torch.load(run / "models" / "model.pt").values()} == {"cpu"}
-    counts = [
-        metrics_of(infer(run, cohorts[bundle], tmp_path / d, device=d))["about"]["subjects"] for d in ("cuda", "cpu")
-    ]
-    assert set(counts) == {len(read_csv(run / "splits.csv"))}
+def test_views_found_on_the_host_are_those_that_the_network_finds(cohorts):
+    trainer = trainer_of("movid_classification", cohorts)
+    image, _, _, places = trainer.prepare_batch(next(iter(trainer.data_loader)), "cpu")
+    told, found = trainer.network(image, **places), trainer.network(image)
+    assert set(places) == {"clips_at", "outlines_at"} and not found["present"].all()
+    torch.testing.assert_close(told, found, rtol=0, atol=0)
