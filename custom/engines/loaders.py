@@ -56,6 +56,11 @@ class _EveryEpoch:
 
 def _one_ahead(batches: Iterator[Any]) -> Iterator[Any]:
     with ThreadPoolExecutor(1) as thread:
+        # A second team of OpenMP threads would halve the network's speed. A thread's first query resets its limit,
+        # so it asks before it sets; the limit also becomes the default of later threads, so that is put back.
+        threads = torch.get_num_threads()
+        thread.submit(lambda: (torch.get_num_threads(), torch.set_num_threads(1))).result()
+        torch.set_num_threads(threads)
         coming = thread.submit(next, batches, None)
         while (batch := coming.result()) is not None:
             coming = thread.submit(next, batches, None)

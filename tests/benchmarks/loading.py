@@ -15,6 +15,7 @@ import warnings
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import torch
 from ignite.engine import Events
 
 from custom.data import write_phantom
@@ -70,9 +71,10 @@ def waiting(folder):
 
 
 def cost(job, *arguments, **settings):
+    torch.set_num_threads(1)  # idle threads spin, which counts as CPU time
     start = time.process_time()
     with quiet():
-        job(*arguments, **settings)
+        job(*arguments, device="cpu", **settings)
     return time.process_time() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 

@@ -1,9 +1,11 @@
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 
 import numpy as np
 import pytest
+import torch
 
 from custom.data import EpochSampler
 from custom.engines import ReadAheadLoader
@@ -35,6 +37,17 @@ def test_the_next_batch_is_made_before_it_is_asked_for():
 def test_an_error_reaches_the_trainer():
     with pytest.raises(OSError, match="the disk has gone"):
         list(ReadAheadLoader(Numbers(broken=3), batch_size=2))
+
+
+def test_batches_are_made_on_one_core_and_other_threads_keep_theirs():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        assert list(ReadAheadLoader([0, 1], collate_fn=lambda _: torch.get_num_threads())) == [1, 1]
+        with ThreadPoolExecutor(1) as later:
+            assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 3
+    finally:
+        torch.set_num_threads(before)
 
 
 class Draws:
