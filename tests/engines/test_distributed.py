@@ -1,4 +1,4 @@
-"""Two real gloo processes against one.
+"""Two real gloo processes against one: on the processor, and sharing a GPU if there is one.
 
 Training is one step of plain gradient descent, so the weights are equal only if the gradients were.
 """
@@ -25,6 +25,8 @@ ONE_STEP = {
     "optimizer": {"_target_": "torch.optim.SGD", "params": "$@network.parameters()", "lr": 0.1},
     "report#sections": [],
     "size": "tiny",
+    "precision": "float32",
+    "num_workers": 0,
     "validation_fraction": 0.3,
 }
 # Solved after training from a handful of subjects, which magnifies rounding.
@@ -32,8 +34,11 @@ FITTED = r"anatomy\.(weight|bias)"
 SMALL_CLIPS = {"image_size": [32, 32], "frames": 4}
 
 
-@pytest.fixture(scope="module")
-def runs(tmp_path_factory):
+GPU = pytest.param("cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))
+
+
+@pytest.fixture(scope="module", params=["cpu", GPU])
+def runs(request, tmp_path_factory):
     """Each bundle's output from one process and from two, and the paths that each of the two wrote."""
     folder = tmp_path_factory.mktemp("distributed")
     vectors = write_cohort(folder / "vectors", 13, split=["train"] * 8 + ["validation"] * 5)
@@ -59,7 +64,7 @@ def runs(tmp_path_factory):
             "config_file": [str(BUNDLES / root / "configs" / name) for name in ("train.json", "multi_gpu_train.json")],
             "dataset_dir": str(data),
             "output_dir": str(folder / "two" / name),
-            "device": "cpu",
+            "device": request.param,
         }
         | ONE_STEP
         | settings
@@ -67,11 +72,12 @@ def runs(tmp_path_factory):
     ]
     (folder / "jobs.json").write_text(json.dumps(jobs))
     command, root = [sys.executable, "-m", "tests.engines.two_processes", folder], Path(__file__).parents[2]
-    shared = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "WORLD_SIZE": "2"}
+    shared = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "WORLD_SIZE": "2", "NVIDIA_TF32_OVERRIDE": "0"}
     ranks = [subprocess.Popen(command, cwd=root, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
     assert [rank.wait() for rank in ranks] == [0, 0]
-    for name, (root, data, settings) in cases.items():
-        train(root, data, folder / "one" / name, device="cpu", **ONE_STEP | settings)
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        for name, (root, data, settings) in cases.items():
+            train(root, data, folder / "one" / name, device=request.param, **ONE_STEP | settings)
     return folder
 
 
