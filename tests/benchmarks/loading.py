@@ -1,6 +1,7 @@
 """How long the trainer waits for data, and how time and memory grow with the cohort.
 
-`python -m tests.benchmarks.loading [waiting] [growth]` trains MoViD with its default settings on the phantom (POSIX).
+`python -m tests.benchmarks.loading [waiting] [growth]` (POSIX). The wait is that of each bundle on the scans in
+../shared/data, or on generated data without them. The growth is MoViD's, on the phantom.
 """
 
 import contextlib
@@ -23,6 +24,18 @@ from tests.commands import infer, train
 
 VIEWS = ("2ch", "3ch", "4ch")
 OFF = {"tracking_uri": "off"}
+REAL = Path("../shared/data")
+TRAININGS = {
+    "MoViD": ("movid_classification", "cardiac/acdc_cine_cropped", {"epochs": 8}),
+    "Autoencoder": ("mae_pretraining", "cardiac/acdc_cine_cropped", {"epochs": 4}),
+    "Segmentation": ("cardiac_segmentation", "cardiac/acdc_ed_es", {"epochs": 4, "steps_per_epoch": 20}),
+    "MedIDL, connectomes": ("medidl_classification", "abide", {"epochs": 6}),
+    "MedIDL, X-rays": ("medidl_classification", "nih_cxr", {"epochs": 4, "encoder": "cnn"}),
+}
+
+
+class Timed(BaseException):
+    """Ends a run once it has trained."""
 
 
 class Stopwatch:
@@ -39,6 +52,10 @@ class Stopwatch:
         ]:
             engine.add_event_handler(start, lambda name: marks.update({name: time.perf_counter()}), name)
             engine.add_event_handler(end, self.add, name, marks)
+        engine.add_event_handler(Events.COMPLETED, self.stop)
+
+    def stop(self):
+        raise Timed
 
     def add(self, engine, name, marks):
         if engine.state.epoch > 1:
@@ -52,22 +69,24 @@ def quiet():
 
 
 def waiting(folder):
-    data = write_phantom(folder / "phantom", 50, views=VIEWS)
     overlay = folder / "stopwatch.json"
     overlay.write_text(f'{{"+train#handlers": [{{"_target_": "{__name__}.Stopwatch"}}]}}')
-    settings = OFF | {"epochs": 8, "val_interval": 9, "report#sections": [], "explain": False}
-    print("| Loader | Waiting for data | Seconds an epoch | Speed |\n|---|---|---|---|")
-    baseline = None
-    loaders = {
-        "stock, no cache": {"cache_dir": "null", "num_workers": 0, "train#dataloader#_target_": "DataLoader"},
-        "ours": {"cache_dir": str(folder)},
-    }
-    for name, loader in loaders.items():
-        with quiet():
-            train("movid_classification", data, folder / name, overlay, **settings, **loader)
-        baseline = baseline or Stopwatch.total
-        share, seconds = Stopwatch.waiting / Stopwatch.total, Stopwatch.total / 7
-        print(f"| {name} | {share:.1%} | {seconds:.2f} | {baseline / Stopwatch.total:.1f}x |")
+    print("| Training | Baseline waits | Ours waits | Seconds an epoch | Speed |\n" + "|---" * 5 + "|")
+    stock = {"cache_dir": "null", "num_workers": 0, "train#dataloader#_target_": "DataLoader"}
+    for name, (bundle, data, settings) in TRAININGS.items():
+        data = REAL / data if (REAL / data).is_dir() else None
+        settings = OFF | {"val_interval": 99, "report#sections": []} | settings
+        figures = []
+        for kind, loader in {"stock": stock | {"epochs": 2}, "ours": {"cache_dir": str(folder)}}.items():
+            with quiet(), contextlib.suppress(Timed):
+                train(bundle, data, folder / name / kind, overlay, **settings | loader)
+            figures.append((Stopwatch.waiting / Stopwatch.total, Stopwatch.total / ((settings | loader)["epochs"] - 1)))
+        (stock_share, slow), (share, fast) = figures
+        print(
+            f"| {name}{'' if data else ', generated data'} | {stock_share:.1%} | {share:.1%} "
+            f"| {slow:.2f}, {fast:.2f} | {slow / fast:.1f}x |",
+            flush=True,
+        )
 
 
 def cost(job, *arguments, **settings):

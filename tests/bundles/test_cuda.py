@@ -126,9 +126,7 @@ def test_training_never_waits_and_predictions_equal_a_processors(case, cohorts, 
 
 def test_the_starter_segments_as_well_in_mixed_precision(cohorts, tmp_path):
     data = write_phantom(tmp_path / "data", 2, views=["sax"], frames=4)
-    cpu, gpu = (
-        metrics_of(evaluate(BUNDLES / SEGMENTATION, data, tmp_path / d, device=d)) for d in ("cpu", "cuda")
-    )
+    cpu, gpu = (metrics_of(evaluate(BUNDLES / SEGMENTATION, data, tmp_path / d, device=d)) for d in ("cpu", "cuda"))
     assert gpu["dice"] == pytest.approx(cpu["dice"], abs=0.005)
 
 
