@@ -27,6 +27,7 @@ RESET: Config = {
     "device": "$'cuda' if torch.cuda.is_available() else 'cpu'",
     "cache_dir": "$str(data.home() / 'samples')",
     "num_workers": "$engines.default_workers(@device)",
+    "compile": False,
     "label_table": None,
     "series_table": None,
     "pretrained": None,

@@ -33,6 +33,7 @@ CASES = {
     "movid base": (MOVID, "cines", CLIPS | THRIFTY | {"size": "base", "poses": 1}),
     "mae": (MAE, "cines", CLIPS),
     "mae base": (MAE, "cines", CLIPS | THRIFTY | {"size": "base"}),
+    "mae compiled": (MAE, "cines", CLIPS | {"stem": "cinema", "compile": True}),
     "unet": (SEGMENTATION, "cines", SLICES),
     "convunetr": (SEGMENTATION, "cines", SLICES | THRIFTY | {"stem": "cinema", "test_augmentation": True}),
     "tangent": (MEDIDL, "graphs", {"epoch_subjects": 16}),

@@ -50,6 +50,21 @@ def test_training_reports_its_loss_beside_interpolations(run):
     assert (run / "figures" / "reconstruction_median.svg").is_file()
 
 
+def test_compiling_changes_neither_the_losses_nor_the_trained_bundle(run, cohort, tmp_path):
+    graphs = []
+
+    def backend(graph, inputs, **options):
+        graphs.append(graph)
+        return graph  # making machine code would take minutes
+
+    with torch.compiler.set_stance(force_backend=backend):
+        commands.train(BUNDLE, cohort, tmp_path, epochs=2, mask_ratio=0.625, compile=True, **SMALL)
+    assert len(graphs) == 1
+    torch.testing.assert_close(weights(tmp_path), weights(run))
+    assert commands.metrics_of(tmp_path)["loss"] == pytest.approx(commands.metrics_of(run)["loss"])
+    assert json.loads((tmp_path / "configs" / "train.json").read_text())["compile"] is False
+
+
 def test_the_report_opens_offline_in_a_browser(run):
     assert faults_of(run / "report.html") == []
 
