@@ -55,6 +55,8 @@ def _mend(cause: BaseException) -> str | None:
         return str(cause)
     if isinstance(cause, torch.OutOfMemoryError):
         return "The GPU ran out of memory. Lower batch_size; accumulation_steps keeps the effective batch."
+    if isinstance(cause, torch._dynamo.exc.BackendCompilerFailed):
+        return " ".join(f"Compiling failed, so run with --compile false. The cause: {cause.inner_exception}".split())
     if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return "The disk is full. Free some space; the same command then goes on from the last checkpoint."
     if isinstance(cause, OSError) and cause.errno in (errno.EACCES, errno.EROFS):

@@ -65,6 +65,15 @@ def test_compiling_changes_neither_the_losses_nor_the_trained_bundle(run, cohort
     assert json.loads((tmp_path / "configs" / "train.json").read_text())["compile"] is False
 
 
+def test_a_missing_compiler_is_named(cohort, tmp_path):
+    def backend(graph, inputs, **options):
+        raise RuntimeError("No working C++ compiler")
+
+    torch.compiler.reset()
+    with torch.compiler.set_stance(force_backend=backend), pytest.raises(SystemExit, match=r"false.*No working"):
+        commands.train(BUNDLE, cohort, tmp_path, epochs=1, compile=True, **SMALL)
+
+
 def test_the_report_opens_offline_in_a_browser(run):
     assert faults_of(run / "report.html") == []
 
