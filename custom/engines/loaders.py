@@ -59,7 +59,8 @@ def _one_ahead(batches: Iterator[Any]) -> Iterator[Any]:
         # A second team of OpenMP threads would halve the network's speed. A thread's first query resets its limit,
         # so it asks before it sets; the limit also becomes the default of later threads, so that is put back.
         threads = torch.get_num_threads()
-        thread.submit(lambda: (torch.get_num_threads(), torch.set_num_threads(1))).result()
+        thread.submit(torch.get_num_threads)
+        thread.submit(torch.set_num_threads, 1).result()
         torch.set_num_threads(threads)
         coming = thread.submit(next, batches, None)
         while (batch := coming.result()) is not None:
