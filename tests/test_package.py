@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from custom.__main__ import main
-from custom.runs.files import read_json
+from custom.files import read_json
 from custom.studies import demo
 from tests.demo_run import TRAINED, demo_folder
 

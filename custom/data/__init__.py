@@ -2,18 +2,18 @@
 
 from custom.data.classes import infer_classes, match_labels
 from custom.data.cohort import read_cohort
-from custom.data.connectomes import default_connectomes, write_connectomes
 from custom.data.datasets import SubjectDataset, SubjectStream, check_cohort, prepare_subjects
 from custom.data.home import home
 from custom.data.image import Image
 from custom.data.masks import read_masks
 from custom.data.names import safe_name
 from custom.data.outlines import outlined_subjects, outlined_views
-from custom.data.phantom import write_phantom
 from custom.data.samplers import EpochSampler, ShardSampler
 from custom.data.splits import split_cohort
 from custom.data.subject import Scan, Subject
-from custom.data.tables import read_table
+from custom.data.synthetic.connectomes import default_connectomes, write_connectomes
+from custom.data.synthetic.phantom import write_phantom
+from custom.data.tables.text import read_table
 from custom.data.views import infer_views
 from custom.data.volumes import read_image, write_like
 

@@ -6,8 +6,8 @@ import charset_normalizer
 import numpy as np
 
 from custom.data.image import Image
-from custom.data.rows import file_problem
-from custom.data.tables import read_table, tidy
+from custom.data.tables.rows import file_problem
+from custom.data.tables.text import read_table, tidy
 from custom.data.volumes import read_image
 from custom.errors import InputError
 

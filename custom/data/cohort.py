@@ -8,17 +8,17 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from custom.data.cells import category_key
-from custom.data.challenges import read_acdc, read_mnms, read_mnms2
-from custom.data.dicom_cohort import read_dicom_cohort, read_dicom_folder, read_series_table
-from custom.data.dicom_headers import looks_like_dicom
-from custom.data.folders import VOLUME_SUFFIXES, files_under, read_loose, scan_files
-from custom.data.labels import join_labels
+from custom.data.dicom.cohort import read_dicom_cohort, read_dicom_folder, read_series_table
+from custom.data.dicom.headers import looks_like_dicom
+from custom.data.layouts.challenges import read_acdc, read_mnms, read_mnms2
+from custom.data.layouts.folders import VOLUME_SUFFIXES, files_under, read_loose, scan_files
 from custom.data.names import suffix_of
-from custom.data.phantom import default_phantom
-from custom.data.rows import IMAGE_COLUMNS, Row, file_problem, read_rows, subjects_of
 from custom.data.subject import Subject, add_error, files_of
-from custom.data.tables import TABLE_SUFFIXES
+from custom.data.synthetic.phantom import default_phantom
+from custom.data.tables.cells import category_key
+from custom.data.tables.labels import join_labels
+from custom.data.tables.rows import IMAGE_COLUMNS, Row, file_problem, read_rows, subjects_of
+from custom.data.tables.text import TABLE_SUFFIXES
 from custom.errors import InputError
 
 logger = logging.getLogger(__name__)

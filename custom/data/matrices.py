@@ -10,10 +10,10 @@ import numpy as np
 import scipy.io
 import scipy.sparse
 
-from custom.data.cells import is_gap, looks_numeric
 from custom.data.names import suffix_of
-from custom.data.rows import file_problem
-from custom.data.tables import tidy
+from custom.data.tables.cells import is_gap, looks_numeric
+from custom.data.tables.rows import file_problem
+from custom.data.tables.text import tidy
 from custom.errors import InputError
 
 MATRIX_SUFFIXES = (".npy", ".1d", ".csv", ".tsv", ".txt", ".mat")

@@ -6,10 +6,10 @@ import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
-from custom.data.dicom_headers import read_frames, redact
+from custom.data.dicom.headers import read_frames, redact
 from custom.data.names import suffix_of
-from custom.data.rows import file_problem
 from custom.data.subject import Source, files_of
+from custom.data.tables.rows import file_problem
 from custom.errors import InputError
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")

@@ -7,11 +7,11 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-import torch.distributed as dist
 from monai.data import Dataset
 from torch.utils.data import Sampler
 
 from custom.errors import InputError
+from custom.processes import rank_and_world
 
 
 class Draw(NamedTuple):
@@ -20,11 +20,6 @@ class Draw(NamedTuple):
     item: int
     epoch: int
     position: int
-
-
-def rank_and_world() -> tuple[int, int]:
-    """This process's number, and how many processes train together."""
-    return (dist.get_rank(), dist.get_world_size()) if dist.is_available() and dist.is_initialized() else (0, 1)
 
 
 class EpochSampler(Sampler[list[Draw]]):

@@ -9,13 +9,13 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from custom.data.dicom_headers import looks_like_dicom
-from custom.data.dicom_pixels import read_dicom
-from custom.data.folders import VOLUME_SUFFIXES
+from custom.data.dicom.headers import looks_like_dicom
+from custom.data.dicom.pixels import read_dicom
 from custom.data.image import Image, check_size
+from custom.data.layouts.folders import VOLUME_SUFFIXES
 from custom.data.names import suffix_of
-from custom.data.rows import file_problem
 from custom.data.subject import Source
+from custom.data.tables.rows import file_problem
 from custom.errors import InputError
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI's codes for metres and microns

@@ -1,7 +1,5 @@
 """What MONAI's trainers and handlers lack."""
 
-from custom.engines.alignment import align_views
-from custom.engines.anatomy import fit_anatomy, use_anatomy
 from custom.engines.batches import PrepareTargets, PrepareViews
 from custom.engines.checkpoints import Checkpoints
 from custom.engines.collect import CollectResults
@@ -9,14 +7,6 @@ from custom.engines.distributed import GlobalBatchLoss, distribute, join_process
 from custom.engines.epochs import BestEpoch, EpochSeed, History
 from custom.engines.heart_inferer import HeartInferer
 from custom.engines.loaders import ReadAheadLoader, default_workers, on_gpu
-from custom.engines.medidl import (
-    CondensedDataset,
-    PrepareCovariates,
-    RefitErasure,
-    fit_baseline,
-    fit_medidl,
-    load_start,
-)
 from custom.engines.muon import Muon
 from custom.engines.parameter_groups import parameter_groups
 from custom.engines.precision import AutocastInferer, needs_loss_scaling
@@ -30,34 +20,25 @@ __all__ = [
     "Checkpoints",
     "ClassifierMetric",
     "CollectResults",
-    "CondensedDataset",
     "EpochSeed",
     "GlobalBatchLoss",
     "HeartInferer",
     "History",
     "Muon",
     "OutlineDice",
-    "PrepareCovariates",
     "PrepareTargets",
     "PrepareViews",
     "ReadAheadLoader",
     "ReconstructionMetric",
-    "RefitErasure",
     "SliceSampler",
     "SubjectMetric",
-    "align_views",
     "collate_scans",
     "default_workers",
     "distribute",
-    "fit_anatomy",
-    "fit_baseline",
-    "fit_medidl",
     "join_processes",
     "leave_processes",
-    "load_start",
     "local_device",
     "needs_loss_scaling",
     "on_gpu",
     "parameter_groups",
-    "use_anatomy",
 ]

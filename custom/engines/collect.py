@@ -5,8 +5,8 @@ from ignite.engine import Engine, Events
 from custom.data.datasets import SubjectStream
 from custom.engines.validation import samples_of
 from custom.errors import InputError
+from custom.results.base import Results
 from custom.runs.folder import RunFolder
-from custom.runs.results import Results
 
 
 class CollectResults:

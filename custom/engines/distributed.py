@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.nn.parallel import DistributedDataParallel
 
-from custom.data.samplers import rank_and_world
 from custom.networks.statistics import global_batch_norm, sum_over_processes
+from custom.processes import rank_and_world
 
 
 def local_device() -> str:

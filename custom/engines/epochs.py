@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from custom.data.samplers import EpochSampler
 from custom.errors import InputError
-from custom.runs.files import write_csv
+from custom.files import write_csv
 from custom.runs.folder import RunFolder
 
 # Reading a loss makes the host wait for the GPU, so losses are read this many at a time.

@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from custom.errors import InputError
-from custom.networks.encoder import CineEncoder
+from custom.networks.cine.encoder import CineEncoder
 
 
 def _depths_below_head(encoder: CineEncoder) -> dict[nn.Parameter, int]:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from custom.engines.validation import SubjectMetric
-from custom.runs.reconstruction import hidden_error
+from custom.results.reconstruction import hidden_error
 
 
 class ReconstructionMetric(SubjectMetric):

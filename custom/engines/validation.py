@@ -7,8 +7,8 @@ import numpy as np
 import torch.distributed as dist
 from ignite.engine import Engine, Events
 
-from custom.data.samplers import rank_and_world
 from custom.metrics.scores import auroc
+from custom.processes import rank_and_world
 
 
 def samples_of(engine: Engine) -> Iterator[dict[str, Any]]:

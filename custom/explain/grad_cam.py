@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from custom.networks.movid import MoViD, spread_over_views, warp
+from custom.networks.cine.movid import MoViD, spread_over_views, warp
 
 
 def grad_cam(network: MoViD, image: Tensor, classes: Tensor) -> Tensor:

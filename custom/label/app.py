@@ -9,12 +9,12 @@ from monailabel.interfaces.app import MONAILabelApp
 from custom import __version__
 from custom.data.masks import STRUCTURES
 from custom.errors import InputError
+from custom.files import read_json
 from custom.label.datastore import FINAL, CineDatastore
 from custom.label.segmenter import Segmenter
 from custom.label.strategies import InOrder, LeastSure
 from custom.label.studies import Studies, study_of_file
 from custom.label.tasks import FineTune, Predict, Segment
-from custom.runs.files import read_json
 from custom.shipped import SEGMENTATION
 
 

@@ -13,11 +13,11 @@ from custom.data.names import safe_name, suffix_of
 from custom.data.outlines import slices_last
 from custom.data.volumes import read_image, write_like
 from custom.errors import InputError
+from custom.files import atomic, read_csv, write_csv
 from custom.label.corrections import read_submission
 from custom.label.segmenter import Segmenter
 from custom.label.studies import Studies, Study
 from custom.metrics.ventricles import measure_heart, volume_curves
-from custom.runs.files import atomic, read_csv, write_csv
 
 FINAL = "final"
 

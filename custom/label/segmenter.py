@@ -12,15 +12,15 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from custom.data.cache import file_stamp
+from custom.data.identity import digest
 from custom.data.masks import STRUCTURES
 from custom.data.names import safe_name
 from custom.data.outlines import read_scan
 from custom.errors import InputError
+from custom.files import atomic, read_csv, read_json, write_json
 from custom.label.studies import Study
 from custom.runs.export import WEIGHTS
-from custom.runs.files import atomic, read_csv, read_json, write_json
-from custom.runs.identity import digest
-from custom.runs.prediction import run_bundle, run_inference
+from custom.runs.in_process import run_bundle, run_inference
 
 TRAINING = {"max_epochs": 4, "steps_per_epoch": 50, "learning_rate": 0.0005, "val_split": 0.2}
 

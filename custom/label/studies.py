@@ -6,16 +6,16 @@ from pathlib import Path
 
 from custom.data.cache import file_stamp
 from custom.data.cohort import read_cohort
-from custom.data.folders import VOLUME_SUFFIXES, read_loose, scan_files
+from custom.data.identity import digest
 from custom.data.image import Image
+from custom.data.layouts.folders import VOLUME_SUFFIXES, read_loose, scan_files
 from custom.data.names import safe_name, suffix_of
 from custom.data.outlines import LONG_AXES, read_scan
 from custom.data.subject import Scan, Subject, files_of
-from custom.data.tables import TABLE_SUFFIXES
+from custom.data.tables.text import TABLE_SUFFIXES
 from custom.data.volumes import write_like
 from custom.errors import InputError
-from custom.runs.files import read_json, write_json
-from custom.runs.identity import digest
+from custom.files import read_json, write_json
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from monailabel.interfaces.tasks.train import TrainTask
 from custom.data.masks import STRUCTURES
 from custom.data.volumes import write_like
 from custom.errors import InputError
+from custom.files import read_json, write_json
 from custom.label.datastore import CineDatastore, measured
 from custom.label.segmenter import TRAINING, Segmenter
 from custom.runs.export import WEIGHTS
-from custom.runs.files import read_json, write_json
-from custom.runs.prediction import results_table, run_inference
+from custom.runs.in_process import results_table, run_inference
 
 Answer = tuple[str | None, dict[str, Any]]
 

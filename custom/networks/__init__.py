@@ -1,19 +1,19 @@
 """Plain torch modules, which know nothing of files, configs or engines."""
 
-from custom.networks.anatomy import Anatomy
-from custom.networks.autoencoder import HiddenPatches, MaskedAutoencoder
-from custom.networks.baselines import PlainCNN, PlainViT, ResNet50
 from custom.networks.calibration import Calibration
-from custom.networks.convunetr import ConvUNetR
-from custom.networks.encoder import CineEncoder
-from custom.networks.fixed_encoders import EdgeEncoder, ImageNetEncoder, PixelEncoder, TangentEncoder
-from custom.networks.learned_encoders import GINEncoder, ResidualEncoder, SwinEncoder, ViTEncoder
-from custom.networks.logistic import LogisticBaseline
-from custom.networks.medidl import MedIDL, MedIDLOutputs
-from custom.networks.movid import MoViD, MoViDTraining
+from custom.networks.cine.anatomy import Anatomy
+from custom.networks.cine.autoencoder import HiddenPatches, MaskedAutoencoder
+from custom.networks.cine.baselines import PlainCNN, PlainViT, ResNet50
+from custom.networks.cine.convunetr import ConvUNetR
+from custom.networks.cine.encoder import CineEncoder
+from custom.networks.cine.movid import MoViD, MoViDTraining
+from custom.networks.cine.stems import Stem
+from custom.networks.cine.unet import SliceUNet
+from custom.networks.medidl.fixed_encoders import EdgeEncoder, ImageNetEncoder, PixelEncoder, TangentEncoder
+from custom.networks.medidl.learned_encoders import GINEncoder, ResidualEncoder, SwinEncoder, ViTEncoder
+from custom.networks.medidl.logistic import LogisticBaseline
+from custom.networks.medidl.model import MedIDL, MedIDLOutputs
 from custom.networks.segmenters import Ensemble, NamedLogits
-from custom.networks.stems import Stem
-from custom.networks.unet import SliceUNet
 from custom.networks.wrappers import AllOutputs
 
 __all__ = [

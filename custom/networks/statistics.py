@@ -6,7 +6,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from custom.data.samplers import rank_and_world
+from custom.processes import rank_and_world
 
 
 class _Sum(torch.autograd.Function):

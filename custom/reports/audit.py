@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from custom.audit.scored import read_labelled
+from custom.audit.verdict import CLEAN, ENOUGH, MISSING_VIEWS
 from custom.metrics.calibration import judged_events, reliability
 from custom.metrics.subgroups import wilson
 from custom.reports.page import Page, with_interval
-from custom.runs.predictions import read_labelled
-from custom.runs.verdict import CLEAN, ENOUGH, MISSING_VIEWS
 
 _NAMED = 10
 _PREVALENCES = (0.01, 0.1, 0.5)

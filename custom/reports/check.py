@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
+from custom.audit.survey import describe_scans, find_duplicates, find_shortcuts, open_subject
 from custom.data.datasets import SubjectDataset
 from custom.data.subject import Subject
 from custom.errors import InputError, root_cause
+from custom.files import write_csv
 from custom.reports.page import Page
 from custom.reports.thumbnails import contact_sheets, tiles_of
 from custom.runs.config import running_workflow
-from custom.runs.files import write_csv
-from custom.runs.survey import describe_scans, find_duplicates, find_shortcuts, open_subject
 
 _MOST_PICTURED = 100  # subjects
 _MOST_ROWS = 500

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
+from custom.audit.scored import read_predictions
+from custom.files import read_csv, read_npz
 from custom.reports.page import Page, with_interval
-from custom.runs.cine_results import EXAMPLES, OVERVIEW_SIDE
-from custom.runs.files import read_csv, read_npz
-from custom.runs.predictions import read_predictions
+from custom.results.cines import EXAMPLES, OVERVIEW_SIDE
 
 _STRUCTURES = {"lv_cm2": "LV cavity", "rv_cm2": "RV cavity", "myocardium_cm2": "Myocardium"}
 _READINGS = {

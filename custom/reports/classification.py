@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 from sklearn.decomposition import PCA
 from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
+from custom.audit.scored import read_labelled, read_predictions
+from custom.files import read_csv, read_npz
 from custom.reports.page import Page, with_interval
-from custom.runs.files import read_csv, read_npz
-from custom.runs.predictions import read_labelled, read_predictions
 
 _NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "accuracy": "Accuracy", "f1": "F1"} | {
     "sensitivity": "Sensitivity",

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from custom.data.names import safe_name
+from custom.files import read_csv, read_json, read_npz, write_text
 from custom.reports.page import COLOURS, Page, with_interval
-from custom.runs.files import read_csv, read_json, read_npz, write_text
 
 _NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "f1": "F1", "hd95": "HD95 (mm)"}
 _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {

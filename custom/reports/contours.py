@@ -15,8 +15,8 @@ from scipy import ndimage
 
 from custom.data.masks import STRUCTURES
 from custom.data.names import safe_name
+from custom.files import read_csv, read_npz
 from custom.reports.page import Page
-from custom.runs.files import read_csv, read_npz
 
 NAMES = {"rv": "RV", "myocardium": "Myocardium", "lv": "LV"}
 COLOURS = {"rv": "#56b4e9", "myocardium": "#00b884", "lv": "#ff7f2a"}

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from custom.files import read_csv, read_npz
 from custom.reports.page import Page, with_interval
-from custom.runs.files import read_csv, read_npz
 from custom.transforms.registration import LEAST_AGREEMENT
 
 _RANKED = 15

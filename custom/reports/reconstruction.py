@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from custom.files import read_csv, read_npz
 from custom.reports.page import Page, with_interval
-from custom.runs.files import read_csv, read_npz
-from custom.runs.reconstruction import ERRORS, clips_file
+from custom.results.reconstruction import ERRORS, clips_file
 
 FRAMES_SHOWN = 8
 

@@ -5,11 +5,11 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
+from custom.files import read_csv
 from custom.metrics.ventricles import FLAGS
 from custom.reports.contours import COLOURS, NAMES, examples
 from custom.reports.page import Page, with_interval
-from custom.runs.files import read_csv
-from custom.runs.segmentation import measurement_pairs
+from custom.results.segmentation import measurement_pairs
 
 TITLES = {
     "lv_edv_ml": "LV EDV (ml)",

@@ -9,7 +9,7 @@ from PIL import Image as Pillow
 from PIL import ImageDraw, ImageOps
 from skimage.segmentation import find_boundaries
 
-from custom.runs.survey import Opened
+from custom.audit.survey import Opened
 
 _SIZE, _CAPTION, _COLUMNS = 168, 30, 6
 _CROP = "#ffd23f"

@@ -3,8 +3,8 @@
 import pandas as pd
 from matplotlib.figure import Figure
 
+from custom.files import read_csv
 from custom.reports.page import Page
-from custom.runs.files import read_csv
 
 
 def learning_curves(page: Page) -> None:

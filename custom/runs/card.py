@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from custom.runs.files import write_text
+from custom.files import write_text
 
 
 def write_card(folder: Path, metadata: dict[str, Any], settings: dict[str, Any], metrics: dict[str, Any]) -> None:

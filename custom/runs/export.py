@@ -13,8 +13,8 @@ from torch import nn
 
 from custom import __version__
 from custom.errors import InputError
+from custom.files import atomic, read_json, write_json
 from custom.runs.config import Config, literal, needed_by
-from custom.runs.files import atomic, read_json, write_json
 
 FORMAT_VERSION = 1
 WEIGHTS = Path("models") / "model.pt"

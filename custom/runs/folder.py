@@ -12,16 +12,16 @@ from filelock import FileLock, Timeout
 from monai.bundle import ConfigWorkflow
 from torch import nn
 
-from custom.data.samplers import rank_and_world
+from custom.data.identity import SEEN, already_seen, digest, read_seen, remember, subject_digest
 from custom.data.splits import Parts
 from custom.data.subject import Subject
 from custom.errors import InputError
+from custom.files import read_json, write_csv, write_json
+from custom.processes import rank_and_world
+from custom.results.base import Results
 from custom.runs.card import write_card
 from custom.runs.config import leaves, running_workflow
 from custom.runs.export import RESET, WEIGHTS, export_bundle, require_configs
-from custom.runs.files import read_json, write_csv, write_json
-from custom.runs.identity import SEEN, already_seen, digest, read_seen, remember, subject_digest
-from custom.runs.results import Results
 from custom.runs.steps import NothingLeftToDo
 from custom.runs.tracking import Tracker
 

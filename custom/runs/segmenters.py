@@ -7,15 +7,15 @@ from typing import Any
 
 from torch import nn
 
+from custom.data.identity import already_seen, read_seen
 from custom.data.outlines import outlined_scans
 from custom.data.subject import Subject
 from custom.errors import InputError
 from custom.networks.segmenters import Ensemble
-from custom.runs.adaptation import match_weights
 from custom.runs.export import WEIGHTS, load_weights
 from custom.runs.folder import RunFolder
-from custom.runs.identity import already_seen, read_seen
-from custom.runs.pretrained import read_weights, weights_file
+from custom.weights.adaptation import match_weights
+from custom.weights.pretrained import read_weights, weights_file
 
 
 def choose_segmenter(networks: Mapping[str, Callable[[], nn.Module]], architecture: str) -> nn.Module:

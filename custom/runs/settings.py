@@ -13,8 +13,8 @@ from fire.parser import DefaultParseValue
 from monai.bundle import ConfigWorkflow
 
 from custom.errors import InputError
+from custom.files import read_json
 from custom.runs.config import Config, literal, references
-from custom.runs.files import read_json
 from custom.runs.tracking import absorb_monai_tracking
 
 Rule = tuple[Callable[[Any], bool], str]  # a test, and what passes it in words

@@ -7,12 +7,12 @@ import pandas as pd
 from filelock import FileLock
 
 from custom.data.cache import file_stamp
+from custom.data.identity import SEEN, digest
 from custom.data.masks import STRUCTURES
 from custom.data.names import stem_of
+from custom.files import atomic, read_json
 from custom.runs.config import literal, running_workflow
 from custom.runs.export import WEIGHTS
-from custom.runs.files import atomic, read_json
-from custom.runs.identity import SEEN, digest
 
 _FINE_TUNING_RATE = 0.001
 

@@ -27,8 +27,8 @@ from sqlalchemy import URL, make_url
 from custom import __version__
 from custom.data.home import home
 from custom.errors import root_cause
+from custom.files import atomic, read_csv, write_json
 from custom.runs.config import Config, literal
-from custom.runs.files import atomic, read_csv, write_json
 
 OFF = "off"
 # Curves are sent at most this often, since an epoch can be shorter than a request.

@@ -8,12 +8,12 @@ import torch
 from monai.bundle import ConfigParser
 from torch import Tensor, nn
 
+from custom.data.identity import already_seen, read_seen
 from custom.data.subject import Subject
 from custom.errors import InputError
 from custom.runs.config import literal, needed_by, running_workflow
 from custom.runs.export import WEIGHTS, load_weights
 from custom.runs.folder import RunFolder
-from custom.runs.identity import already_seen, read_seen
 
 
 def join_ensemble(

@@ -9,22 +9,22 @@ import torch.distributed as dist
 from monai.bundle import ConfigWorkflow
 from monai.utils import ensure_tuple
 
+from custom.data.identity import digest
 from custom.data.names import safe_name
 from custom.data.splits import held_out_folds
 from custom.data.subject import Subject
 from custom.errors import InputError, root_cause
+from custom.files import read_json
 from custom.reports.comparison import comparison_table, pictures_side_by_side, rows_audited
 from custom.reports.page import Report
-from custom.runs.comparison import compare_runs
+from custom.results.comparison import compare_runs
 from custom.runs.config import literal
-from custom.runs.files import read_json
 from custom.runs.folder import RunFolder
-from custom.runs.identity import digest
-from custom.runs.pretrained import weights_file
 from custom.runs.settings import check_settings
 from custom.runs.steps import NothingLeftToDo, plain_errors
 from custom.studies.cross_validation import CrossValidation
 from custom.studies.rows import Row, read_rows
+from custom.weights.pretrained import weights_file
 
 # A pretraining bundle takes these from its row, whose folds and encoder it must match.
 _INHERITED = (

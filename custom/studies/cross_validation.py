@@ -11,10 +11,10 @@ from custom.data.classes import Classes
 from custom.data.splits import held_out_folds
 from custom.data.subject import Subject
 from custom.errors import InputError
+from custom.files import read_json, write_csv
+from custom.results.base import pool_table
 from custom.runs.config import literal
-from custom.runs.files import read_json, write_csv
 from custom.runs.folder import RunFolder
-from custom.runs.results import pool_table
 from custom.runs.settings import check_settings
 from custom.runs.steps import NothingLeftToDo, plain_errors
 

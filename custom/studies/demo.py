@@ -8,9 +8,9 @@ import pandas as pd
 
 from custom.data import write_connectomes, write_phantom
 from custom.errors import InputError
+from custom.files import read_csv, read_json, write_csv, write_text
 from custom.reports.page import Page
-from custom.runs.files import read_csv, read_json, write_csv, write_text
-from custom.runs.prediction import run_bundle
+from custom.runs.in_process import run_bundle
 from custom.shipped import BUNDLES, SEGMENTATION
 
 SYNTHETIC = "The data are synthetic: these scores show function, never accuracy."

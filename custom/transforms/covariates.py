@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from monai.transforms import Transform
 
-from custom.data.cells import category_key
 from custom.data.subject import Subject
-from custom.data.tables import column_name
+from custom.data.tables.cells import category_key
+from custom.data.tables.text import column_name
 from custom.errors import InputError
 
 _INFERRED = ("age", "sex", "site", "vendor")  # any other column may be the diagnosis in disguise

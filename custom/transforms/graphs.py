@@ -10,8 +10,8 @@ import torch
 from monai.transforms import Transform
 
 from custom.data.atlases import read_atlas
-from custom.data.folders import VOLUME_SUFFIXES
 from custom.data.image import Image
+from custom.data.layouts.folders import VOLUME_SUFFIXES
 from custom.data.matrices import Matrix, read_matrix
 from custom.data.names import suffix_of
 from custom.data.subject import Source

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from custom.data.atlases import read_atlas, read_region_names
-from custom.data.folders import VOLUME_SUFFIXES
+from custom.data.layouts.folders import VOLUME_SUFFIXES
 from custom.data.matrices import MATRIX_SUFFIXES, Matrix, read_matrix
 from custom.data.names import suffix_of
 from custom.data.subject import Subject

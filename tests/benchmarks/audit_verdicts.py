@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from custom.files import write_csv, write_npz
 from custom.runs import ClassifierResults
-from custom.runs.files import write_csv, write_npz
 
 COHORTS = 40
 RESULTS = ClassifierResults({"names": ["control", "sick"], "positive": "sick", "control": "control"})

@@ -9,7 +9,7 @@ import torch
 from monai.networks.blocks import CrossAttentionBlock, SABlock
 from torch import nn
 
-from custom.networks.patches import patchify
+from custom.networks.cine.patches import patchify
 
 
 class ChannelNorm(nn.Module):

@@ -14,8 +14,8 @@ from PIL import Image
 from torch.nn import functional
 
 from custom.data import SubjectDataset, home, read_cohort
+from custom.fitting.calibration import fit_familiarity
 from custom.networks.calibration import Familiarity
-from custom.runs.calibrator import fit_familiarity
 
 
 def cines(data):

@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from custom.data import safe_name, write_phantom
-from custom.runs.files import read_csv
+from custom.files import read_csv
 from tests.commands import BUNDLES, infer, train
 from tests.data.dicoms import cine, datasets, grid, save
 

@@ -13,9 +13,9 @@ from monai.networks.nets import resnet18
 from safetensors.torch import save_file
 from scipy.stats import kendalltau
 
+from custom.audit.covariates import mean_kendall
 from custom.data import write_connectomes
 from custom.explain.saliency import GraphRegions, saliency
-from custom.runs.covariate_analyses import mean_kendall
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, study, train
 
 BUNDLE = "medidl_classification"

@@ -8,7 +8,7 @@ import torch
 from monai.bundle import ConfigWorkflow
 from monai.data import load_net_with_metadata
 
-from custom.runs.files import read_json
+from custom.files import read_json
 from custom.shipped import copy_bundle
 from tests.commands import BUNDLES
 from tests.demo_run import TRAINED, demo_folder

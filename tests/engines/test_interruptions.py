@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from custom.runs.files import read_csv
+from custom.files import read_csv
 from tests.commands import train
 from tests.toy import NO_PLOTS, TOY, ToyLoss, write_cohort
 

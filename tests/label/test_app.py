@@ -13,7 +13,7 @@ import SimpleITK as sitk
 import torch
 
 from custom.data import write_phantom
-from custom.runs.files import read_csv, read_npz
+from custom.files import read_csv, read_npz
 from tests.commands import BUNDLES, infer
 from tests.data import dicoms
 from tests.demo_run import demo_folder

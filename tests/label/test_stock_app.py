@@ -4,7 +4,7 @@ import nibabel as nib
 import numpy as np
 
 from custom.data import write_phantom
-from custom.runs.files import read_csv, read_json, write_json
+from custom.files import read_csv, read_json, write_json
 from custom.shipped import copy_bundle
 from tests.commands import BUNDLES, infer
 from tests.label.client import label_server, oblique_copy, voxels

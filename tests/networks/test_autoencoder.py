@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from custom.errors import InputError
 from custom.losses import ReconstructionLoss
 from custom.networks import HiddenPatches, MaskedAutoencoder
-from custom.networks.interpolation import interpolate_hidden
+from custom.networks.cine.interpolation import interpolate_hidden
 from custom.transforms import RandClipd
 
 SIZE = (32, 48, 4)

@@ -1,9 +1,9 @@
 import pytest
 import torch
 
+from custom.fitting.calibration import fit_familiarity
 from custom.networks import Calibration
 from custom.networks.calibration import Familiarity
-from custom.runs.calibrator import fit_familiarity
 
 
 def scans(count):

@@ -6,10 +6,10 @@ from sklearn.linear_model import LogisticRegression
 
 from custom import networks
 from custom.losses import MedIDLLoss
-from custom.networks.covariates import CovariateDesign, Harmoniser
-from custom.networks.erasure import CovariateEraser, RidgeDiscriminant
-from custom.networks.fixed_encoders import matrix_log
-from custom.networks.medidl import BatchStandardisation
+from custom.networks.medidl.covariates import CovariateDesign, Harmoniser
+from custom.networks.medidl.erasure import CovariateEraser, RidgeDiscriminant
+from custom.networks.medidl.fixed_encoders import matrix_log
+from custom.networks.medidl.model import BatchStandardisation
 
 GRAPH, VOLUME, PICTURE = [1, 6, 8], [1, 32, 32, 32], [1, 48, 48]
 COVARIATES = [{"name": "age"}, {"name": "site", "levels": ["a", "b"]}]

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from custom.data import SubjectDataset
-from custom.engines import fit_anatomy, use_anatomy
 from custom.errors import InputError
+from custom.fitting import fit_anatomy, use_anatomy
 from custom.losses import MoViDLoss
 from custom.networks import Anatomy, CineEncoder, MoViD, MoViDTraining, PlainCNN, PlainViT, ResNet50
-from custom.networks.anatomy import MEASUREMENTS
+from custom.networks.cine.anatomy import MEASUREMENTS
 
 SHAPE = (32, 32, 4)
 

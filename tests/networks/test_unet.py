@@ -2,8 +2,8 @@ import torch
 from torch import nn
 
 from custom.networks import SliceUNet
+from custom.networks.cine.unet import ConvNorm
 from custom.networks.segmenters import Ensemble
-from custom.networks.unet import ConvNorm
 
 
 def test_slices_of_any_size_are_outlined_each_by_itself():

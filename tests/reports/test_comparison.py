@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from custom.files import write_csv, write_npz
 from custom.reports.comparison import pictures_side_by_side
 from custom.reports.page import Page
-from custom.runs.files import write_csv, write_npz
 
 
 @pytest.mark.parametrize("kind", ["contours", "heat"])

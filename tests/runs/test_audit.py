@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from custom.files import write_csv, write_npz
 from custom.reports import Report, audit_details, audit_verdict
 from custom.runs import ClassifierResults
-from custom.runs.files import write_csv, write_npz
 
 CLASSES = {"names": ["control", "sick"], "positive": "sick", "control": "control"}
 LABELS = np.arange(120) % 2

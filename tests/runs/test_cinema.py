@@ -13,9 +13,9 @@ from torch import nn
 
 from custom.errors import InputError
 from custom.networks import CineEncoder, ConvUNetR, MaskedAutoencoder
-from custom.networks.patches import Positions, Selection, take
+from custom.networks.cine.patches import Positions, Selection, take
 from custom.runs import load_pretrained
-from custom.runs.adaptation import match_weights
+from custom.weights.adaptation import match_weights
 
 FIXTURES = Path(__file__).parents[3] / "shared" / "reference" / "cinema"
 NARROW = {"stem_channels": (8, 16), "width": 32, "depth": 2, "heads": 4}

@@ -9,7 +9,7 @@ import pytest
 import torch
 from filelock import FileLock
 
-from custom.runs.files import read_csv
+from custom.files import read_csv
 from tests.commands import evaluate, infer, metrics_of, study, train
 from tests.toy import NO_PLOTS, TOY, write_cohort
 

@@ -4,8 +4,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from monai.bundle import ConfigParser
 
+from custom.files import atomic, read_csv, write_csv
 from custom.runs.config import literal
-from custom.runs.files import atomic, read_csv, write_csv
 
 awkward = st.text("=+-@$%#':,\"a1 é", min_size=1, max_size=6)
 

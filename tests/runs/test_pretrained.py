@@ -9,7 +9,7 @@ from torch import nn
 from custom.errors import InputError
 from custom.networks import CineEncoder, ConvUNetR, MaskedAutoencoder
 from custom.runs import load_pretrained, pretrained_setting
-from custom.runs.adaptation import match_weights
+from custom.weights.adaptation import match_weights
 
 STEMS = ["cinema", "overlapping", "coarse"]
 CLIP = (32, 48, 4)

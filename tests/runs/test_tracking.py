@@ -13,8 +13,8 @@ import pytest
 import torch
 
 from custom.errors import InputError
+from custom.files import read_csv
 from custom.runs import tracking
-from custom.runs.files import read_csv
 from tests.commands import evaluate, infer, metrics_of, study, train
 from tests.servers import free_port, serving
 from tests.toy import ToyLoss, write_cohort

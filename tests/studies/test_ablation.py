@@ -7,8 +7,8 @@ import pytest
 from mlflow import MlflowClient
 from sklearn.metrics import roc_auc_score
 
-from custom.runs.comparison import compare_runs
-from custom.runs.files import read_csv, read_json, write_csv, write_json
+from custom.files import read_csv, read_json, write_csv, write_json
+from custom.results.comparison import compare_runs
 from custom.runs.tracking import Tracker
 from custom.studies import CrossValidation
 from tests.commands import metrics_of, study

@@ -9,7 +9,7 @@ from monai.transforms import Compose
 
 from custom.data import infer_views
 from custom.errors import InputError
-from custom.runs.cine_results import heat_on_scan
+from custom.results.cines import heat_on_scan
 from custom.transforms import LoadViewsd, RandCined, RandOutlined, ResampleCined, ScaleCined, TemporalDifferenceCropd
 
 KEYS = ["image", "outlined", "mask"]

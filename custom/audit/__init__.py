@@ -1,0 +1,1 @@
+"""The shortcut audit and its verdict."""

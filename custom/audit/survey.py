@@ -1,0 +1,138 @@
+"""What a cohort holds, found by opening every scan: sizes, problems, duplicates, and shortcuts to the label."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from custom.data.datasets import SubjectDataset
+from custom.data.image import Image
+from custom.data.layouts.folders import VOLUME_SUFFIXES
+from custom.data.masks import read_masks
+from custom.data.names import suffix_of
+from custom.data.subject import Scan, Subject, files_of
+from custom.data.tables.rows import file_problem
+from custom.data.volumes import read_image
+from custom.errors import InputError, root_cause
+from custom.metrics.probes import probe
+
+_MOST_LEVELS = 50
+_ACQUISITION = {
+    "pixel_mm": "pixel size",
+    "slice_mm": "slice step",
+    "slices": "number of slices",
+    "frames": "number of frames",
+    "views": "views present",
+}
+
+
+@dataclass
+class Opened:
+    """One subject with its voxels. `images` and `masks` are by the scan's index; other kinds of file have none."""
+
+    subject: Subject
+    problems: list[str]
+    images: dict[int, Image] = field(default_factory=dict)
+    masks: dict[int, dict[int, np.ndarray]] = field(default_factory=dict)
+    uncertain: dict[str, Image] = field(default_factory=dict)  # by the series' name
+    sample: dict[str, Any] = field(default_factory=dict)  # what the bundle's preprocessing made of it
+
+
+def open_subject(subject: Subject, scans: SubjectDataset) -> Opened:
+    """Read a subject as training would, going on past each problem, so that a missing label hides no damaged scan."""
+    opened = Opened(subject, subject.get("error", "").splitlines())
+    for index, scan in enumerate(subject["scans"]):
+        source = scan["source"]
+        missing = isinstance(source, str) and any(file_problem(Path(file)) for file in files_of(scan))
+        if (missing and "error" in subject) or (isinstance(source, str) and suffix_of(source) not in VOLUME_SUFFIXES):
+            continue
+        try:
+            cine = scan.get("view", "sax") != "sax" and "phase" not in scan
+            opened.images[index] = read_image(source, cine=cine)
+            opened.masks[index] = read_masks(scan, opened.images[index])
+        except InputError as error:
+            opened.problems.append(f"Subject {subject['subject']}: {error}")
+    for scan in subject.get("uncertain", []):
+        with suppress(InputError):  # training does not read these
+            opened.uncertain[scan["stem"]] = read_image(scan["source"])
+    alone = SubjectDataset([{key: value for key, value in subject.items() if key != "error"}], scans.preprocessing)
+    alone.cache = scans.cache
+    try:
+        opened.sample = alone.prepared(0)
+    except Exception as error:
+        cause = root_cause(error)
+        reason = str(cause) if isinstance(cause, InputError) else f"{type(cause).__name__}: {cause}"
+        opened.problems = opened.problems or [f"Subject {subject['subject']}: {' '.join(reason.split())}"]
+    return opened
+
+
+def describe_scans(opened: Opened) -> list[dict[str, Any]]:
+    """A row for each scan: its view, size and `content`, a digest that survives renaming, flipping and converting."""
+    rows = []
+    for index, scan in enumerate(opened.subject["scans"]):
+        row: dict[str, Any] = {"subject": opened.subject["subject"], "patient": opened.subject["patient"]}
+        row["view"] = " ".join(filter(None, [scan.get("view", "not stated"), scan.get("phase")]))
+        if image := opened.images.get(index):
+            shape, spacing, axis = image.array.shape, image.spacing, image.slice_axis
+            row |= dict(zip(("width", "height"), np.delete(shape[:3], axis), strict=True))
+            row |= {"slices": shape[axis], "frames": shape[3], "outlined": len(opened.masks.get(index, ()))}
+            row |= {"pixel_mm": round(np.delete(spacing, axis).mean(), 2), "slice_mm": round(spacing[axis], 2)}
+            row["content"] = hashlib.sha256(np.sort(image.array[..., 0], axis=None).tobytes()).hexdigest()
+        else:
+            row["content"] = _file_digest(scan)
+        rows.append(row)
+    return rows
+
+
+def _file_digest(scan: Scan) -> str | None:
+    if not isinstance(scan["source"], str) or file_problem(Path(scan["source"])):
+        return None
+    try:
+        with Path(scan["source"]).open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError:
+        return None
+
+
+def find_duplicates(scans: pd.DataFrame) -> list[list[str]]:
+    """Groups of subjects who share a scan though they are different patients, and so may fall in different folds."""
+    owners: dict[str, dict[str, str]] = defaultdict(dict)
+    for row in scans.dropna(subset="content").itertuples():
+        owners[row.content][row.subject] = row.patient
+    groups = {tuple(sorted(group)) for group in owners.values() if len(set(group.values())) > 1}
+    return [list(group) for group in sorted(groups)]
+
+
+def find_shortcuts(cohort: Sequence[Subject], scans: pd.DataFrame) -> pd.DataFrame:
+    """How well each covariate, and each fact of the acquisition, gives the label away to held-out patients."""
+    labelled = [subject for subject in cohort if "label" in subject]
+    names = [subject["subject"] for subject in labelled]
+    facts = pd.DataFrame([subject["covariates"] for subject in labelled], index=names)
+    first = scans.drop_duplicates("subject").set_index("subject")
+    acquisition = first.reindex(columns=list(_ACQUISITION))
+    acquisition["views"] = scans.groupby("subject")["view"].agg(" ".join)
+    facts = facts.assign(**acquisition.reindex(names).rename(columns=_ACQUISITION))
+    labels = np.array([subject["label"] for subject in labelled])
+    patients = np.array([subject["patient"] for subject in labelled])
+    rows = []
+    for name in facts:
+        known = facts[name].notna().to_numpy()
+        values = facts[name][known].infer_objects()
+        numeric = pd.api.types.is_numeric_dtype(values)
+        if values.nunique() < 2 or (not numeric and values.nunique() > _MOST_LEVELS):
+            continue
+        features = values.rank().to_frame() if numeric else pd.get_dummies(values.astype(str))
+        result = probe(
+            features.to_numpy(float), labels[known], patients[known].tolist(), categorical=True, linear=not numeric
+        )
+        if result:
+            p = (1 + np.sum(result.permuted >= result.score)) / (1 + len(result.permuted))
+            rows.append({"from": name, "balanced accuracy": result.score, "chance": result.chance, "p": float(p)})
+    table = pd.DataFrame(rows, columns=["from", "balanced accuracy", "chance", "p"])
+    return table.sort_values("balanced accuracy", ascending=False)

@@ -1,0 +1,1 @@
+"""DICOM files: headers, series, views and pixels."""

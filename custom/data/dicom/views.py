@@ -1,0 +1,116 @@
+"""Which cine is which view, from where its plane lies in the chest. Descriptions mislead, so none is read.
+
+The short axis is the stack that runs along the heart. The three long-axis planes contain that axis, stand about 60
+degrees apart around it, and meet in one line; right-ventricular planes miss that line. Vectors are in LPS.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+
+import numpy as np
+
+from custom.data.dicom.series import Series, parallel
+
+TOWARDS_APEX = np.array([0.63, -0.58, -0.52]) / np.linalg.norm([0.63, -0.58, -0.52])  # left, anterior, inferior
+# Each plane's normal, in degrees around the long axis from the direction of the head towards the right ventricle.
+_TURNS = {"4ch": 25, "2ch": 88, "3ch": 148}
+_TURN_TOLERANCE = 25
+_TILT_TOLERANCE = 20  # degrees between a long-axis plane and the long axis
+_AXIS_TOLERANCE = 45  # degrees between a heart's axis and the usual one; straight stacks are all further
+_MEETING_MM = 12  # how closely three long-axis planes meet
+_OFF_CENTRE_MM = 30  # how far one may pass from the middle of the short-axis pictures
+
+
+def parallel_groups(cines: Sequence[Series]) -> list[list[Series]]:
+    """Series with parallel slices, in their given order."""
+    groups: list[list[Series]] = []
+    for series in cines:
+        if group := next((g for g in groups if parallel(g[0].first.normal, series.first.normal)), None):
+            group.append(series)
+        else:
+            groups.append([series])
+    return groups
+
+
+def name_views(cines: Sequence[Series]) -> None:
+    """Decide the view of each series that has none yet. `cines` are in order of acquisition."""
+    if not any(series.view == "sax" for series in cines):
+        _find_short_axis([series for series in cines if not series.view])
+    undecided = [series for series in cines if not series.view]
+    if short_axis := [series for series in cines if series.view == "sax"]:
+        _find_long_axes(undecided, short_axis, [series for series in cines if series.view in _TURNS])
+    for series in undecided:
+        if not series.view:
+            series.decide("uncertain", "fits no standard view" if short_axis else "no short-axis stack to orient by")
+
+
+def _places(group: Sequence[Series]) -> int:
+    normal = group[0].first.normal
+    depths = sorted(normal @ frames[0].centre for series in group for frames in series.slices)
+    return 1 + int((np.diff(depths) > 2).sum())
+
+
+def _find_short_axis(cines: Sequence[Series]) -> None:
+    stacks = [
+        group
+        for group in parallel_groups(cines)
+        if _places(group) >= 3 and parallel(group[0].first.normal, TOWARDS_APEX, _AXIS_TOLERANCE)
+    ]
+    if not stacks:
+        return
+    # Of stacks about as long as the longest, the last; a short one is a scout.
+    whole = [group for group in stacks if _places(group) >= 0.7 * max(map(_places, stacks))]
+    chosen = max(whole, key=lambda group: cines.index(group[-1]))
+    for series in chosen:
+        series.decide("sax")
+    for series in cines:
+        if not series.view and parallel(series.first.normal, chosen[0].first.normal, 20):
+            series.decide("ignore", "another short-axis acquisition")
+
+
+def _find_long_axes(undecided: Sequence[Series], short_axis: Sequence[Series], named: Sequence[Series]) -> None:
+    axis = short_axis[-1].first.normal
+    axis = axis if axis @ TOWARDS_APEX >= 0 else -axis
+    middle = np.mean([frames[0].centre for series in short_axis for frames in series.slices], axis=0)
+    up = np.array([0, 0, 1]) - axis[2] * axis
+    if np.linalg.norm(up) < 0.3:
+        return
+    basis = np.array([up, np.cross(axis, up)]) / np.linalg.norm(up)
+
+    def trace(series: Series) -> tuple[np.ndarray, float]:
+        """The line `normal @ point = offset` along which a plane cuts the middle of the stack."""
+        normal = series.middle.normal
+        length = np.linalg.norm(basis @ normal)
+        return basis @ normal / length, float(normal @ (series.middle.centre - middle) / length)
+
+    candidates = {view: [series for series in named if series.view == view] for view in _TURNS}
+    for view, turn in _TURNS.items():
+        usual = np.array([np.cos(np.radians(turn)), np.sin(np.radians(turn))])
+        candidates[view] = candidates[view] or [
+            series
+            for series in undecided
+            if not parallel(series.middle.normal, axis, 90 - _TILT_TOLERANCE)
+            and parallel(trace(series)[0], usual, _TURN_TOLERANCE)
+        ]
+
+    # The ventricle's centre is where three planes meet; failing that, it is near the middle of the pictures.
+    centre, reach, best = np.zeros(2), float(_OFF_CENTRE_MM), float(_MEETING_MM)
+    for planes in product(*(found[-8:] for found in candidates.values())):
+        normals, offsets = map(np.array, zip(*map(trace, planes), strict=True))
+        point = np.linalg.lstsq(normals, offsets)[0]
+        if (miss := np.abs(normals @ point - offsets).sum()) < best:
+            centre, reach, best = point, _MEETING_MM, miss
+
+    for view, found in candidates.items():
+        through = [series for series in found if abs(trace(series)[0] @ centre - trace(series)[1]) < reach]
+        for series in found:
+            if series.view:
+                continue
+            if series not in through:
+                series.decide("uncertain", f"turned like a {view}, but misses the left ventricle's axis")
+            elif not all(parallel(series.middle.normal, other.middle.normal, 15) for other in through):
+                series.decide("uncertain", f"one of several different planes that could be the {view}")
+            elif series is max(reversed(through), key=lambda s: len(s.slices[0]) >= 0.8 * s.first.header.phases):
+                series.decide(view)
+            else:
+                series.decide("ignore", f"a {view} that was repeated")

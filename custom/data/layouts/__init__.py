@@ -1,0 +1,1 @@
+"""Folders that need no table."""

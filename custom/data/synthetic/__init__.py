@@ -1,0 +1,1 @@
+"""Generated cohorts, which show function and never accuracy."""

@@ -1,0 +1,1 @@
+"""The cardiac networks: the shared encoder, the autoencoder, MoViD and the segmenters."""

@@ -1,0 +1,1 @@
+"""MedIDL, its encoders and its baselines."""

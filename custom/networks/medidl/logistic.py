@@ -1,0 +1,41 @@
+"""The classical baseline, as a network, so that it shares MedIDL's folds, results and report."""
+
+import torch
+from torch import Tensor, nn
+
+from custom.errors import InputError
+from custom.networks.calibration import Calibration
+from custom.networks.medidl.fixed_encoders import FixedEncoder
+
+
+class LogisticBaseline(nn.Module):
+    """scikit-learn's L2 logistic regression, with inverse penalty `c`, on a fixed encoder's unscaled features."""
+
+    fixed, embeddings = True, ("disease",)
+
+    def __init__(self, encoder: FixedEncoder, classes: int, c: float = 1.0) -> None:
+        super().__init__()
+        if not isinstance(encoder, FixedEncoder):
+            raise InputError("The logistic baseline needs a fixed encoder: tangent, edges, pixels or imagenet.")
+        self.encoder, self.c = encoder, c
+        self.linear = nn.Linear(encoder.width, classes)
+        self.calibration = Calibration(classes)
+
+    def fit_features(self, encoded: Tensor, labels: Tensor) -> None:
+        from sklearn.linear_model import LogisticRegression
+
+        # The solution lies in the subjects' span, which is far smaller than the features'.
+        values, vectors = torch.linalg.eigh(encoded.double() @ encoded.double().T)
+        kept = values > 1e-10 * values[-1]
+        basis = (vectors[:, kept] / values[kept].sqrt()).T @ encoded.double()
+        model = LogisticRegression(C=self.c, max_iter=2000).fit((encoded.double() @ basis.T).cpu(), labels.cpu())
+        rows = len(model.coef_)  # one for two classes, against a first logit of zero
+        self.linear.weight.zero_()[-rows:] = torch.as_tensor(model.coef_).to(basis) @ basis
+        self.linear.bias.zero_()[-rows:] = torch.as_tensor(model.intercept_)
+
+    def forward(self, image: Tensor) -> Tensor:
+        return self.calibration(self.linear(self.encoder(image)))
+
+    def outputs(self, image: Tensor, covariates: Tensor | None = None) -> dict[str, Tensor]:
+        logits = self.linear(self.encoder(image))
+        return {"disease": logits} | self.calibration.outputs(image, logits)

@@ -1,0 +1,1 @@
+"""What each task writes: tables, masks and pictures."""

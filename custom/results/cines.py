@@ -1,0 +1,169 @@
+"""What MoViD saves beside its predictions: clips, heat maps, area curves, and scores for subsets of the views."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import combinations
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import softmax
+from torch import Tensor
+
+from custom.audit.scored import read_labelled
+from custom.data.masks import STRUCTURES, read_masks
+from custom.data.names import safe_name
+from custom.data.subject import Subject
+from custom.data.views import Cine, read_cine
+from custom.data.volumes import write_like
+from custom.errors import InputError
+from custom.files import read_csv, read_npz, write_csv, write_npz
+from custom.metrics.scores import auroc, classification_intervals
+from custom.networks.cine.anatomy import MEASUREMENTS
+from custom.results.base import Results, pool_table
+from custom.transforms.clips import resample_plane
+
+EXAMPLES = "examples.npz"
+_TABLES = ("view_logits.csv", "areas.csv", "anatomy.csv", "heat.csv")
+_MOST_EXAMPLES = 6
+OVERVIEW_SIDE = 128
+
+
+def heat_on_scan(heat: Tensor, placement: Tensor, shape: Sequence[int]) -> np.ndarray:
+    """A clip's heat (h, w, frames) on its slice's own pixels and frames, `shape` = (H, W, T); zero outside the crop."""
+    first, step, count = placement[2:4].double(), placement[4:6].double(), heat.shape[2]
+    plane = resample_plane(heat, shape[:2], (-first / step).tolist(), (1 / step).tolist())
+    distance = (torch.arange(shape[2]) * count / shape[2] - torch.arange(count)[:, None]) % count
+    return (plane @ (1 - torch.minimum(distance, count - distance)).clamp(min=0)).numpy()
+
+
+class CineResults(Results):
+    """An extra of `ClassifierResults`, from the outputs of `Explained`.
+
+    Writes `view_logits.csv`; with anatomy `areas.csv` and `anatomy.csv`; with heat maps `SUBJECT/STEM_gradcam.nii.gz`
+    and, where there are masks, `heat.csv`; and a few subjects' pictures for the report.
+    """
+
+    def __init__(self, views: Sequence[str]) -> None:
+        self.views = list(views)
+        self.rows: dict[str, list[dict[str, Any]]] = {name: [] for name in _TABLES}
+        self.examples: dict[tuple[str | None, int], dict[str, np.ndarray]] = {}
+
+    def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
+        outputs = {key: torch.as_tensor(value).cpu() for key, value in sample["pred"].items()}
+        placement = sample["placement"].cpu()
+        present = outputs["present"].nonzero().flatten().tolist()
+        for view in present:
+            self._tabulate({"subject": subject["subject"], "view": self.views[view]}, outputs, view)
+        label = subject.get("label")
+        turn = sum(key[0] == label for key in self.examples)
+        # The first subject of each class, and a few more while there is room.
+        shown = turn == 0 or len(self.examples) < _MOST_EXAMPLES
+        example = {"subject": np.array(subject["subject"]), "clips": _bytes(sample["image"].cpu())}
+        example |= {"overview": np.zeros((len(self.views), OVERVIEW_SIDE, OVERVIEW_SIDE), np.uint8)}
+        example |= {"box": np.zeros((len(self.views), 4), np.float32)}
+        if "heat" in outputs:
+            example["heat"] = _bytes(outputs["heat"])
+        for scan in sorted({int(placement[view, 0]) for view in present}) if shown or "heat" in outputs else []:
+            cine = read_cine(subject["scans"], scan)
+            views = [view for view in present if placement[view, 0] == scan]
+            for view in views:
+                overview = _overview(cine, placement[view], example["clips"].shape[1:3])
+                example["overview"][view], example["box"][view] = overview
+            if "heat" in outputs:
+                self._write_heat(subject["subject"], cine, views, outputs["heat"], placement, folder)
+        if shown:
+            self.examples[label, turn] = example
+
+    def _tabulate(self, row: dict[str, Any], outputs: dict[str, Tensor], view: int) -> None:
+        for branch, key in {"both": "view_logits", "image": "image_logits", "anatomy": "anatomy_logits"}.items():
+            if key in outputs:
+                logits = {f"logit_{k}": value for k, value in enumerate(outputs[key][view].tolist())}
+                self.rows["view_logits.csv"].append(row | {"branch": branch} | logits)
+        if "areas" in outputs:
+            self.rows["anatomy.csv"].append(
+                row | dict(zip(MEASUREMENTS, outputs["measurements"][view].tolist(), strict=True))
+            )
+            self.rows["areas.csv"] += [
+                row
+                | {"phase": frame / outputs["areas"].shape[1]}
+                | {f"{name}_cm2": area for name, area in zip(STRUCTURES, areas, strict=True)}
+                for frame, areas in enumerate(outputs["areas"][view].tolist())
+            ]
+
+    def _write_heat(
+        self, name: str, cine: Cine, views: list[int], heat: Tensor, placement: Tensor, folder: Path
+    ) -> None:
+        volume = np.zeros_like(cine.image.array)
+        planes, masks = cine.planes(volume), {}
+        with suppress(InputError):  # a prediction needs no mask, so a faulty one only goes unscored
+            masks = read_masks(cine.scan, cine.image)
+        for view in views:
+            index = int(placement[view, 1])
+            planes[index] = heat_on_scan(heat[view], placement[view], planes.shape[1:])
+            if masks:
+                heart = np.stack([cine.planes(mask)[index] > 0 for mask in masks.values()], axis=-1)
+                seen = heat_on_scan(torch.ones_like(heat[view]), placement[view], planes.shape[1:])[..., list(masks)]
+                warm = planes[index][..., list(masks)]
+                if heart.any() and warm.any():
+                    shares = {"on_heart": warm[heart].sum() / warm.sum(), "chance": seen[heart].sum() / seen.sum()}
+                    self.rows["heat.csv"].append({"subject": name, "view": self.views[view]} | shares)
+        write_like(folder / safe_name(name) / f"{cine.scan['stem']}_gradcam.nii.gz", _bytes(volume), cine.image)
+
+    def save(self, folder: Path) -> None:
+        for name, rows in self.rows.items():
+            if rows:
+                write_csv(folder / name, pd.DataFrame(rows))
+        examples = [self.examples[key] for key in sorted(self.examples, key=lambda key: key[1])[:_MOST_EXAMPLES]]
+        write_npz(folder / EXAMPLES, **{key: np.stack([example[key] for example in examples]) for key in examples[0]})
+
+    def pool(self, fold_folders: list[Path], folder: Path) -> None:
+        for name in _TABLES:
+            pool_table(name, fold_folders, folder)
+        write_npz(folder / EXAMPLES, **read_npz(fold_folders[0] / EXAMPLES))
+
+    def score(self, folder: Path) -> dict[str, Any]:
+        metrics: dict[str, Any] = {"views": self.views}
+        table, labels, _, _ = read_labelled(folder)
+        logits = read_csv(folder / "view_logits.csv")
+        fused = logits[logits["branch"] == "both"]
+        if len(set(labels)) > 1:
+            subsets = [views for size in range(len(self.views)) for views in combinations(self.views, size + 1)]
+            metrics["view_subsets"] = [
+                {"views": list(views)} | _score(fused[fused["view"].isin(views)], table, labels) for views in subsets
+            ]
+            branches = logits[logits["branch"] != "both"].groupby("branch", sort=False)
+            metrics["branches"] = {branch: _score(rows, table, labels) for branch, rows in branches}
+        if (folder / "heat.csv").exists():
+            shares = read_csv(folder / "heat.csv").groupby("view", sort=False)[["on_heart", "chance"]]
+            metrics["heat"] = shares.mean().to_dict("index")
+        return metrics
+
+
+def _score(logits: pd.DataFrame, table: pd.DataFrame, labels: np.ndarray) -> dict[str, Any]:
+    """Of the late fusion of these rows, for the labelled subjects that have any."""
+    means = logits.filter(regex=r"^logit_").groupby(logits["subject"]).mean().reindex(table["subject"]).to_numpy()
+    known = ~np.isnan(means[:, 0])
+    if len(set(labels[known])) < 2:
+        return {"subjects": int(known.sum()), "auroc": None, "interval": None}
+    truth, probabilities = labels[known], softmax(means[known], axis=1)
+    interval = classification_intervals(truth, probabilities, table["patient"][known].tolist())["auroc"]
+    return {"subjects": int(known.sum()), "auroc": auroc(truth, probabilities), "interval": interval}
+
+
+def _overview(cine: Cine, placement: Tensor, clip_size: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+    """The slice's first frame in square pixels, and the clip's first row, column, height and width on it."""
+    frame = cine.planes(cine.image.array)[int(placement[1]), :, :, :1]
+    step = np.multiply(frame.shape[:2], cine.pixel_size).max() / OVERVIEW_SIDE / cine.pixel_size
+    first = (np.array(frame.shape[:2]) - 1 - step * (OVERVIEW_SIDE - 1)) / 2
+    low, high = np.percentile(frame, [1, 99.5])
+    grey = torch.from_numpy(((frame - low) / (high - low or 1)).astype(np.float32))
+    picture = resample_plane(grey, [OVERVIEW_SIDE] * 2, first.tolist(), step.tolist())[..., 0]
+    start, pixel = placement[2:4].numpy(), placement[4:6].numpy()
+    return _bytes(picture), np.concatenate([(start - pixel / 2 - first) / step, clip_size * pixel / step])
+
+
+def _bytes(values: Any) -> np.ndarray:
+    return np.rint(255 * np.asarray(values).clip(0, 1)).astype(np.uint8)

@@ -1,0 +1,116 @@
+"""A classifier's results: predictions, embeddings and scores."""
+
+import logging
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from custom.audit.scored import read_labelled
+from custom.audit.shortcuts import audit
+from custom.data.classes import Classes
+from custom.data.subject import Subject
+from custom.files import read_csv, read_npz, write_csv, write_npz
+from custom.metrics.scores import classification_intervals, classification_scores
+from custom.networks.calibration import RECORD
+from custom.results.base import Results, fold_number, pool_table
+
+logger = logging.getLogger(__name__)
+UNFAMILIAR = "unlike the training data"
+
+
+class ClassifierResults(Results):
+    """Writes `predictions.csv` from the output `logits`, and `embeddings.npz` from the outputs named in `arrays`.
+
+    It uses what a `Calibration` adds to the outputs, and its scores include the shortcut audit.
+
+    Args:
+        classes: the network's outputs.
+        arrays: outputs to save, a row a subject. `disease` and `view` are NaN where `present` is false.
+        analyses: functions of the results' folder, whose returned dictionaries join the scores.
+        extras: further results, such as explanations, which see the same samples.
+    """
+
+    def __init__(
+        self,
+        classes: Classes,
+        arrays: Sequence[str] = ("disease",),
+        analyses: Sequence[Callable[[Path], dict[str, Any]]] = (),
+        extras: Sequence[Results] = (),
+    ) -> None:
+        self.classes, self.analyses, self.extras = classes, analyses, extras
+        self.rows: list[dict[str, Any]] = []
+        self.calibration: dict[str, float] = {}
+        self.arrays: dict[str, list[np.ndarray]] = {name: [] for name in arrays}
+
+    def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
+        outputs, names = sample["pred"], self.classes["names"]
+        probabilities = outputs["logits"].double().softmax(-1).tolist()
+        point = outputs["operating_point"].tolist() if "operating_point" in outputs else 1
+        self.rows.append(
+            {"subject": subject["subject"], "prediction": names[int(np.argmax(np.divide(probabilities, point)))]}
+            | {f"p_{name}": probability for name, probability in zip(names, probabilities, strict=True)}
+            | {key: subject.get(key) for key in ("label", "fold") if key in subject}
+        )
+        if "calibration" in outputs:
+            record = (float(f"{value:.7g}") for value in outputs["calibration"].tolist())
+            self.calibration = dict(zip(RECORD, record, strict=True))
+            distance = float(outputs["unfamiliarity"])
+            self.rows[-1] |= {"unfamiliarity": distance, "warning": None if distance <= 1 else UNFAMILIAR}
+            if self.rows[-1]["warning"]:
+                logger.warning(
+                    "The scan of %s is %s. Look at it before using its result.", subject["subject"], UNFAMILIAR
+                )
+        for name, values in self.arrays.items():
+            value = torch.as_tensor(outputs[name]).cpu().clone()
+            if "present" in outputs and name in ("disease", "view"):
+                value[~outputs["present"].cpu().bool()] = torch.nan
+            values.append(value.numpy())
+        for extra in self.extras:
+            extra.add(subject, sample, folder)
+
+    def save(self, folder: Path) -> None:
+        table = pd.DataFrame(self.rows)
+        write_csv(folder / "predictions.csv", table)
+        if self.calibration:
+            write_csv(folder / "calibration.csv", pd.DataFrame([self.calibration]))
+        arrays = {name: np.stack(values) for name, values in self.arrays.items()}
+        write_npz(folder / "embeddings.npz", subject=np.array(table["subject"], dtype=str), **arrays)
+        for extra in self.extras:
+            extra.save(folder)
+
+    def pool(self, fold_folders: list[Path], folder: Path) -> None:
+        pool_table("predictions.csv", fold_folders, folder)
+        pool_table("calibration.csv", fold_folders, folder)
+        parts = [read_npz(fold / "embeddings.npz") for fold in fold_folders]
+        # Each fold has a space of its own, so `fold` says which rows may be compared.
+        numbers = np.repeat([fold_number(fold) for fold in fold_folders], [len(part["subject"]) for part in parts])
+        pooled = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        write_npz(folder / "embeddings.npz", **pooled, fold=numbers)
+        for extra in self.extras:
+            extra.pool(fold_folders, folder)
+
+    def score(self, folder: Path) -> dict[str, Any]:
+        metrics: dict[str, Any] = {}
+        table, labels, probabilities, called = read_labelled(folder)
+        if len(table):
+            metrics |= classification_scores(labels, probabilities, called)
+            metrics["intervals"] = classification_intervals(labels, probabilities, table["patient"].tolist(), called)
+        if len(table) and "fold" in table:
+            metrics["folds"] = {
+                str(fold): classification_scores(labels[rows], probabilities[rows], called[rows])
+                for fold, rows in table.groupby("fold").indices.items()
+            }
+        metrics["classes"] = self.classes
+        for analysis in [*(extra.score for extra in self.extras), *self.analyses]:
+            metrics |= analysis(folder)
+        if (folder / "calibration.csv").exists():
+            metrics["calibration"] = read_csv(folder / "calibration.csv").to_dict("records")
+            predictions = read_csv(folder / "predictions.csv")
+            metrics["unfamiliar"] = predictions.loc[predictions["warning"].notna(), "subject"].unique().tolist()
+        if len(table):
+            metrics["audit"] = audit(folder, metrics)
+        return metrics

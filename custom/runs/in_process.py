@@ -1,0 +1,123 @@
+"""A trained bundle's inference, called from Python."""
+
+import logging
+import shutil
+import tempfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from monai.bundle import ConfigWorkflow
+
+from custom.data.cohort import read_cohort
+from custom.data.names import safe_name
+from custom.data.subject import VIEWS, Subject
+from custom.errors import InputError
+from custom.files import read_csv, read_npz
+from custom.runs.config import literal
+
+logging.getLogger("monai.bundle.workflows").addFilter(lambda record: "is set to False" not in str(record.msg))
+
+_PATH_COLUMNS = ("image", "node_features", "confounds", *VIEWS)
+
+
+def predict(bundle_root: str | Path, inputs: Any, output_dir: str | Path | None = None) -> pd.DataFrame:
+    """A trained bundle's results, a row a subject: class probabilities, or measurements and `masks`, or `features`.
+
+    Args:
+        inputs: what `dataset_dir` takes (a scan, a folder or a table's file), a list of those, or a cohort table.
+        output_dir: keeps the result files and the report. Without it, masks are left in a new temporary folder.
+
+    Raises:
+        InputError: if a scan or the bundle cannot be read.
+    """
+    folder = Path(output_dir or tempfile.mkdtemp(prefix="clinical-bundles-"))
+    try:
+        subjects = _subjects(inputs)
+        run_inference(Path(bundle_root), subjects, folder, report=output_dir is not None)
+        return results_table(subjects, folder)
+    finally:
+        if output_dir is None and not any(folder.glob("*/*_seg.nii.gz")):
+            shutil.rmtree(folder)
+
+
+def run_inference(bundle: Path, subjects: Sequence[Subject], folder: Path, report: bool = False) -> None:
+    """Run the bundle's own `inference.json` on `subjects`, so that the results are the command line's."""
+    try:
+        run_bundle(bundle, "inference.json", report=report, subjects=subjects, output_dir=folder)
+    except InputError:
+        if not (folder / "errors.csv").is_file():
+            raise
+        errors = read_csv(folder / "errors.csv")
+        raise InputError.listing([f"{name}: {text}" for name, text in errors.itertuples(index=False)]) from None
+
+
+def run_bundle(
+    bundle: Path, *configs: str, report: bool = True, subjects: Sequence[Subject] | None = None, **settings: Any
+) -> None:
+    """`python -m monai.bundle run` in this process. Settings are taken literally, and a mistake is an `InputError`."""
+    files = [bundle / "configs" / name for name in configs]
+    if missing := [file.name for file in files if not file.is_file()]:
+        raise InputError(f"{bundle} is no bundle: it has no configs/{missing[0]}.")
+    workflow = ConfigWorkflow([str(file) for file in files], logging_file=False)  # the caller's logging stays
+    for name, value in (settings | {"bundle_root": bundle}).items():
+        workflow.parser.get()[name] = literal(str(value) if isinstance(value, Path) else value)
+    if subjects is not None:
+        # Not as content, which the run would record with every path.
+        workflow.parser.globals["given_subjects"], workflow.parser["subjects"] = list(subjects), "$given_subjects"
+    if not report:
+        workflow.parser["report"] = "$lambda folder, metrics: None"
+    try:
+        workflow.initialize()
+        workflow.run()
+    except SystemExit as stop:
+        if stop.__cause__ is None:
+            raise KeyboardInterrupt from None
+        raise InputError(str(stop).replace("error: ", "", 1)) from None
+
+
+def results_table(subjects: Sequence[Subject], folder: Path) -> pd.DataFrame:
+    """What an inference left in `folder`."""
+    table = pd.DataFrame({"subject": [subject["subject"] for subject in subjects]})
+    for name in ("predictions.csv", "measurements.csv"):
+        if (folder / name).is_file():
+            table = table.merge(read_csv(folder / name), on="subject", how="left")
+    masks = [sorted(map(str, (folder / safe_name(name)).glob("*_seg.nii.gz"))) for name in table["subject"]]
+    if any(masks):
+        table["masks"] = masks
+    if (folder / "embeddings.npz").is_file() and "features" in (arrays := read_npz(folder / "embeddings.npz")):
+        table["features"] = table["subject"].map(dict(zip(arrays["subject"], arrays["features"].tolist(), strict=True)))
+    return table
+
+
+def _subjects(inputs: Any) -> list[Subject]:
+    if isinstance(inputs, dict):
+        inputs = pd.DataFrame(inputs if all(map(pd.api.types.is_list_like, inputs.values())) else [inputs])
+    if isinstance(inputs, pd.DataFrame):
+        if inputs.shape[1] > 1 or inputs.columns[0] in VIEWS:
+            return _of_table(inputs)
+        inputs = inputs.iloc[:, 0]
+    paths: Iterable[Any] = [inputs] if isinstance(inputs, str | Path) else inputs
+    subjects: dict[str, Subject] = {}
+    for subject in (subject for path in paths for subject in read_cohort(str(path), lenient=True)):
+        name, copies = subject["subject"], 1
+        # Files of one name in different folders are different subjects.
+        while subject["subject"] in subjects:
+            subject["subject"] = f"{name}_{(copies := copies + 1)}"
+        subjects[subject["subject"]] = subject
+    if not subjects:
+        raise InputError("There is nothing to predict: give a path, a list of paths or a cohort table.")
+    return list(subjects.values())
+
+
+def _of_table(table: pd.DataFrame) -> list[Subject]:
+    table = table.copy()
+    if "subject" not in table:
+        table["subject"] = range(len(table))
+    for column in table:
+        if column in _PATH_COLUMNS or str(column).startswith("mask"):
+            table[column] = [str(Path(v).absolute()) if isinstance(v, str | Path) and v else v for v in table[column]]
+    with tempfile.TemporaryDirectory() as scratch:
+        table.to_csv(Path(scratch) / "subjects.csv", index=False)
+        return read_cohort(scratch, lenient=True)
