@@ -133,3 +133,17 @@ def test_the_baseline_is_scikit_learns(classes):
     network.fit_features(images[:30].flatten(1), labels)
     expected = LogisticRegression().fit(images[:30].flatten(1), labels).predict_proba(images[30:].flatten(1))
     np.testing.assert_allclose(network(images[30:]).softmax(1), expected, atol=5e-3)
+
+
+@pytest.mark.parametrize("baseline", [True, False])
+def test_the_tangent_space_is_computed_in_float32_under_autocast_and_traces_without_a_device(baseline):
+    encoder, graphs = networks.TangentEncoder(GRAPH), 0.3 * torch.rand(3, *GRAPH)
+    inputs = {"shape": GRAPH, "names": []}
+    network = (networks.LogisticBaseline(encoder, 2) if baseline else networks.MedIDL(encoder, inputs, 2)).eval()
+    assert "Device = prim::Constant" not in str(torch.jit.trace(network, graphs).inlined_graph)
+    encoded = []
+    encoder.register_forward_hook(lambda _, __, output: encoded.append(output))
+    network.outputs(graphs)
+    with torch.autocast("cpu", torch.bfloat16):
+        network.outputs(graphs)
+    torch.testing.assert_close(*encoded, rtol=0, atol=0)

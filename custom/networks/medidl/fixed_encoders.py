@@ -88,6 +88,7 @@ class TangentEncoder(EdgeEncoder):
     """
 
     whitening: Tensor
+    identity: Tensor
 
     def __init__(
         self, shape: Sequence[int], shrinkage: float = 0.6, geometric_steps: int = 0, nodes: bool = True
@@ -97,10 +98,11 @@ class TangentEncoder(EdgeEncoder):
             raise InputError(f"shrinkage is {shrinkage!r}, but must be a number from 0 to below 1.")
         self.shrinkage, self.geometric_steps = float(shrinkage), geometric_steps
         self.register_buffer("whitening", torch.eye(self.regions))
+        # A buffer, since a traced network remembers the device of any tensor that it creates.
+        self.register_buffer("identity", torch.eye(self.regions), persistent=False)
 
     def shrunk(self, matrices: Tensor) -> Tensor:
-        identity = torch.eye(self.regions, device=matrices.device)
-        return (1 - self.shrinkage) * matrices * (1 - identity) + identity
+        return (1 - self.shrinkage) * matrices * (1 - self.identity) + self.identity
 
     def fit_inputs(self, graphs: Sequence[Tensor]) -> None:
         super().fit_inputs(graphs)

@@ -33,9 +33,13 @@ class LogisticBaseline(nn.Module):
         self.linear.weight.zero_()[-rows:] = torch.as_tensor(model.coef_).to(basis) @ basis
         self.linear.bias.zero_()[-rows:] = torch.as_tensor(model.intercept_)
 
+    def _logits(self, image: Tensor) -> Tensor:
+        with torch.autocast(image.device.type, enabled=False):  # as it was fitted; and a GPU's eigh takes no bfloat16
+            return self.linear(self.encoder(image.float()))
+
     def forward(self, image: Tensor) -> Tensor:
-        return self.calibration(self.linear(self.encoder(image)))
+        return self.calibration(self._logits(image))
 
     def outputs(self, image: Tensor, covariates: Tensor | None = None) -> dict[str, Tensor]:
-        logits = self.linear(self.encoder(image))
+        logits = self._logits(image)
         return {"disease": logits} | self.calibration.outputs(image, logits)
