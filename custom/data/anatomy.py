@@ -1,0 +1,45 @@
+"""What short-axis labels (X, Y, Z) or (X, Y, Z, T), slices along Z, say: a heart or none, and which way up."""
+
+import numpy as np
+from scipy import ndimage
+
+from custom.data.masks import STRUCTURES
+from custom.data.outlines import wall_share
+
+RV, MYOCARDIUM, LV = (STRUCTURES[name] for name in ("rv", "myocardium", "lv"))
+CLOSED = 0.9  # of the LV's rim is myocardium, where the ring counts as whole
+
+
+def around_heart(masks: np.ndarray) -> np.ndarray:
+    """The labels cut to the heart in the plane, with an empty pixel on each side."""
+    filled = masks.any(axis=tuple(range(2, masks.ndim)))
+    box = next(iter(ndimage.find_objects(filled.view(np.uint8))), (slice(0, 1), slice(0, 1)))
+    return np.pad(masks[box], [(1, 1), (1, 1), *[(0, 0)] * (masks.ndim - 2)])
+
+
+def ring_shares(masks: np.ndarray) -> np.ndarray:
+    """For each slice (Z,) or (Z, T), the share of the LV's rim that is myocardium; NaN without an LV."""
+    planes = around_heart(masks)
+    planes = planes.reshape(*planes.shape[:2], -1)
+    return wall_share(planes == LV, planes == MYOCARDIUM).reshape(masks.shape[2:])
+
+
+def shows_heart(masks: np.ndarray) -> bool:
+    """Whether much of the LV lies in closed rings of myocardium.
+
+    A segmenter draws patches on anything, a brain or a long-axis view too, but it seldom closes a ring around them.
+    """
+    areas = np.count_nonzero(masks == LV, axis=(0, 1))
+    return bool(areas[ring_shares(masks) >= CLOSED].sum() > 0.3 * areas.sum())
+
+
+def apex_first(masks: np.ndarray) -> bool | None:
+    """Whether the slices run from apex to base, or None if the heart tapers towards neither end."""
+    areas = np.count_nonzero(masks, axis=(0, 1)).reshape(masks.shape[2], -1)
+    areas = areas[:, areas.sum(0).argmax()]  # the fullest frame; the base leaves its slices in systole
+    filled = np.flatnonzero(areas > 0.02 * areas.max())
+    if len(filled) < 2:
+        return None
+    places = np.linspace(-1, 1, filled[-1] - filled[0] + 1)
+    bulk = np.average(places, weights=areas[filled[0] : filled[-1] + 1])
+    return bool(bulk > 0) if abs(bulk) > 0.02 else None

@@ -1,0 +1,26 @@
+import numpy as np
+import pytest
+
+from custom.data.anatomy import apex_first, shows_heart
+from tests.hearts import disc_heart
+
+
+@pytest.mark.parametrize("spare", [(0, 0), (4, 0), (0, 4)])
+def test_the_apex_is_where_the_heart_tapers_whatever_slices_lie_beyond_it(spare):
+    masks = np.pad(disc_heart(), ((0, 0), (0, 0), spare))
+    assert apex_first(masks) is False
+    assert apex_first(masks[:, :, ::-1]) is True
+    assert apex_first(np.stack([masks * 0, masks], axis=3)[:, :, ::-1]) is True
+
+
+def test_without_a_taper_no_end_is_the_apex():
+    assert apex_first(disc_heart(radii=(9, 9, 9))) is None
+    assert apex_first(disc_heart(radii=(9,))) is None
+    assert apex_first(disc_heart() * 0) is None
+
+
+def test_a_heart_has_myocardium_around_its_lv():
+    masks = disc_heart()
+    assert shows_heart(masks) and shows_heart(masks[:, :, 2:3, None])
+    masks[40:][masks[40:] == 2] = 0
+    assert not shows_heart(masks) and not shows_heart(masks * 0)
