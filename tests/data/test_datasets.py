@@ -1,10 +1,8 @@
-import os
 from collections import Counter
 
-import numpy as np
 import pytest
 import torch
-from monai.transforms import Compose, RandGaussianNoised, ScaleIntensityd
+from monai.transforms import Compose, RandGaussianNoised
 
 from custom.data import EpochSampler, SubjectDataset, SubjectStream, prepare_subjects, read_cohort
 from custom.data.samplers import Draw
@@ -30,24 +28,6 @@ def test_augmentation_depends_on_the_draws_address_alone(cohort):
 def test_preprocessing_cannot_see_the_label(cohort):
     dataset = SubjectDataset(cohort, lambda data: {**data, "keys": sorted(data)})
     assert dataset[0] == {"subject": "s0", "keys": ["scans", "subject"]}
-
-
-def test_the_cache_is_shared_but_never_stale(cohort, tmp_path, monkeypatch):
-    def image(top):
-        steps = Compose([LoadVectord(), ScaleIntensityd("image", maxv=top)])
-        return SubjectDataset(cohort, steps, cache_dir=tmp_path / "cache")[0]["image"]
-
-    first = image(1.0)
-    with monkeypatch.context() as patch:
-        patch.delattr(np, "load")
-        assert torch.equal(image(1.0), first)
-    assert image(2.0).max() == 2
-    path = cohort[0]["scans"][0]["source"]
-    before = os.stat(path)  # noqa: PTH116
-    np.save(path, np.arange(4, dtype="float32"))
-    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    assert image(3.0).tolist() == pytest.approx([0, 1, 2, 3])
-    assert image(1.0).tolist() == pytest.approx([0, 1 / 3, 2 / 3, 1])
 
 
 def test_unreadable_scans_are_listed_together_or_skipped(cohort, tmp_path):

@@ -1,13 +1,11 @@
 """A generated fMRI cohort with planted effects of disease, site, age and sex. It shows function, never accuracy."""
 
-import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from custom.data.home import home
+from custom.data.home import generated
 from custom.errors import InputError
 
 AFFECTED = (2, 3, 4)  # the regions that the disease couples, from 0
@@ -69,9 +67,4 @@ def write_connectomes(
 
 def default_connectomes() -> Path:
     """The cohort that MedIDL uses without a `dataset_dir`, written on first use."""
-    folder = home() / "connectomes-1"
-    if not folder.is_dir():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, suppress(OSError):  # another process won
-            write_connectomes(Path(scratch) / "cohort").rename(folder)
-    return folder
+    return generated("connectomes-1", write_connectomes)

@@ -1,7 +1,5 @@
 """A generated cohort of beating hearts with known masks and planted disease, view and site effects."""
 
-import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import gaussian_filter
 
-from custom.data.home import home
+from custom.data.home import generated
 from custom.data.image import Image
 from custom.data.subject import VIEWS
 from custom.data.synthetic.heart_model import DISEASES, Heart
@@ -107,15 +105,7 @@ def write_phantom(
 
 def default_phantom() -> Path:
     """The phantom that stands in when no data is given, generated on first use."""
-    folder = home() / f"phantom-{_VERSION}"
-    if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        partial = write_phantom(tempfile.mkdtemp(prefix=".phantom", dir=folder.parent))
-        try:
-            partial.rename(folder)
-        except OSError:  # another process was first
-            shutil.rmtree(partial)
-    return folder
+    return generated(f"phantom-{_VERSION}", write_phantom)
 
 
 def _draw_person(random: np.random.Generator) -> dict[str, Any]:
