@@ -48,19 +48,21 @@ def _on_grid(mask: Image, image: Image) -> np.ndarray:
     array, affine, shape = mask.array, mask.affine, image.array.shape
     if shape[2] == 1 and array.shape[2:] == (shape[3], 1):  # (X, Y, T)
         array = array.swapaxes(2, 3)
-    if mask.placed and image.placed:
-        order = orientations.io_orientation(np.linalg.solve(image.affine, affine))
-        affine = affine @ orientations.inv_ornt_aff(order, array.shape)
-        array = orientations.apply_orientation(array, order)
-    if array.shape[:3] != shape[:3]:
+    apart = []
+    for grid in _grids(image):
+        order = orientations.io_orientation(np.linalg.solve(grid, affine))
+        turned = orientations.apply_orientation(array, order)
+        if turned.shape[:3] == shape[:3]:
+            corners = np.array([[*corner, 1] for corner in itertools.product(*((0, n - 1) for n in shape[:3]))]).T
+            places = affine @ orientations.inv_ornt_aff(order, array.shape) @ corners
+            if np.abs(np.linalg.solve(grid, places) - corners).max() < 0.5:
+                return turned
+            apart.append(np.linalg.norm(grid @ corners - places, axis=0).max())
+    # Without a believable place, only the order of the voxels is left to go by.
+    if mask.placed and image.placed and apart:
+        difference = f"their voxels lie up to {apart[0]:.1f} mm apart"
+    elif array.shape[:3] != shape[:3] or (mask.placed and image.placed):
         difference = f"it has shape {mask.array.shape[:3]}, the image {shape[:3]}"
-    elif mask.placed and image.placed:
-        corners = np.array([[*corner, 1] for corner in itertools.product(*((0, n - 1) for n in shape[:3]))]).T
-        if np.abs(np.linalg.solve(image.affine, affine @ corners) - corners).max() < 0.5:
-            return array
-        difference = (
-            f"their voxels lie up to {np.linalg.norm((image.affine - affine) @ corners, axis=0).max():.1f} mm apart"
-        )
     elif np.isclose(mask.spacing, image.spacing, rtol=0.01)[np.array(shape[:3]) > 1].all():
         return array
     else:
@@ -68,6 +70,15 @@ def _on_grid(mask: Image, image: Image) -> np.ndarray:
             f"its voxels measure {mask.spacing.round(2).tolist()} mm, the image's {image.spacing.round(2).tolist()}"
         )
     raise InputError(f"{mask.name} is on another grid than {image.name}: {difference}. Resample the mask to the image.")
+
+
+def _grids(image: Image) -> list[np.ndarray]:
+    """Where the image lies for us, and where ITK and so 3D Slicer may put one whose header is in two minds."""
+    if image.header is None or "qform_code" not in image.header:
+        return [image.affine]
+    if image.header["qform_code"]:
+        return [image.affine, image.header.get_qform()]
+    return [image.affine] if image.header["sform_code"] else [image.affine, np.diag([*image.spacing * (-1, -1, 1), 1])]
 
 
 def _relabel(mask: Mask, array: np.ndarray) -> np.ndarray:

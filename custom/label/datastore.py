@@ -88,9 +88,6 @@ class CineDatastore(LocalDatastore):
         self.refresh()
         return name
 
-    def remove_image(self, image_id: str) -> None:
-        raise InputError("This server deletes no scans. Take the file out of the studies, and start the server again.")
-
     def remove_label(self, label_id: str, label_tag: str) -> None:
         study, frame = self.studies.find(label_id)
         whole = frame is None and label_tag == FINAL

@@ -8,7 +8,6 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
-import requests
 import SimpleITK as sitk
 import torch
 
@@ -18,6 +17,7 @@ from tests.commands import BUNDLES, infer
 from tests.data import dicoms
 from tests.demo_run import demo_folder
 from tests.label.client import ROOT, Refused, label_server, oblique_copy, save_like, voxels
+from tests.label.limits import check_limits
 
 MODEL = "cardiac_segmentation"
 STARTER = BUNDLES / MODEL
@@ -89,9 +89,10 @@ def test_models_have_their_kinds_and_named_labels(server):
     assert info["labels"] == ["rv", "myocardium", "lv"]
 
 
-def test_other_web_pages_may_not_read_from_the_server(server):
-    reply = requests.get(f"{server.url}/info/", headers={"Origin": "http://127.0.0.1:1"})
-    assert reply.ok and "access-control-allow-origin" not in reply.headers
+def test_server_keeps_to_its_studies_and_its_own_address(server, studies, tmp_path):
+    check_limits(server, MODEL, "stack", studies / "stack.nii.gz", tmp_path)
+    reply = server.send("POST", f"/infer/{MODEL}", image=str(studies / "dicom"), output="json")
+    assert len(reply.json()["volumes_ml"]["lv"]) == 4
 
 
 def test_oblique_stack_gets_the_command_lines_mask(server, studies, command_line):
@@ -242,6 +243,20 @@ def test_uploaded_image_can_be_outlined_and_its_label_deleted(server, studies):
     assert (server.work / "results" / "new" / "new_seg.nii.gz").exists()
     server.send("DELETE", "/datastore/label", id="new", tag="final")
     assert not list(server.work.rglob("new_seg.nii.gz")) and server.get("/datastore/")["completed"] == 2
+
+
+def test_label_that_slicer_has_flipped_is_stored_upright(server, studies, tmp_path):
+    like = studies / "phantom001" / "sax.nii.gz"
+    mask, scan = truth(studies, 1, 0), nib.Nifti1Image(voxels(like)[..., 0], np.diag([1, -1, 1, 1]))
+    scan.header.set_zooms((3, 3, 12))
+    nib.save(nib.Nifti1Image(scan.dataobj, None, scan.header), file := tmp_path / "left_handed.nii")
+    server.send("PUT", "/datastore/", {}, {"file": file})
+    label = sitk.GetImageFromArray(mask.T)
+    label.CopyInformation(sitk.ReadImage(file))
+    sitk.WriteImage(label[:, :, ::-1], tmp_path / "label.nrrd")
+    server.submit("left_handed", tmp_path / "label.nrrd")
+    np.testing.assert_array_equal(voxels(server.download("/datastore/label", label="left_handed", tag="final")), mask)
+    server.send("DELETE", "/datastore/label", id="left_handed", tag="final")
 
 
 def test_training_needs_a_second_patient_and_sound_settings(server, studies):
