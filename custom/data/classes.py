@@ -1,9 +1,11 @@
 """Which classes a cohort has, and which of them is the healthy one."""
 
+import math
 from collections.abc import Sequence
 from typing import TypedDict
 
 from custom.data.subject import Subject
+from custom.data.variables import as_number
 from custom.errors import InputError
 
 _CONTROL_WORDS = {"0", "0.0", "no", "n", "false", "negative", "neg", "absent", "none", "no finding", "benign"} | {
@@ -11,6 +13,7 @@ _CONTROL_WORDS = {"0", "0.0", "no", "n", "false", "negative", "neg", "absent", "
 }
 # "1" is missing on purpose: beside "2" it is the patients in some tables and the controls in others.
 _POSITIVE_WORDS = {"yes", "y", "true", "positive", "pos", "present", "case", "patient", "abnormal", "disease"}
+_MOST_GRADES, _MOST_CODES = 5, 20
 
 
 class Classes(TypedDict):
@@ -27,6 +30,7 @@ def infer_classes(cohort: Sequence[Subject], positive_class: object = None, cont
     if len(names) < 2:
         found = f"only the class {names[0]!r}" if names else "no labels"
         raise InputError(f"The cohort has {found}, but a classifier needs two classes or more. Check the label column.")
+    _refuse_measures(names, sum("label" in subject for subject in cohort))
     positive = _named(names, positive_class, "positive_class")
     control = _named(names, control_class, "control_class")
     if positive is not None and positive == control:
@@ -57,6 +61,24 @@ def match_labels(cohort: Sequence[Subject], classes: Classes) -> list[Subject]:
             ]
         )
     return [{**s, "label": known[s["label"].casefold()]} if "label" in s else s for s in cohort]
+
+
+def _refuse_measures(names: list[str], rows: int) -> None:
+    """Numbers are classes if they are a few grades, or codes that count from 0 or 1, and if they recur."""
+    numbers = {number for number in map(as_number, names) if not math.isnan(number)}
+    sparse = 2 * len(names) > rows
+    if 2 * len(numbers) > len(names):
+        codes = numbers <= set(range(_MOST_CODES + 1)) and min(numbers) <= 1
+        if len(numbers) > (3 if sparse else _MOST_GRADES) and (sparse or not codes):
+            raise InputError(
+                f"The label has {len(names)} values from {min(numbers):g} to {max(numbers):g}: a measure, such as age, "
+                "but a classifier needs classes. Name the column of diagnoses with --columns \"{'label': 'YOUR "
+                "COLUMN'}\", or write a word for each class or band."
+            )
+    elif sparse and len(names) > _MOST_CODES:
+        raise InputError(
+            f"The label has {len(names)} different texts in {rows} rows, too many for classes. Check the label column."
+        )
 
 
 def _named(names: list[str], value: object, setting: str) -> str | None:

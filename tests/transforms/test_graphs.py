@@ -121,7 +121,8 @@ def test_ready_correlations_get_the_tangent_encoder(tmp_path):
 
 def test_only_the_usual_columns_are_inferred_as_covariates():
     rows = [(30.0, "M", "a", 1.0), (None, "F", "a", 2.0), (50.0, None, "a", 2.0)]
-    cohort = [{"covariates": dict(zip(("age", "sex", "site", "ados"), row, strict=True))} for row in rows]
+    names = ("age", "sex", "site", "ados")
+    cohort = [{"subject": str(row), "covariates": dict(zip(names, row, strict=True))} for row in rows]
     assert infer_covariates(cohort) == [{"name": "age"}, {"name": "sex", "levels": ["f", "m"]}]
     assert infer_covariates(cohort, "none") == []
     covariates = infer_covariates(cohort, "Age,ados:categorical")

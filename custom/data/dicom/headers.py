@@ -207,6 +207,11 @@ def _covariates(data: pydicom.Dataset, born: str, scanned: str) -> dict[str, str
         values["weight"] = weight
     if maker := str(data.get("Manufacturer") or "").split():
         values["vendor"] = _VENDORS.get(maker[0].lower(), " ".join(maker))
+    if tesla := _number(data.get("MagneticFieldStrength"), 0):
+        values["field_strength"] = round(tesla / 10_000 if tesla > 100 else tesla, 1)  # old scanners write gauss
+    for name, keyword in {"scanner": "ManufacturerModelName", "projection": "ViewPosition"}.items():
+        if text := str(data.get(keyword) or "").strip():
+            values[name] = text
     return values
 
 
