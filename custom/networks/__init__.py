@@ -6,6 +6,7 @@ from custom.networks.cine.autoencoder import HiddenPatches, MaskedAutoencoder
 from custom.networks.cine.baselines import PlainCNN, PlainViT, ResNet50
 from custom.networks.cine.convunetr import ConvUNetR
 from custom.networks.cine.encoder import CineEncoder
+from custom.networks.cine.mamba import MambaUNet
 from custom.networks.cine.movid import MoViD, MoViDTraining
 from custom.networks.cine.stems import Stem
 from custom.networks.cine.unet import SliceUNet
@@ -28,6 +29,7 @@ __all__ = [
     "HiddenPatches",
     "ImageNetEncoder",
     "LogisticBaseline",
+    "MambaUNet",
     "MaskedAutoencoder",
     "MedIDL",
     "MedIDLOutputs",
