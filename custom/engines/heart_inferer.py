@@ -95,12 +95,13 @@ class HeartInferer(Inferer):
         if self.box_percentiles:
             frames = torch.stack([_rescale(frame, self.box_percentiles) for frame in frames])
         count, _, width, height, depth = frames.shape
-        if self.patch_size[2] == 1:
+        by_slice = self.windows and self.patch_size[2] == 1
+        if by_slice:
             frames = frames.movedim(4, 1).reshape(-1, 1, width, height, 1)
         batch = max(PIXELS_AT_ONCE.get(frames.device.type, 1_000_000) // frames[0].numel(), 1)
         predict = partial(self._averaged if augment else self._probabilities, network=network)
         result = torch.cat([predict(part).half() for part in frames.split(batch)])
-        return result[..., 0].unflatten(0, (count, depth)).movedim(1, 4) if self.patch_size[2] == 1 else result
+        return result[..., 0].unflatten(0, (count, depth)).movedim(1, 4) if by_slice else result
 
     def _averaged(self, images: Tensor, network: Callable[..., Tensor]) -> Tensor:
         total: Any = 0

@@ -91,7 +91,7 @@ class LoadOutlinesd(Transform):
             labels = functional.interpolate(labels[None], size, mode="nearest-exact")[0]
         inside = np.argwhere(mask.any(2))
         return {
-            "image": image[0].movedim(2, 0).contiguous(),
+            "image": image[0].movedim(2, 0).half().contiguous(),
             "mask": labels.contiguous(),
             "spacing": (field / labels.shape[1:]).tolist(),
             "centre": ((inside.min(0) + inside.max(0) + 1) / 2 / mask.shape[:2] * field).tolist(),

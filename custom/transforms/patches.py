@@ -44,6 +44,9 @@ class RandHeartPatchd(Randomizable, Transform):
     The patch has pixels of `spacing` mm and is turned by any angle, mirrored, scaled, stretched and warped. It lies
     near the heart, or with probability `anywhere` at any place. The slices at the base and apex, where outlines begin
     and end, are drawn `end_weight` times as often as the others.
+
+    With `context`, a patch of one slice has that many neighbours on either side as further channels, as `SliceUNet`
+    takes them. They come in either order, and at times from twice as far or not at all, as in other people's stacks.
     """
 
     def __init__(
@@ -56,12 +59,14 @@ class RandHeartPatchd(Randomizable, Transform):
         shift_mm: float = 25.0,
         anywhere: float = 0.2,
         end_weight: float = 2.0,
+        context: int = 0,
     ) -> None:
         self.patch_size, self.spacing = tuple(patch_size), spacing
         self.scale, self.stretch, self.warp_mm, self.shift_mm = scale, stretch, warp_mm, shift_mm
         self.anywhere, self.end_weight = anywhere, end_weight
+        self.context = context if self.patch_size[2] == 1 else 0
         axes = [(torch.arange(length) - (length - 1) / 2) * spacing for length in self.patch_size[:2]]
-        self.offsets = torch.stack(torch.meshgrid(*axes, indexing="ij"), dim=-1)
+        self.offsets = torch.stack(torch.meshgrid(*axes, indexing="ij"))
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         stacks = data["_outlined"]
@@ -70,11 +75,29 @@ class RandHeartPatchd(Randomizable, Transform):
         chosen = self._slices(stack["filled"])
         image, mask = stack["image"][chosen, None].float(), stack["mask"][chosen, None]
         planes = torch.cat([image, *(mask == label for label in range(1, CLASSES))], dim=1)
-        grid = self._grid(stack).expand(len(planes), -1, -1, -1)
-        patch = functional.grid_sample(planes, grid, align_corners=False)
+        grid = self._grid(stack)
+        patch = functional.grid_sample(planes, grid.expand(len(planes), -1, -1, -1), align_corners=False)
         patch = functional.pad(patch.permute(1, 2, 3, 0), (0, self.patch_size[2] - len(planes)))
         target = torch.cat([(1 - patch[1:].sum(0, keepdim=True)).clamp(min=0), patch[1:]])
-        return {**data, "image": patch[:1], "target": target}
+        if not self.context:
+            return {**data, "image": patch[:1], "target": target}
+        direction = (1 if self.R.rand() < 0.5 else -1) * (2 if self.R.rand() < 0.15 else 1)
+        before, after = (self._beside(stack, chosen.start, step, grid) for step in (-direction, direction))
+        return {**data, "image": torch.cat([before.flip(0), patch[:1], after]), "target": target}
+
+    def _beside(self, stack: Mapping[str, Any], index: int, step: int, grid: Tensor) -> Tensor:
+        """The slices (context, X, Y, 1) on one side, nearest first; black beyond the stack, which may be cut short."""
+        planes = torch.zeros(self.context, *self.patch_size)
+        for place in range(self.context):
+            index += step
+            if not 0 <= index < len(stack["image"]) or self.R.rand() < 0.1:
+                break
+            # Each slice has a breath-hold of its own.
+            shift = self.R.normal(0, 1.5, 2) / np.multiply(stack["image"].shape[1:], stack["spacing"])
+            moved = grid + torch.from_numpy(2 * shift).float().flip(0)
+            plane = stack["image"][index, None, None].float()
+            planes[place, ..., 0] = functional.grid_sample(plane, moved, align_corners=False)[0, 0]
+        return planes
 
     def _slices(self, filled: Sequence[bool]) -> slice:
         depth = self.patch_size[2]
@@ -97,10 +120,11 @@ class RandHeartPatchd(Randomizable, Transform):
         # An obliquely planned stack shows the LV as an ellipse, whose long axis may point anywhere.
         aspect = self.stretch ** (self.R.triangular(-1, 0, 1) / 2)
         zoom = self.scale ** self.R.triangular(-1, 0, 1) * np.diag([self.R.choice([-1, 1]) * aspect, 1 / aspect])
-        matrix = torch.from_numpy(self._turn() @ zoom @ self._turn()).float()
-        warp = smooth_field(self.R, 2, 6, self.patch_size[:2]).movedim(0, -1) * self.R.uniform(0, self.warp_mm)
-        points = (self.offsets + warp) @ matrix.T + torch.from_numpy(centre).float()
-        return (2 * points / torch.from_numpy(extent).float() - 1).flip(-1)[None]
+        matrix = torch.from_numpy(2 * self._turn() @ zoom @ self._turn() / extent[:, None]).float().flip(0)
+        middle = torch.from_numpy(2 * centre / extent - 1).float().flip(0)
+        warp = smooth_field(self.R, 2, 6, self.patch_size[:2]) * self.R.uniform(0, self.warp_mm)
+        points = torch.addmm(middle[:, None], matrix, (self.offsets + warp).flatten(1))
+        return points.view_as(warp).movedim(0, -1)[None]
 
     def _turn(self) -> np.ndarray:
         angle = self.R.uniform(0, 2 * math.pi)
@@ -108,10 +132,10 @@ class RandHeartPatchd(Randomizable, Transform):
 
 
 class RandScannerd(Randomizable, Transform):
-    """Make `image` (1, X, Y, Z), scaled to about [0, 1], look as if from another scanner.
+    """Make `image` (C, X, Y, Z), scaled to about [0, 1], look as if from another scanner.
 
     Coil shading, gamma, a bent grey scale, blur or sharpening, noise, brightness and saturation, each at random;
-    `strength` 0 leaves the image alone.
+    `strength` 0 leaves the image alone. A black slice stands for none, and stays black.
     """
 
     def __init__(self, strength: float = 1.0) -> None:
@@ -120,7 +144,8 @@ class RandScannerd(Randomizable, Transform):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         if not self.strength:
             return dict(data)
-        planes = data["image"][0].movedim(-1, 0).clamp(min=0)
+        planes = data["image"].movedim(-1, 1).flatten(0, 1).clamp(min=0)
+        present = planes.amax((1, 2), keepdim=True) > 0
         if self.R.rand() < 0.5:
             planes = planes * (smooth_field(self.R, 1, 3, planes.shape[1:]) * self._amount(0, 0.3)).exp()
         if self.R.rand() < 0.6:
@@ -138,7 +163,8 @@ class RandScannerd(Randomizable, Transform):
         planes = planes.abs() * math.exp(self._amount(-0.4, 0.4))
         if self.R.rand() < 0.15:
             planes = planes.clamp(max=float(planes.max()) * math.exp(self._amount(-0.6, 0)))
-        return {**data, "image": planes.movedim(0, -1)[None]}
+        planes = (planes * present).unflatten(0, (len(data["image"]), -1))
+        return {**data, "image": planes.movedim(1, -1)}
 
     def _amount(self, low: float, high: float) -> float:
         return self.R.uniform(low, high) * self.strength

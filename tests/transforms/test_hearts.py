@@ -117,6 +117,23 @@ def test_patches_keep_millimetres_and_take_every_angle(outlined):
     assert len(quadrants) == 4
 
 
+def test_neighbours_come_in_either_order_from_near_or_far_or_not_at_all(outlined):
+    (stack,) = outlined["_outlined"]
+    numbered = {"_outlined": [stack | {"image": torch.arange(1.0, 7)[:, None, None].expand_as(stack["image"])}]}
+    draw, seen = RandHeartPatchd((8, 8, 1), 1.6, anywhere=0, context=1).set_random_state(0), set()
+    for _ in range(200):
+        before, own, after = draw(numbered)["image"][:, 4, 4, 0].round().tolist()
+        seen.add(tuple(number and number - own for number in (before, after)))
+    assert {pair for pair in seen if all(pair)} == {(-1, 1), (1, -1), (-2, 2), (2, -2)}
+    assert {(0, 0), (0, 1), (-1, 0)} <= seen
+
+
+def test_an_absent_neighbour_stays_black():
+    image = torch.rand(3, 12, 10, 1) * torch.tensor([0, 1, 1])[:, None, None, None]
+    for seed in range(10):
+        assert RandScannerd().set_random_state(seed)({"image": image})["image"].any((1, 2, 3)).tolist() == [0, 1, 1]
+
+
 @given(seed=st.integers(0, 2**31))
 def test_scanner_changes_are_seeded_and_leave_their_input_alone(seed):
     image = torch.linspace(0, 1.5, 24 * 20 * 2).reshape(1, 24, 20, 2)

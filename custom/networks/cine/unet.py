@@ -1,4 +1,4 @@
-"""A residual UNet that outlines each slice by itself, shaped to learn quickly on a CPU."""
+"""A residual UNet that outlines a stack slice by slice, shaped to learn quickly on a CPU."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -52,23 +52,31 @@ class Up(nn.Module):
 
 
 class SliceUNet(nn.Module):
-    """Stacks (B, C, X, Y, Z) to logits (B, classes, X, Y, Z); any size, and no slice sees another.
+    """Stacks (B, C, X, Y, Z) to logits (B, classes, X, Y, Z), of any size.
 
     No layer works at full resolution, where a CPU waits for memory: each 2 x 2 cell of pixels enters as channels,
     and leaves so. `widths` are the channels of each level, in place of those of `size`.
+
+    A slice is seen with `context` neighbours on either side, which are black beyond the stack. Training, which draws
+    single slices, brings the neighbours along as channels: (B, (2 `context` + 1) C, X, Y, 1).
     """
 
     def __init__(
-        self, size: str = "small", in_channels: int = 1, out_channels: int = 4, widths: Sequence[int] | None = None
+        self,
+        size: str = "small",
+        in_channels: int = 1,
+        out_channels: int = 4,
+        widths: Sequence[int] | None = None,
+        context: int = 0,
     ) -> None:
         super().__init__()
         if size not in WIDTHS:
             raise InputError(f"size is {size!r}. Set --size to one of {', '.join(WIDTHS)}.")
         widths = widths or WIDTHS[size]
-        self.multiple = 2 ** len(widths)
+        self.in_channels, self.context, self.multiple = in_channels, context, 2 ** len(widths)
         self.down = nn.ModuleList(
             nn.Sequential(ConvNorm(before, width, stride=2 if level else 1), nn.ReLU(inplace=True), Residual(width))
-            for level, (before, width) in enumerate(pairwise([4 * in_channels, *widths]))
+            for level, (before, width) in enumerate(pairwise([4 * in_channels * (2 * context + 1), *widths]))
         )
         self.bottom = Residual(widths[-1])
         self.up = nn.ModuleList(Up(wide, narrow) for wide, narrow in pairwise(reversed(widths)))
@@ -76,7 +84,10 @@ class SliceUNet(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, image: Tensor) -> Tensor:
-        batch, _, width, height, depth = image.shape
+        batch, channels, width, height, depth = image.shape
+        if self.context > 0 and channels == self.in_channels:
+            padded = nn.functional.pad(image, [self.context, self.context])
+            image = torch.cat([padded[..., start : start + depth] for start in range(2 * self.context + 1)], dim=1)
         x = image.permute(0, 4, 1, 2, 3).flatten(0, 1)
         x = nn.functional.pad(x, [0, -height % self.multiple, 0, -width % self.multiple])
         x = nn.functional.pixel_unshuffle(x, 2).contiguous(memory_format=torch.channels_last)
