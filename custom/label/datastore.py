@@ -17,7 +17,7 @@ from custom.files import atomic, read_csv, write_csv
 from custom.label.corrections import read_submission
 from custom.label.segmenter import Segmenter
 from custom.label.studies import Studies, Study
-from custom.metrics.ventricles import measure_heart, volume_curves
+from custom.metrics.ventricles import examine_scan, volume_curves
 
 FINAL = "final"
 
@@ -160,10 +160,10 @@ class CineDatastore(LocalDatastore):
 
 def measured(study: Study, mask: np.ndarray) -> dict[str, Any]:
     """`measurements` as in the command line's table, and each structure's `volumes_ml` by frame, as strict JSON."""
-    image, covariates = study.image(), study.subject["covariates"]
+    image = study.image()
     masks, spacing = slices_last(mask, image), slices_last(image.spacing, image).tolist()
-    row = measure_heart(masks, spacing, None, covariates.get("height"), covariates.get("weight"))
-    curves = volume_curves(masks, spacing) if masks.shape[2] > 1 else {}
+    row, _, reasons = examine_scan(mask, image, study.subject, study.scan.get("view"))
+    curves = {} if reasons.keys() & {"single_slice", "no_heart"} else volume_curves(masks, spacing)
     return {
         "measurements": {name: None if pd.isna(value) else value for name, value in row.items()},
         "volumes_ml": {name: curve.round(3).tolist() for name, curve in curves.items()},

@@ -1,91 +1,41 @@
-"""Volumes, ejection fractions and mass from masks, and the reasons to distrust them."""
+"""A heart's measurements from its masks. Each value is right as far as the checks can tell, or NaN with a reason."""
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
+from custom.data.anatomy import LV, MYOCARDIUM, apex_first, around_heart, shows_heart
+from custom.data.image import Image
 from custom.data.masks import STRUCTURES
-from custom.data.outlines import wall_share
+from custom.data.outlines import LONG_AXES, slices_last
+from custom.metrics import cycle
+from custom.metrics.flags import FLAGS, OF_RV, REASONS, VALUES, shape_flags
+from custom.metrics.wall import SEGMENTS, handedness, measure_wall, ray_angles, strains
 
-RV, MYOCARDIUM, LV = (STRUCTURES[name] for name in ("rv", "myocardium", "lv"))
 MYOCARDIUM_G_PER_ML = 1.05
 MEASURES = ("lv_edv_ml", "lv_esv_ml", "lv_ef", "rv_edv_ml", "rv_esv_ml", "rv_ef", "lv_mass_g")
-FLAGS = {
-    "empty_mask": "A structure was not found at end-diastole or end-systole.",
-    "broken_ring": "The myocardium does not enclose the LV in a slice between base and apex.",
-    "missing_slice": "The LV is absent from a slice between two that have it.",
-    "incomplete_stack": "The slices do not cover the ventricles from base to apex, or lie over 20 mm apart.",
-    "cut_off": "The heart touches the edge of the image.",
-    "jagged_curve": "The LV's volume jumps between frames.",
-    "mass_not_conserved": "The myocardium's volume differs by over half between end-diastole and end-systole.",
-    "out_of_range": "A value is outside what hearts have: check the mask and the voxel size.",
-    "single_frame": "One frame gives no ejection fraction.",
-    "single_slice": "One slice, or a long-axis view, gives no volumes.",
-}
-_RANGES = {"lv_edv_ml": (20, 700), "rv_edv_ml": (20, 700), "lv_ef": (3, 93), "rv_ef": (3, 90), "lv_mass_g": (15, 600)}
+INDEXED = tuple(name for name in dict.fromkeys((*MEASURES, *VALUES)) if name.endswith(("_ml", "_g", "_l_min")))
+_RANGES = {"lv_edv_ml": (20, 700), "lv_ef": (3, 93), "lv_mass_g": (15, 600), "rv_edv_ml": (20, 700), "rv_ef": (10, 90)}
+
+
+class Findings(NamedTuple):
+    row: dict[str, Any]  # of measurements.csv
+    segments: np.ndarray  # (16, 2): each AHA segment's mm at end-diastole and end-systole
+    reasons: dict[str, list[str]]  # the values that each of `REASONS` left blank
 
 
 def volume_curves(masks: np.ndarray, spacing: Sequence[float]) -> dict[str, np.ndarray]:
     """Each structure's millilitres (T,) in labels (X, Y, Z, T), by summing slices; `spacing` is centre to centre."""
     voxel_ml = math.prod(map(float, spacing)) / 1000
-    masks = masks[_heart_box(masks)]
+    masks = around_heart(masks)
     return {name: np.count_nonzero(masks == label, axis=(0, 1, 2)) * voxel_ml for name, label in STRUCTURES.items()}
 
 
 def extreme_frames(masks: np.ndarray) -> dict[str, int]:
     """End-diastole and end-systole: the frames of labels (X, Y, Z, T) with the largest and the smallest LV."""
-    curve = volume_curves(masks, (1, 1, 1))["lv"]
-    # A frame where the LV was missed is a failure, not the strongest contraction.
-    found = np.where(curve > 0, curve, np.inf) if np.count_nonzero(curve) > 1 else curve
-    return {"ED": int(curve.argmax()), "ES": int(found.argmin())}
-
-
-def measure_heart(
-    masks: np.ndarray,
-    spacing: Sequence[float],
-    phases: Mapping[str, int] | None = None,
-    height: Any = None,
-    weight: Any = None,
-) -> dict[str, Any]:
-    """A row of `measurements.csv` for short-axis labels (X, Y, Z, T) or (X, Y, Z); what cannot be measured is NaN.
-
-    Args:
-        masks: 1 RV, 2 myocardium, 3 LV, with the slices along Z.
-        spacing: mm between voxel centres.
-        phases: the 0-based frames of `ED` and `ES`; by default those of the largest and smallest LV.
-        height: in cm. With `weight` in kg, volumes and mass are also indexed to Mosteller's body surface area.
-    """
-    masks = masks.reshape(*masks.shape[:3], -1)
-    row: dict[str, Any] = dict.fromkeys((*MEASURES, "ed_frame", "es_frame"), math.nan)
-    phases = phases or extreme_frames(masks)
-    curves = volume_curves(masks, spacing)
-    ed, es = (
-        {name: float(curve[phases[phase]]) or math.nan for name, curve in curves.items()} for phase in ("ED", "ES")
-    )
-    flags = {"single_slice": masks.shape[2] == 1, "single_frame": masks.shape[3] == 1}
-    if not flags["single_frame"] and curves["lv"].any():
-        row |= {"ed_frame": phases["ED"] + 1, "es_frame": phases["ES"] + 1}
-    if flags["single_slice"]:
-        flags["empty_mask"] = not curves["lv"].all()
-    else:
-        row["lv_mass_g"] = ed["myocardium"] * MYOCARDIUM_G_PER_ML
-        for side in () if flags["single_frame"] else ("lv", "rv"):
-            row |= {
-                f"{side}_edv_ml": ed[side],
-                f"{side}_esv_ml": es[side],
-                f"{side}_ef": 100 * (1 - es[side] / ed[side]),
-            }
-        flags |= _shape_flags(masks[..., [phases["ED"], phases["ES"]]], spacing[2])
-        flags["empty_mask"] = bool(np.isnan([*ed.values(), *es.values()]).any()) or not curves["lv"].all()
-        flags["mass_not_conserved"] = abs(math.log(es["myocardium"] / ed["myocardium"])) > math.log(1.5)
-        flags["out_of_range"] = any(row[name] < low or row[name] > high for name, (low, high) in _RANGES.items())
-    flags["jagged_curve"] = _jagged(curves["lv"])
-    area = body_surface(height, weight)
-    indexed = {f"{name}_m2": row[name] / area for name in MEASURES if not name.endswith("_ef")}
-    return {**row, "bsa_m2": area, **indexed, "flags": " ".join(name for name in FLAGS if flags.get(name))}
+    return _extremes(volume_curves(masks, (1, 1, 1))["lv"])
 
 
 def body_surface(height: Any, weight: Any) -> float:
@@ -96,34 +46,151 @@ def body_surface(height: Any, weight: Any) -> float:
     return math.sqrt(centimetres * weight / 3600) if 40 <= centimetres <= 250 and 1 <= weight <= 400 else math.nan
 
 
-def _heart_box(masks: np.ndarray) -> tuple[slice, ...]:
-    return next(iter(ndimage.find_objects(masks.any(axis=(2, 3)).view(np.uint8))), (slice(0, 1), slice(0, 1)))
+def measure_heart(*arguments: Any, **settings: Any) -> dict[str, Any]:
+    """A row of `measurements.csv`, for the arguments of `examine_heart`."""
+    return examine_heart(*arguments, **settings).row
 
 
-def _shape_flags(masks: np.ndarray, slice_mm: float) -> dict[str, bool]:
-    """From the labels (X, Y, Z, 2) of end-diastole and end-systole."""
-    flags = {"cut_off": bool(masks[[0, -1]].any() or masks[:, [0, -1]].any())}
-    masks = np.pad(masks[_heart_box(masks)], ((1, 1), (1, 1), (0, 0), (0, 0)))
-    areas = (masks == LV).sum((0, 1))
-    if not areas[:, 0].any():
-        return flags
-    broken, missing = False, False
-    for mask, area in zip(np.moveaxis(masks, 3, 0), areas.T, strict=True):
-        filled = np.flatnonzero(area)
-        # The ring is open where blood leaves the base, and a few pixels at the apex have none to speak of.
-        inner = [index for index in filled[1:-1] if area[index] > 0.2 * area.max()]
-        broken |= bool((wall_share(mask == LV, mask == MYOCARDIUM)[inner] < 0.9).any())
-        missing |= bool((np.diff(filled) > 1).any())
-    ends = areas[[0, -1], 0] / areas[:, 0].max()
-    spanned = np.count_nonzero(areas[:, 0])
-    # A whole LV tapers at one end of the stack. At the base, clinical stacks often begin where it is widest.
-    short = spanned < 4 or spanned * slice_mm < 45 or slice_mm > 20 or ends.min() > 0.5
-    return flags | {"broken_ring": broken, "missing_slice": missing, "incomplete_stack": bool(short)}
+def examine_scan(voxels: np.ndarray, image: Image, subject: Mapping[str, Any], view: str | None = None) -> Findings:
+    """`examine_heart` for labels (X, Y, Z, T) in `image`'s voxel order, with what is known of the subject."""
+    masks, covariates = slices_last(voxels, image), subject.get("covariates", {})
+    return examine_heart(
+        masks[:, :, [masks.shape[2] // 2]] if view in LONG_AXES else masks,
+        slices_last(image.spacing, image).tolist(),
+        subject.get("phases"),
+        covariates.get("height"),
+        covariates.get("weight"),
+        image.frame_seconds,
+        handedness(image.affine[:3, slices_last(np.arange(3), image)]) if image.placed else None,
+    )
 
 
-def _jagged(curve: np.ndarray) -> bool:
-    """Some frame is far from its neighbours' mean, by more than a beat sampled this coarsely explains."""
-    if len(curve) < 8 or not curve.any():
-        return False
-    bend = np.abs(np.diff(curve, 2)).max() / 2
-    return bool(bend > 0.06 * curve.max() + np.ptp(curve) * 20 / len(curve) ** 2)
+def examine_heart(
+    masks: np.ndarray,
+    spacing: Sequence[float],
+    phases: Mapping[str, int] | None = None,
+    height: Any = None,
+    weight: Any = None,
+    frame_seconds: float | None = None,
+    hand: int | None = None,
+) -> Findings:
+    """Measure and check short-axis labels (X, Y, Z, T) or (X, Y, Z).
+
+    Args:
+        masks: 1 RV, 2 myocardium, 3 LV, with the slices along Z in either order.
+        spacing: mm between voxel centres.
+        phases: the 0-based frames of `ED` and `ES`; by default those of the largest and smallest LV.
+        height: in cm. With `weight` in kg, volumes and mass are also indexed to Mosteller's body surface area.
+        frame_seconds: the time between frames, for the heart rate, outputs and peak rates.
+        hand: the grid's `handedness`, where it is real.
+    """
+    masks = masks.reshape(*masks.shape[:3], -1)
+    frames, curves = masks.shape[3], volume_curves(masks, spacing)
+    stated = dict(phases or {}) if frames > 1 else {}
+    raised = {"single_slice": masks.shape[2] == 1, "single_frame": frames == 1}
+    raised["phases_outside"] = not all(0 <= frame < frames for frame in stated.values())
+    phases = _extremes(curves["lv"]) | ({} if raised["phases_outside"] else stated)
+    chosen = [phases["ED"], phases["ES"]]
+    pair = masks[..., chosen]
+    if apex_first(pair):
+        pair, hand = pair[:, :, ::-1], hand and -hand
+    step = cycle.believable_step(frame_seconds, frames)
+
+    used = chosen if len(stated) == 2 else slice(None)
+    raised["empty_mask"] = not curves["lv"][used].all()
+    outlined = (pair == MYOCARDIUM).any() or not (pair == LV).any()  # a model may outline the cavities alone
+    raised["no_heart"] = not raised["single_slice"] and outlined and not shows_heart(pair)
+    if frames > 1 and len(stated) < 2 and not (raised["empty_mask"] or raised["no_heart"]):
+        raised["partial_cycle"] = not cycle.holds_both_phases(curves["lv"], step)
+
+    values, segments = dict.fromkeys(VALUES, math.nan), np.full((len(SEGMENTS), 2), np.nan)
+    if not (raised["single_slice"] or raised["no_heart"]):
+        raised |= shape_flags(pair, spacing) | _curve_flags(curves, chosen, step)
+        raised["rv_empty_mask"] = not curves["rv"][used].all()
+        values |= _volumes(curves, chosen, step)
+        pair = around_heart(pair)
+        if (angles := ray_angles(pair[..., 0], spacing, hand)) is None:
+            raised["no_septum"] = True
+        else:
+            ed, es = (measure_wall(pair[..., index], spacing, angles) for index in (0, 1))
+            segments = np.stack([ed.thickness, es.thickness], axis=1)
+            raised["few_rings"] = bool(np.isnan(segments).any())
+            values |= dict(zip(("gcs_pct", "grs_pct"), strains(ed, es), strict=True))
+            values["max_wall_mm"] = float(ed.thickness.max())
+        raised |= _value_flags(values, curves["myocardium"][chosen], raised)
+
+    blank = _blanked(raised)
+    values |= dict.fromkeys(blank, math.nan)
+    segments[:, ["max_wall_mm" in blank, "grs_pct" in blank]] = np.nan
+    beats = (
+        frames > 1 and curves["lv"].any() and not any(map(raised.get, ("no_heart", "partial_cycle", "phases_outside")))
+    )
+    area, reasons = body_surface(height, weight), _reasons(raised)
+    row = {name: values[name] for name in MEASURES} | {
+        f"{phase.lower()}_frame": phases[phase] + 1 if beats else math.nan for phase in ("ED", "ES")
+    }
+    row |= values | {"bsa_m2": area} | {f"{name}_m2": values[name] / area for name in INDEXED}
+    row["flags"] = " ".join(name for name in FLAGS if raised.get(name))
+    row["notes"] = " ".join(REASONS[name].text for name in reasons)
+    return Findings(row, segments, reasons)
+
+
+def _extremes(curve: np.ndarray) -> dict[str, int]:
+    # A frame where the LV was missed is a failure, not the strongest contraction.
+    found = np.where(curve > 0, curve, np.inf) if np.count_nonzero(curve) > 1 else curve
+    return {"ED": int(curve.argmax()), "ES": int(found.argmin())}
+
+
+def _volumes(curves: Mapping[str, np.ndarray], chosen: list[int], step: float | None) -> dict[str, float]:
+    frames = len(curves["lv"])
+    rate = 60 / (frames * step) if step else math.nan
+    values = {"lv_mass_g": float(curves["myocardium"][chosen[0]]) * MYOCARDIUM_G_PER_ML, "heart_rate_bpm": rate}
+    for side in ("lv", "rv"):
+        full, empty = (float(volume) or math.nan for volume in curves[side][chosen])
+        stroke = full - empty
+        own = {"edv_ml": full, "esv_ml": empty, "sv_ml": stroke, "ef": 100 * stroke / full}
+        own["co_l_min"] = stroke * rate / 1000
+        if step and frames > 2:
+            own["per_ml_s"], own["pfr_ml_s"] = cycle.peak_rates(curves[side], step)
+        values |= {f"{side}_{name}": value for name, value in own.items()}
+    return values
+
+
+def _curve_flags(curves: Mapping[str, np.ndarray], chosen: list[int], step: float | None) -> dict[str, bool]:
+    frames = len(curves["lv"])
+    flags = {"no_cine": frames == 2, "no_timing": not step, "coarse_frames": (step or 0) > cycle.COARSEST_FRAME_S}
+    flags["open_cycle"] = not cycle.closes(curves["lv"]) or frames * (step or 1) < cycle.SHORTEST_BEAT_S
+    for side, prefix in (("lv", ""), ("rv", "rv_")):
+        jumps = cycle.jumps(curves[side])
+        flags[f"{prefix}jagged_curve"] = bool(jumps[chosen].any())
+        flags[f"{prefix}rough_curve"] = bool(jumps.any() and not jumps[chosen].any())
+    return flags
+
+
+def _value_flags(values: Mapping[str, float], myocardium: np.ndarray, raised: Mapping[str, bool]) -> dict[str, bool]:
+    """What is wrong with the values that no other check has spoken against."""
+    blank = _blanked(raised)
+    kept = {name: math.nan if name in blank else value for name, value in values.items()}
+    outside = {name for name, (low, high) in _RANGES.items() if kept[name] < low or kept[name] > high}
+    flags = {"out_of_range": any(name.startswith("lv") for name in outside), "wrong_size": "lv_edv_ml" in outside}
+    flags["mass_not_conserved"] = "lv_mass_g" not in blank and bool(myocardium.max() > 1.6 * myocardium.min())
+    left, right = math.nan if any(flags.values()) else kept["lv_sv_ml"], kept["rv_sv_ml"]
+    flags["rv_out_of_range"] = (
+        bool(outside & set(OF_RV)) or right < (0.6 if raised.get("doubtful_base") else 0.4) * left
+    )
+    flags["unequal_strokes"] = not flags["rv_out_of_range"] and (right > 2 * left or left > 2 * right)
+    return flags
+
+
+def _blanked(raised: Mapping[str, bool]) -> set[str]:
+    return {value for name, is_raised in raised.items() if is_raised for value in REASONS[name].blanks}
+
+
+def _reasons(raised: Mapping[str, bool]) -> dict[str, list[str]]:
+    """Every flag, and each gap that explains something more. A value stands under the first reason against it."""
+    reasons: dict[str, list[str]] = {}
+    for name in filter(raised.get, REASONS):
+        own = [value for value in REASONS[name].blanks if not any(value in told for told in reasons.values())]
+        if own or name in FLAGS:
+            reasons[name] = own
+    return reasons

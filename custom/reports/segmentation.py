@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from custom.files import read_csv
-from custom.metrics.ventricles import FLAGS
+from custom.metrics.flags import FLAGS
 from custom.reports.contours import COLOURS, NAMES, examples
 from custom.reports.page import Page, with_interval
 from custom.results.segmentation import measurement_pairs
@@ -64,7 +64,7 @@ def measurement_table(page: Page) -> None:
         page.note(f"The first {MAX_ROWS} of {len(table)}; measurements.csv has all.")
     for name, count in raised.items():
         if count:
-            page.note(f"{name} ({count}): {FLAGS[name]}")
+            page.note(f"{name} ({count}): {FLAGS[name].text}")
 
 
 def volume_plots(page: Page) -> None:

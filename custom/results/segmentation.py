@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from custom.data.image import Image
 from custom.data.masks import STRUCTURES
 from custom.data.names import safe_name
 from custom.data.outlines import LONG_AXES, slices_last
@@ -16,7 +17,7 @@ from custom.data.volumes import write_like
 from custom.files import read_csv, write_csv
 from custom.metrics.overlap import dice, hd95, present_structures
 from custom.metrics.scores import interval, patient_weights
-from custom.metrics.ventricles import MEASURES, extreme_frames, measure_heart, volume_curves
+from custom.metrics.ventricles import MEASURES, examine_scan, extreme_frames, volume_curves
 from custom.results.base import Results, pool_table
 from custom.results.previews import write_preview
 from custom.transforms.hearts import Original
@@ -32,6 +33,8 @@ class Outlined(NamedTuple):
     phase: str | None
     spacing: np.ndarray
     masks: np.ndarray  # (X, Y, Z, T), slices last
+    image: Image
+    frames: list[int] | None = None  # which of the cine's these are, if not all
 
 
 class SegmentationResults(Results):
@@ -55,7 +58,7 @@ class SegmentationResults(Results):
         write_like(own / f"{scan['stem']}_seg.nii.gz", voxels, image)
 
         masks, spacing = slices_last(voxels, image), slices_last(image.spacing, image)
-        found = Outlined(scan["stem"], scan.get("view"), scan.get("phase"), spacing, masks)
+        found = Outlined(scan["stem"], scan.get("view"), scan.get("phase"), spacing, masks, image)
         write_preview(
             own / f"{found.stem}_preview.npz", slices_last(image.array, image), masks, original.outlines, spacing
         )
@@ -65,6 +68,8 @@ class SegmentationResults(Results):
         self.rows["volumes"] += [names | row for row in _curve_rows(found, sample["uncertainty"].tolist())]
         if original.outlines:
             true = found._replace(masks=np.stack(list(original.outlines.values()), axis=3))
+            if len(original.outlines) < masks.shape[3]:
+                true = true._replace(frames=list(original.outlines))
             self.true.append(true)
             phases = _phases(list(original.outlines), true, subject.get("phases", {}))
             for frame, truth in original.outlines.items():
@@ -179,10 +184,14 @@ def _measurements(scans: Sequence[Outlined], subject: Subject) -> dict[str, Any]
     stills = {scan.phase: scan.masks for scan in scans if scan.view == best.view and scan.masks.shape == masks.shape}
     if masks.shape[3] == 1 and {"ED", "ES"} <= set(stills):
         masks, phases = np.concatenate([stills["ED"], stills["ES"]], axis=3), {"ED": 0, "ES": 1}
-    covariates = subject.get("covariates", {})
-    row = measure_heart(masks, best.spacing.tolist(), phases, covariates.get("height"), covariates.get("weight"))
+    stated, known = subject.get("phases", {}), subject.copy()
     if phases:
-        row |= {f"{phase.lower()}_frame": subject.get("phases", {}).get(phase, np.nan) + 1 for phase in phases}
+        known["phases"], frames = phases, [stated.get(phase, np.nan) for phase in phases]
+    elif frames := best.frames or []:  # whoever outlines only some frames picks the two phases
+        known["phases"] = extreme_frames(masks) | {p: frames.index(f) for p, f in stated.items() if f in frames}
+    row = examine_scan(slices_last(masks, best.image), best.image, known, best.view).row
+    if frames:
+        row |= {key: frames[row[key] - 1] + 1 for key in ("ed_frame", "es_frame") if pd.notna(row[key])}
     return {**row, "scan": best.stem}
 
 

@@ -114,7 +114,10 @@ def test_cine_gets_a_4d_mask_and_the_command_lines_measurements(server, command_
     assert voxels(mask).ndim == 4 and len(answer["volumes_ml"]["lv"]) == 4
     row = read_csv(command_line / "measurements.csv").set_index("subject").loc[name]
     for measure in ("lv_edv_ml", "lv_esv_ml", "lv_ef", "lv_mass_g"):
-        assert answer["measurements"][measure] == pytest.approx(row[measure], abs=1e-4)
+        assert answer["measurements"][measure] == (
+            None if pd.isna(row[measure]) else pytest.approx(row[measure], abs=1e-4)
+        )
+    assert answer["measurements"]["notes"] == row["notes"]
 
 
 def test_real_scans_get_the_command_lines_masks(server, real_data, tmp_path):

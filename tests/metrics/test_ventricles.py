@@ -6,12 +6,13 @@ import pytest
 
 from custom.data import read_image, write_phantom
 from custom.metrics import measure_heart
+from custom.metrics.flags import FLAGS, VALUES
 from custom.metrics.overlap import dice, hd95, present_structures
-from custom.metrics.ventricles import MEASURES, body_surface
+from custom.metrics.ventricles import MEASURES, body_surface, examine_heart, volume_curves
 from tests.hearts import disc_heart
 
 SPACING = (2.0, 2.0, 10.0)
-RADII = np.array([11, 11, 10, 9, 7, 4])
+RADII = np.array([11, 11, 11, 11, 10, 9, 7, 4])
 
 
 def beat(frames=12, start=0):
@@ -32,9 +33,8 @@ def test_the_phantoms_true_masks_give_its_analytic_volumes(tmp_path):
     write_phantom(tmp_path, subjects=5, classes=5, views=["sax"], frames=5)
     for truth in pd.read_csv(tmp_path / "truth.csv").to_dict("records"):
         image = read_image(tmp_path / truth["subject"] / "sax_gt.nii.gz")
-        row = measure_heart(image.array.astype(np.uint8), image.spacing)
+        row = measure_heart(image.array.astype(np.uint8), image.spacing, {"ED": 0, "ES": 2})
         assert {name: row[name] for name in MEASURES} == pytest.approx({n: truth[n] for n in MEASURES}, rel=0.05)
-        assert row["flags"] == ""
 
 
 def open_ring(masks):
@@ -47,32 +47,88 @@ def changed(masks, where, value):
     return masks
 
 
+def without(masks, label, where):
+    masks[where][masks[where] == label] = 0
+    return masks
+
+
+def still_rv(masks):
+    """An RV that hardly empties."""
+    rv = np.roll(masks[..., :1] == 1, -2, 0).repeat(masks.shape[3], 3)
+    rv[:, :20, :, 3:10] = False
+    return np.where(masks >= 2, masks, rv & (masks[..., :1] < 2)).astype(np.uint8)
+
+
 @pytest.mark.parametrize(
-    ("flag", "damage"),
+    ("flag", "blank", "damage"),
     [
-        ("empty_mask", np.zeros_like),
-        ("empty_mask", lambda masks: changed(masks, masks == 1, 0)),
-        ("empty_mask", lambda masks: changed(masks, np.s_[..., 2], 0)),
-        ("broken_ring", open_ring),
-        ("missing_slice", lambda masks: changed(masks, np.s_[:, :, 2], 0)),
-        ("incomplete_stack", lambda masks: masks[:, :, :4]),
-        ("incomplete_stack", lambda masks: masks[:, :, ::2]),
-        ("cut_off", lambda masks: masks[20:]),
-        ("jagged_curve", lambda masks: changed(masks, np.s_[:, :, 0, 2], 0)),
-        ("mass_not_conserved", lambda masks: changed(masks, np.s_[56:, :, :, 6], 2)),
-        ("out_of_range", lambda masks: masks[..., [0, 0]]),
-        ("single_frame", lambda masks: masks[..., 0]),
-        ("single_slice", lambda masks: masks[:, :, :1]),
+        ("no_heart", "lv rv", np.zeros_like),
+        ("no_heart", "lv rv", lambda masks: without(masks, 2, np.s_[:, 25:])),
+        ("empty_mask", "lv", lambda masks: without(masks, 3, np.s_[..., 2])),
+        ("rv_empty_mask", "rv", lambda masks: without(masks, 1, np.s_[:])),
+        ("no_myocardium", "", lambda masks: without(masks, 2, np.s_[:])),
+        ("broken_ring", "lv", open_ring),
+        ("missing_slice", "lv", lambda masks: without(masks, 3, np.s_[:, :, 3])),
+        ("rv_missing_slice", "rv", lambda masks: without(masks, 1, np.s_[:, :, 3])),
+        ("incomplete_stack", "lv rv", lambda masks: masks[:, :, :5]),
+        ("incomplete_stack", "lv rv", lambda masks: np.pad(masks[:, :, ::3], [(0, 0), (0, 0), (1, 0), (0, 0)])),
+        ("missing_base", "lv rv", lambda masks: masks[:, :, 4:]),
+        ("missing_base", "lv rv", lambda masks: masks[:, :, :3:-1]),
+        ("doubtful_base", "", lambda masks: masks[:, :, 3:]),
+        ("cut_off", "lv", lambda masks: masks[:53]),
+        ("rv_cut_off", "rv", lambda masks: masks[20:]),
+        ("jagged_curve", "lv", lambda masks: without(masks, 3, np.s_[:, :, :2, 6])),
+        ("rough_curve", "", lambda masks: without(masks, 3, np.s_[:, :, :2, 3])),
+        ("rv_jagged_curve", "rv", lambda masks: without(masks, 1, np.s_[:, :, :3, 6])),
+        ("mass_not_conserved", "lv", lambda masks: changed(masks, np.s_[56:68, 2:54, :, 6], 2)),
+        ("rv_out_of_range", "rv", still_rv),
+        ("partial_cycle", "lv rv", lambda masks: masks[..., :4]),
+        ("partial_cycle", "lv rv", lambda masks: masks[..., :8]),
+        ("partial_cycle", "lv rv", lambda masks: masks[..., 5:]),
+        ("partial_cycle", "lv rv", lambda masks: masks[..., 2:11]),
+        ("single_frame", "lv rv", lambda masks: masks[..., 0]),
+        ("single_slice", "lv rv", lambda masks: masks[:, :, :1]),
     ],
 )
-def test_an_implausible_heart_is_flagged(flag, damage):
-    assert flag in measure_heart(damage(beat()), SPACING)["flags"].split()
+def test_a_fault_is_named_and_blanks_the_ventricle_that_it_spoils(flag, blank, damage):
+    found = examine_heart(damage(beat()), SPACING, height=180, weight=80)
+    assert flag in found.row["flags"].split() and FLAGS[flag].text in found.row["notes"]
+    for side in ("lv", "rv"):
+        values = [found.row[f"{side}_{name}"] for name in ("edv_ml", "esv_ml", "sv_ml", "ef", "edv_ml_m2")]
+        assert np.isnan(values).tolist() == [side in blank] * 5
+    explained = {value for values in found.reasons.values() for value in values}
+    assert {name for name in VALUES if math.isnan(found.row[name])} == explained
 
 
-@pytest.mark.parametrize("masks", [np.zeros((9, 8, 7, 6), np.uint8), beat()[:, :, :1], beat()[..., :1]])
-def test_what_cannot_be_measured_is_no_number(masks):
-    row = measure_heart(masks, SPACING)
-    assert np.isnan([row["lv_edv_ml"], row["lv_esv_ml"], row["lv_ef"], row["rv_ef"]]).all()
+def test_no_heart_has_no_number():
+    row = measure_heart(without(beat(), 2, np.s_[:, 25:]), SPACING, frame_seconds=0.05)
+    assert [name for name, value in row.items() if pd.notna(value)] == ["flags", "notes"]
+
+
+def test_a_wrong_voxel_size_gives_no_volumes():
+    row = measure_heart(beat(), (4, 4, 20))
+    assert "out_of_range" in row["flags"].split() and np.isnan([row[name] for name in MEASURES]).all()
+
+
+def test_a_cine_may_begin_anywhere_in_the_beat_or_stop_as_the_ventricle_fills():
+    masks = beat(16)
+    whole = measure_heart(masks, SPACING, frame_seconds=0.05)
+    assert whole["heart_rate_bpm"] == pytest.approx(75)
+    for start in range(1, 16):
+        assert measure_heart(np.roll(masks, start, 3), SPACING)["lv_ef"] == whole["lv_ef"]
+    gated = measure_heart(masks[..., :14], SPACING, frame_seconds=0.05)
+    assert gated["lv_ef"] == whole["lv_ef"] and gated["flags"] == ""
+    assert math.isnan(measure_heart(masks[..., :13], SPACING, frame_seconds=0.05)["lv_co_l_min"])
+
+
+def test_stated_frames_are_obeyed_even_in_part_of_a_cycle():
+    masks, lv = beat(), volume_curves(beat(), SPACING)["lv"]
+    row = measure_heart(masks[..., :6], SPACING, {"ED": 1, "ES": 5})
+    assert [row[name] for name in ("ed_frame", "es_frame", "lv_edv_ml", "lv_esv_ml")] == [2, 6, lv[1], lv[5]]
+    assert measure_heart(masks, SPACING, {"ES": 5})["lv_esv_ml"] == lv[5]
+    for phases, flag in (({"ED": 0, "ES": 12}, "phases_outside"), ({"ED": 6, "ES": 0}, "out_of_range")):
+        row = measure_heart(masks, SPACING, phases)
+        assert flag in row["flags"].split() and math.isnan(row["lv_ef"])
 
 
 def test_a_frame_without_an_lv_is_not_taken_for_end_systole():

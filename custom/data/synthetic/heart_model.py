@@ -67,16 +67,43 @@ class Heart:
             return (labels == MYOCARDIUM) & (self._scar(np.arctan2(points[1], points[0]))[..., None] > 0.5)
         return labels == {"hypertrophy": MYOCARDIUM, "dilation": LV, "rv_dilation": RV, None: 255}[self.disease]
 
-    def measurements(self) -> dict[str, float]:
-        """The true values of the columns of measurements.csv."""
+    def volumes(self, squeeze: np.ndarray) -> dict[str, np.ndarray]:
+        """Each structure's true millilitres (T,) at these contractions."""
         angle = np.linspace(0, 2 * np.pi, 720, endpoint=False)[:, None]
-        inner, outer, free_wall, inner_length, outer_length = self._surfaces(angle, np.array([0.0, 1.0]))
+        inner, outer, free_wall, inner_length, outer_length = self._surfaces(angle, squeeze)
 
         def millilitres(radius: np.ndarray, length: np.ndarray) -> np.ndarray:
             return 2 / 3 * np.pi * np.mean(radius**2, axis=0) * length / 1000
 
         lv, epicardium = millilitres(inner, inner_length), millilitres(outer, outer_length)
-        values: dict[str, float] = {}
-        for name, (full, empty) in {"lv": lv, "rv": millilitres(free_wall, outer_length) - epicardium}.items():
-            values |= {f"{name}_edv_ml": full, f"{name}_esv_ml": empty, f"{name}_ef": 100 * (1 - empty / full)}
-        return values | {"lv_mass_g": _DENSITY * (epicardium - lv)[0]}
+        return {"lv": lv, "myocardium": epicardium - lv, "rv": millilitres(free_wall, outer_length) - epicardium}
+
+    def segments(self, squeeze: float) -> tuple[np.ndarray, np.ndarray]:
+        """The true thickness (16,) in the AHA segments, and the mid-wall line's length (3,) at their levels, in mm.
+
+        The anterior wall lies towards -y. The levels end where the cavity has a tenth of its basal area.
+        """
+        angle = -np.pi / 2 - np.radians(np.arange(360) + 0.5)
+        inner, outer, _, inner_length, outer_length = self._surfaces(angle, np.array(squeeze))
+        depth = ((np.arange(90) + 0.5) / 90 * np.sqrt(0.9) * inner_length)[:, None]
+        inner, outer = (
+            inner * np.sqrt(1 - (depth / inner_length) ** 2),
+            outer * np.sqrt(1 - (depth / outer_length) ** 2),
+        )
+        middle = (inner + outer) / 2
+        speed = np.hypot(middle, np.gradient(middle, angle, axis=1))
+        levels = ((outer - inner) * middle / speed).reshape(3, 30, 360).mean(1)
+        sectors = [np.roll(rays, 180 // n).reshape(n, -1).mean(1) for rays, n in zip(levels, (6, 6, 4), strict=True)]
+        return np.concatenate(sectors), 2 * np.pi * speed.reshape(3, -1).mean(1)
+
+    def measurements(self) -> dict[str, float]:
+        """The true values of the columns of measurements.csv that need no timing."""
+        volumes, values = self.volumes(np.array([0.0, 1.0])), {}
+        for side in ("lv", "rv"):
+            full, empty = volumes[side]
+            values |= {f"{side}_edv_ml": full, f"{side}_esv_ml": empty, f"{side}_ef": 100 * (1 - empty / full)}
+            values[f"{side}_sv_ml"] = full - empty
+        (relaxed, wide), (thickened, narrow) = self.segments(0), self.segments(1)
+        values["gcs_pct"] = 100 * (narrow.sum() / wide.sum() - 1)
+        values["grs_pct"] = 100 * (thickened.sum() / relaxed.sum() - 1)
+        return values | {"lv_mass_g": _DENSITY * volumes["myocardium"][0], "max_wall_mm": relaxed.max()}

@@ -1,0 +1,54 @@
+"""What a ventricle's volume curve (T,) says of the heartbeat."""
+
+import numpy as np
+from scipy.signal import savgol_filter
+
+SHORTEST_BEAT_S, LONGEST_BEAT_S = 0.27, 2.2
+COARSEST_FRAME_S = 0.065  # frames further apart miss the peak rates
+_SLOPE_S = 0.12  # the time over which a rate is fitted
+
+
+def believable_step(frame_seconds: float | None, frames: int) -> float | None:
+    """The time between frames, unless it is a placeholder or in another unit."""
+    timed = frame_seconds and frames > 1 and frame_seconds >= 0.004 and frames * frame_seconds <= LONGEST_BEAT_S
+    return frame_seconds if timed else None
+
+
+def closes(curve: np.ndarray) -> bool:
+    """Whether the first frame follows on from the last, as in a whole beat."""
+    if len(curve) < 5 or not np.ptp(curve):
+        return False
+    step = np.abs(np.diff(curve)).max() / np.ptp(curve)
+    return bool(abs(curve[0] - curve[-1]) / np.ptp(curve) <= np.clip(1.2 * step, 0.2, 0.6))
+
+
+def holds_both_phases(curve: np.ndarray, frame_seconds: float | None = None) -> bool:
+    """Whether the curve's extremes are end-diastole and end-systole, and not merely where the frames stop.
+
+    A prospectively gated cine passes: it begins at end-diastole, and stops while the ventricle fills.
+    """
+    if len(curve) < 5 or not np.ptp(curve) or (frame_seconds and len(curve) * frame_seconds < SHORTEST_BEAT_S):
+        return False
+    level = (curve - curve.min()) / np.ptp(curve)
+    falls = -np.diff(level)
+    if len(curve) < 8:  # so few frames that differ so little could be any part of a beat
+        begun_late = curve.min() > 0.75 * curve.max()
+    else:  # ejecting at full speed from the first frame, with no fuller one before it
+        begun_late = falls[0] > 0.8 * falls.max() and level[-1] - level[0] < 0.4 * falls[0]
+    refilled = level[-1] > (0.3 if level.argmin() < 0.55 * len(curve) else 0.5)
+    return not begun_late and (closes(curve) or bool(level[0] > 0.75 and refilled))
+
+
+def jumps(curve: np.ndarray) -> np.ndarray:
+    """Which frames are far from their neighbours' mean, by more than a beat sampled this coarsely explains."""
+    if len(curve) < 8:
+        return np.zeros(len(curve), bool)
+    bends = np.abs(np.diff(curve, 2)) / 2 > 0.06 * curve.max() + np.ptp(curve) * 20 / len(curve) ** 2
+    return np.pad(bends, 1, mode="edge")
+
+
+def peak_rates(curve: np.ndarray, frame_seconds: float) -> tuple[float, float]:
+    """The steepest ejection and filling in ml/s, both positive."""
+    window = min(2 * max(round(_SLOPE_S / frame_seconds / 2), 1) + 1, len(curve))
+    slopes = savgol_filter(curve, window, 2, deriv=1, delta=frame_seconds, mode="wrap" if closes(curve) else "nearest")
+    return float(-slopes.min()), float(slopes.max())
