@@ -1,6 +1,5 @@
 """What a cohort holds, found by opening every scan: sizes, problems, duplicates, and shortcuts to the label."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,14 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from custom.data.content import scan_digest
 from custom.data.datasets import SubjectDataset
 from custom.data.image import Image
-from custom.data.layouts.folders import VOLUME_SUFFIXES
 from custom.data.masks import read_masks
-from custom.data.names import suffix_of
-from custom.data.subject import Scan, Subject, files_of
+from custom.data.subject import Subject, files_of, is_dicom
 from custom.data.tables.rows import file_problem
-from custom.data.volumes import read_image
+from custom.data.volumes import is_volume, read_image
 from custom.errors import InputError, root_cause
 from custom.metrics.probes import probe
 
@@ -46,11 +44,11 @@ class Opened:
 
 def open_subject(subject: Subject, scans: SubjectDataset) -> Opened:
     """Read a subject as training would, going on past each problem, so that a missing label hides no damaged scan."""
-    opened = Opened(subject, subject.get("error", "").splitlines())
+    opened = Opened(subject, list(subject.get("problems", [])))
     for index, scan in enumerate(subject["scans"]):
         source = scan["source"]
-        missing = isinstance(source, str) and any(file_problem(Path(file)) for file in files_of(scan))
-        if (missing and "error" in subject) or (isinstance(source, str) and suffix_of(source) not in VOLUME_SUFFIXES):
+        missing = not is_dicom(source) and any(file_problem(Path(file)) for file in files_of(scan))
+        if (missing and "error" in subject) or not (is_dicom(source) or is_volume(source)):
             continue
         try:
             cine = scan.get("view", "sax") != "sax" and "phase" not in scan
@@ -61,7 +59,9 @@ def open_subject(subject: Subject, scans: SubjectDataset) -> Opened:
     for scan in subject.get("uncertain", []):
         with suppress(InputError):  # training does not read these
             opened.uncertain[scan["stem"]] = read_image(scan["source"])
-    alone = SubjectDataset([{key: value for key, value in subject.items() if key != "error"}], scans.preprocessing)
+    alone = SubjectDataset(
+        [{key: value for key, value in subject.items() if key not in ("error", "problems")}], scans.preprocessing
+    )
     alone.cache = scans.cache
     try:
         opened.sample = alone.prepared(0)
@@ -83,21 +83,8 @@ def describe_scans(opened: Opened) -> list[dict[str, Any]]:
             row |= dict(zip(("width", "height"), np.delete(shape[:3], axis), strict=True))
             row |= {"slices": shape[axis], "frames": shape[3], "outlined": len(opened.masks.get(index, ()))}
             row |= {"pixel_mm": round(np.delete(spacing, axis).mean(), 2), "slice_mm": round(spacing[axis], 2)}
-            row["content"] = hashlib.sha256(np.sort(image.array[..., 0], axis=None).tobytes()).hexdigest()
-        else:
-            row["content"] = _file_digest(scan)
-        rows.append(row)
+        rows.append(row | {"content": scan_digest(scan)})
     return rows
-
-
-def _file_digest(scan: Scan) -> str | None:
-    if not isinstance(scan["source"], str) or file_problem(Path(scan["source"])):
-        return None
-    try:
-        with Path(scan["source"]).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
-    except OSError:
-        return None
 
 
 def find_duplicates(scans: pd.DataFrame) -> list[list[str]]:

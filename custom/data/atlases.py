@@ -2,16 +2,17 @@
 
 from pathlib import Path
 
-import charset_normalizer
 import numpy as np
 
 from custom.data.image import Image
+from custom.data.tables.delimited import read_text, tidy
 from custom.data.tables.rows import file_problem
-from custom.data.tables.text import read_table, tidy
+from custom.data.tables.text import read_table
 from custom.data.volumes import read_image
 from custom.errors import InputError
 
 _NAME_COLUMNS = ("name", "region", "structure", "roi_name", "label_name", "label")
+_BACKGROUNDS = ("background", "unknown", "clear label", "unlabeled", "unlabelled", "none", "???")
 _NUMBER_COLUMNS = ("index", "id", "roi", "value", "number", "roi_label", "label")
 
 
@@ -31,8 +32,11 @@ def read_region_names(path: str | Path, regions: int, numbers: np.ndarray | None
     ids, names = _listed(Path(path))
     if numbers is not None and set(numbers) <= set(ids):
         return [names[ids.index(number)] for number in numbers]
-    if len(names) == regions + 1 and (ids[:1] == [0] or names[0].lower() in ("background", "unknown")):
+    if names and (names[0].lower() in _BACKGROUNDS or (ids[:1] == [0] and len(names) == regions + 1)):
         names = names[1:]
+    # An atlas loses small regions when it is resampled, and a plain list then still counts them.
+    if numbers is not None and not ids and regions < len(names) <= 1.2 * regions + 1 and numbers[-1] <= len(names):
+        return [names[number - 1] for number in numbers]
     if len(names) != regions:
         raise InputError(f"atlas_labels: {path} names {len(names)} regions, but the scans have {regions}. List each.")
     return names
@@ -45,8 +49,7 @@ def _listed(path: Path) -> tuple[list[int], list[str]]:
         if name := next((c for c in _NAME_COLUMNS if c in table and c not in whole), None):
             number = next((c for c in _NUMBER_COLUMNS if c in whole), None)
             return [int(cell) for cell in table[number]] if number else [], list(table[name])
-    text = charset_normalizer.from_path(path, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    lines = [line for line in map(tidy, str(text or "").splitlines()) if line and not line.startswith("#")]
+    lines = [line for line in map(tidy, read_text(path).splitlines()) if line and not line.startswith("#")]
     words = [line.replace(",", " ").replace(";", " ").split() for line in lines]
     if not all(len(line) > 1 and line[0].isdecimal() for line in words):
         return [], lines

@@ -11,15 +11,27 @@ from pathlib import Path
 from custom.data.dicom.cohort import read_dicom_cohort, read_dicom_folder, read_series_table
 from custom.data.dicom.headers import looks_like_dicom
 from custom.data.layouts.challenges import read_acdc, read_mnms, read_mnms2
-from custom.data.layouts.folders import VOLUME_SUFFIXES, files_under, read_loose, scan_files
-from custom.data.names import suffix_of
-from custom.data.subject import Subject, add_error, files_of
+from custom.data.layouts.folders import Folder
+from custom.data.layouts.loose import read_files, read_loose
+from custom.data.layouts.studies import hide_names, read_studies
+from custom.data.names import VOLUME_SUFFIXES, suffix_of
+from custom.data.subject import Cohort, Subject, add_error, add_note, files_of, warn_left_out
 from custom.data.synthetic.phantom import default_phantom
 from custom.data.tables.cells import category_key
 from custom.data.tables.labels import join_labels
-from custom.data.tables.rows import IMAGE_COLUMNS, Row, file_problem, read_rows, subjects_of
+from custom.data.tables.rows import IMAGE_COLUMNS, Rows, file_problem, read_rows, subjects_of
 from custom.data.tables.text import TABLE_SUFFIXES
+from custom.data.voxels import give_voxel_size, has_own_size, parse_voxel_size
 from custom.errors import InputError
+
+# The first that finds subjects has the folder.
+LAYOUTS = {
+    "ACDC": read_acdc,
+    "M&Ms": read_mnms,
+    "M&Ms-2": read_mnms2,
+    "DICOM studies": read_studies,
+    "loose scans of another kind": read_files,
+}
 
 logger = logging.getLogger(__name__)
 
@@ -34,7 +46,8 @@ def read_cohort(
     official_split: bool = False,
     label_table: str | Path | None = None,
     series_table: str | Path | None = None,
-) -> list[Subject]:
+    voxel_size: Sequence[float] | str | None = None,
+) -> Cohort:
     """The subjects of a table, of one scan, or of a folder: with a table, ACDC, M&Ms, M&Ms-2, DICOM or loose scans.
 
     No pixel data is read.
@@ -48,6 +61,7 @@ def read_cohort(
         official_split: obey the challenge's own split. A table's `split` is always obeyed.
         label_table: labels and covariates for scans that are found without a table.
         series_table: the check's series.csv, with DICOM views corrected.
+        voxel_size: millimetres, for the scans whose header has lost them.
     """
     root = default_phantom() if dataset_dir is None else _existing("dataset_dir", dataset_dir)
     views = read_series_table(_existing("series_table", series_table)) if series_table else {}
@@ -56,31 +70,40 @@ def read_cohort(
         raise InputError(f"dataset_dir and label_table are both tables. Put the labels in {root}, or give a folder.")
     if label_table:
         table = _existing("label_table", label_table)
-    rows = read_rows(table, columns, strict=labelled) if table else []
+    rows = read_rows(table, columns, strict=labelled) if table else None
 
-    if table and not label_table and any(column in rows[0] for column in IMAGE_COLUMNS):
-        subjects = subjects_of(rows, table, partial(read_dicom_folder, views=views))
+    if rows and not label_table and any(column in rows[0] for column in IMAGE_COLUMNS):
+        cohort = Cohort(subjects_of(rows, rows.path, partial(read_dicom_folder, views=views)))
+        if root.is_dir() and not any(subject.get("synthetic") for subject in cohort):
+            hide_names(folder := Folder.at(root))
+            folder.account(cohort, f"no row of {rows.path.name} names it")
     else:
-        subjects = _discover(root.parent if root == table else root, views, table, rows)
-        _use_official_split(subjects, official_split)
-        if table and (unmatched := join_labels(subjects, rows, table)):
-            logger.warning("%d rows have no scan and are left out. The first: %s.", len(unmatched), unmatched[0])
-        for subject in subjects:
+        cohort = _discover(root.parent if root == table else root, views, rows)
+        _use_official_split(cohort, official_split)
+        cohort.leave_out("the row fits no scan", join_labels(cohort, rows, rows.path) if rows else ())
+        for subject in cohort:
             for file in [] if "series" in subject or "error" in subject else files_of(subject):
                 if problem := file_problem(Path(file)):
                     add_error(subject, f"Subject {subject['subject']}: {problem}")
-    if official_split and not any("split" in subject for subject in subjects):
+    cohort.leave_out("it lies outside the table's header and columns", rows.unread if rows else ())
+    if official_split and not any("split" in subject for subject in cohort):
         raise InputError(
             f"official_split is set, but {root} has none. Give the challenge's whole download, or unset it."
         )
+    if voxel_size is not None:
+        _give_voxel_size(cohort, parse_voxel_size(voxel_size))
 
-    subjects = _keep(_merge_repeats(subjects), keep_classes)
-    _complete(subjects, table, labelled)
-    if not lenient and (problems := [line for one in subjects for line in one.get("error", "").splitlines()]):
-        raise InputError.listing(list(dict.fromkeys(problems)))
-    if notes := [f"{subject['subject']}, {note}" for subject in subjects for note in subject.get("notes", [])]:
-        logger.warning("%s.%s", notes[0], f" The check lists {len(notes) - 1} more notes." if notes[1:] else "")
-    return subjects
+    cohort[:] = _merge_repeats(cohort)
+    _keep(cohort, keep_classes)
+    _complete(cohort, table, labelled)
+    if not lenient and (problems := [problem for subject in cohort for problem in subject.get("problems", [])]):
+        raise InputError.listing(problems)
+    for reason, names in cohort.left_out.items():
+        warn_left_out(reason, names)
+    if notes := [f"{subject['subject']}, {note}" for subject in cohort for note in subject.get("notes", [])]:
+        more = [f"The check lists {len(notes) - 5} more notes"] if notes[5:] else []
+        logger.warning("%s.", ".\n".join([*notes[:5], *more]))
+    return cohort
 
 
 def _existing(setting: str, value: str | Path) -> Path:
@@ -104,32 +127,34 @@ def _table_in(root: Path) -> Path | None:
     return tables[0] if tables else None
 
 
-def _discover(root: Path, views: Mapping[str, str], table: Path | None, rows: list[Row]) -> list[Subject]:
+def _discover(root: Path, views: Mapping[str, str], rows: Rows | None) -> Cohort:
     if not root.is_dir():
         if problem := file_problem(root):
             raise InputError(f"dataset_dir {problem}")
-        if suffix_of(root) not in VOLUME_SUFFIXES and looks_like_dicom(root):
-            return read_dicom_cohort([root], views) or read_loose(root.parent, [root])
-        return read_loose(root.parent, [root])
-    files = files_under(root)
-    if subjects := read_acdc(files) or read_mnms(root, files) or read_mnms2(root, files):
-        return subjects
-    scans = scan_files(files)
-    others = set(files) - set(scans)
-    dicoms = [file for file in files if file in others and looks_like_dicom(file)]
-    if len(dicoms) > sum(suffix_of(file) in VOLUME_SUFFIXES for file in scans):
-        subjects = read_dicom_cohort(dicoms, views)
-    subjects = subjects or read_loose(root, scans)
-    if table and not subjects:
+        dicom = suffix_of(root) not in VOLUME_SUFFIXES and looks_like_dicom(root)
+        return Cohort((dicom and read_dicom_cohort([root], views)) or read_loose(root.parent, [root]))
+    folder = Folder.at(root, views)
+    for name, layout in LAYOUTS.items():
+        if cohort := Cohort(layout(folder)):
+            folder.account(cohort, f"the folder is read as {name}")
+            return cohort
+    if rows:
         raise InputError(
-            f"{table} has no column {', '.join(IMAGE_COLUMNS)}, only {', '.join(rows[0])}, and {root} holds no scans. "
-            "Rename a column, or name it with --columns \"{'image': 'YOUR COLUMN'}\"."
+            f"{rows.path} has no column {', '.join(IMAGE_COLUMNS)}, only {', '.join(rows[0])}, and {root} holds no "
+            "scans. Rename a column, or name it with --columns \"{'image': 'YOUR COLUMN'}\"."
         )
-    if not subjects:
-        tables = [file for file in files if suffix_of(file) in TABLE_SUFFIXES]
-        mend = f"To use {tables[0]}, give it as dataset_dir." if tables else "Correct the path, or unpack the archives."
-        raise InputError(f"dataset_dir {root} holds no subjects.csv, DICOM files or other scans. {mend}")
-    return subjects
+    tables = [file for file in folder.files if suffix_of(file) in TABLE_SUFFIXES]
+    mend = f"To use {tables[0]}, give it as dataset_dir." if tables else "Correct the path, or unpack the archives."
+    raise InputError(f"dataset_dir {root} holds no subjects.csv, DICOM files or other scans. {mend}")
+
+
+def _give_voxel_size(cohort: Cohort, size: list[float]) -> None:
+    for subject in cohort:
+        for scan in subject["scans"]:
+            if has_own_size(scan):
+                add_note(subject, f"{scan['stem']} keeps its own voxel size, which only a column voxel_size replaces")
+            else:
+                give_voxel_size(scan, size)
 
 
 def _use_official_split(subjects: list[Subject], wanted: bool) -> None:
@@ -153,9 +178,9 @@ def _merge_repeats(subjects: list[Subject]) -> list[Subject]:
     return list(merged.values())
 
 
-def _keep(subjects: list[Subject], classes: Sequence[str] | str | None) -> list[Subject]:
+def _keep(subjects: Cohort, classes: Sequence[str] | str | None) -> None:
     if classes is None:
-        return subjects
+        return
     names = classes if isinstance(classes, list | tuple) else str(classes).split(",")
     wanted = {category_key(str(name)): str(name).strip() for name in names}
     found = {category_key(subject["label"]): subject["label"] for subject in subjects if "label" in subject}
@@ -165,7 +190,9 @@ def _keep(subjects: list[Subject], classes: Sequence[str] | str | None) -> list[
         if not wanted.keys() & found.keys() or difflib.get_close_matches(key, found.keys() - wanted.keys(), cutoff=0.8):
             raise InputError(f"{problem} Correct the setting.")
         logger.warning(problem)
-    return [subject for subject in subjects if "label" not in subject or category_key(subject["label"]) in wanted]
+    others = {s["subject"] for s in subjects if "label" in s and category_key(s["label"]) not in wanted}
+    subjects.leave_out("its class is not in keep_classes", sorted(others))
+    subjects[:] = [subject for subject in subjects if subject["subject"] not in others]
 
 
 def _complete(subjects: list[Subject], table: Path | None, labelled: bool) -> None:

@@ -6,17 +6,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import nibabel as nib
 import numpy as np
 import PIL.Image
 
 from custom.data.dicom.headers import read_frames
+from custom.data.formats import open_volume
 from custom.data.image import Image
-from custom.data.layouts.folders import VOLUME_SUFFIXES
 from custom.data.matrices import MATRIX_SUFFIXES, read_matrix
 from custom.data.names import suffix_of
 from custom.data.radiographs import PICTURE_SUFFIXES
-from custom.data.subject import Scan
+from custom.data.subject import Scan, files_of, is_dicom
+from custom.data.volumes import is_volume
 
 Facts = dict[str, Any]
 # These describe the array. Other facts are a DICOM header's covariates, which stand for columns of the table.
@@ -37,11 +37,16 @@ def file_facts(subject: Mapping[str, Any]) -> Facts:
 
 
 def _scan_facts(scan: Scan) -> Facts:
-    source = scan["source"]
-    path = Path(source["images"][0][0][0] if isinstance(source, dict) else source)
+    source: Any = scan["source"]
+    path = Path(files_of(source)[0])
     facts = dict(_read(path, path.stat().st_size, path.stat().st_mtime_ns))
-    if isinstance(source, dict):
+    if "voxel_size" in (given := source if isinstance(source, dict) else {}):
+        size = given["voxel_size"]
+        facts |= {"pixel_size": round((size[0] + size[1]) / 2, 2), "slice_step": (*size, facts["slice_step"])[2]}
+    if is_dicom(source):
         facts |= {"slices": len(source["images"]), "frames": len(source["images"][0])}
+    elif "axis" in given:
+        facts["slices" if given["axis"] == 2 else "frames"] = len(given["files"])
     elif scan.get("view", "sax") != "sax" and "phase" not in scan and facts.get("frames") == 1:
         facts |= {"slices": 1, "frames": facts.get("slices", 1)}  # a long-axis cine stored as (X, Y, T)
     return facts
@@ -56,26 +61,14 @@ def _read(path: Path, size: int, modified: int) -> Facts:
     if suffix in PICTURE_SUFFIXES:
         with PIL.Image.open(path) as picture:
             return {"matrix_width": picture.width, "matrix_height": picture.height, "file_type": picture.format}
-    if suffix in VOLUME_SUFFIXES:
-        return _grid(*_volume_header(path)) | {"file_type": suffix.removesuffix(".gz")}
+    if is_volume(path):
+        stored = open_volume(path)
+        return _grid(stored.shape, np.linalg.norm(stored.affine[:3, :3], axis=0)) | {
+            "file_type": suffix.removesuffix(".gz")
+        }
     header, frames = read_frames(path)  # type: ignore[misc]
     spacing = (np.linalg.norm(frames[0].across), np.linalg.norm(frames[0].down), frames[0].thickness)
     return _grid((*frames[0].shape, 1, len(frames)), spacing) | dict(header.covariates) | {"file_type": "DICOM"}
-
-
-def _volume_header(path: Path) -> tuple[Any, Any]:
-    if suffix_of(path).startswith(".nii"):
-        header: Any = nib.load(path).header
-        return header.get_data_shape(), header.get_zooms()
-    import SimpleITK as sitk
-
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
-    return (
-        *(*reader.GetSize(), 1)[: max(reader.GetDimension(), 3)],
-        reader.GetNumberOfComponents(),
-    ), reader.GetSpacing()
 
 
 def _grid(shape: Any, spacing: Any) -> Facts:

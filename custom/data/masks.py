@@ -1,6 +1,7 @@
 """A scan's outlines, checked against its grid."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 from nibabel import orientations
@@ -45,6 +46,8 @@ def read_masks(scan: Scan, image: Image) -> dict[int, np.ndarray]:
 
 def _on_grid(mask: Image, image: Image) -> np.ndarray:
     """The mask's voxels in the image's order. The same grid stored with flipped or swapped axes will do."""
+    if image.stored_affine is not None and not np.allclose(mask.spacing, image.spacing, rtol=0.01):
+        image = replace(image, affine=image.stored_affine)  # the mask has lost its size as the scan had
     array, affine, shape = mask.array, mask.affine, image.array.shape
     if shape[2] == 1 and array.shape[2:] == (shape[3], 1):  # (X, Y, T)
         array = array.swapaxes(2, 3)

@@ -1,8 +1,21 @@
-"""File names made from users' text."""
+"""File names: those made from users' text, and what an ending says of a file."""
 
 import hashlib
+import os
 import re
 from pathlib import Path
+
+ITK_SUFFIXES = (".nrrd", ".nhdr", ".mha", ".mhd", ".gipl", ".gipl.gz", ".vtk", ".mrc", ".hdf5", ".lsm", ".pic", ".isq")
+# Of a pair of files, the header stands for both.
+VOLUME_SUFFIXES = (
+    *(".nii", ".nii.gz", ".nii.bz2", ".mgz", ".mgh", ".hdr", ".hdr.gz", ".mnc", ".mnc.gz", ".par", ".head"),
+    *ITK_SUFFIXES,
+)
+PAIRED_SUFFIXES = (".img", ".img.gz", ".rec", ".brik", ".brik.gz")
+CIFTI_SUFFIXES = (".ptseries.nii", ".pconn.nii", ".pscalar.nii")
+MATRIX_SUFFIXES = (".npy", ".1d", ".csv", ".tsv", ".txt", ".mat", ".netts", *CIFTI_SUFFIXES)
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
+_DOUBLE = tuple(one for one in (*VOLUME_SUFFIXES, *PAIRED_SUFFIXES, *CIFTI_SUFFIXES) if one.count(".") == 2)
 
 _PLAIN = re.compile(r"\w([\w .+()-]*[\w)+-])?")
 # Windows' devices, and names that would take the place of a result file.
@@ -21,8 +34,9 @@ def safe_name(text: str) -> str:
 
 def suffix_of(path: str | Path) -> str:
     """The lower-case extension, with `.nii.gz` as one."""
-    name = Path(path).name.lower()
-    return ".nii.gz" if name.endswith(".nii.gz") else Path(name).suffix
+    stem, dot, last = os.path.basename(path).lower().rpartition(".")  # noqa: PTH119 (called for millions of files)
+    double = f".{stem.rpartition('.')[2]}.{last}"
+    return double if "." in stem and double in _DOUBLE else dot + last if stem and last else ""
 
 
 def stem_of(path: str | Path) -> str:

@@ -1,6 +1,5 @@
 """A subject's outlined frames in our label convention, with the slices along the third axis."""
 
-import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,8 +8,9 @@ from scipy import ndimage
 
 from custom.data.image import Image
 from custom.data.masks import STRUCTURES, read_masks
-from custom.data.subject import Mask, Scan, Subject
+from custom.data.subject import Cohort, Mask, Scan, Subject, warn_left_out
 from custom.data.volumes import read_image
+from custom.data.voxels import require_voxel_size
 from custom.errors import InputError
 
 LONG_AXES = ("2ch", "3ch", "4ch")
@@ -43,7 +43,7 @@ def outlined_scans(scans: Sequence[Scan]) -> list[Scan]:
 
 def read_scan(scan: Scan) -> Image:
     """A long-axis view has one slice, so its third axis is time."""
-    return read_image(scan["source"], cine=scan.get("view") in LONG_AXES and "phase" not in scan)
+    return require_voxel_size(read_image(scan["source"], cine=scan.get("view") in LONG_AXES and "phase" not in scan))
 
 
 def slices_last(array: np.ndarray, image: Image) -> np.ndarray:
@@ -105,12 +105,14 @@ def _check_anatomy(mask: np.ndarray, source: Mask) -> None:
 
 def outlined_subjects(cohort: Sequence[Subject]) -> list[Subject]:
     """The subjects that have a mask, and those with a problem still to report."""
-    kept = [subject for subject in cohort if "error" in subject or outlined_scans(subject["scans"])]
+    kept = Cohort(left_out=getattr(cohort, "left_out", {}))
+    kept += [subject for subject in cohort if "error" in subject or outlined_scans(subject["scans"])]
     if not kept:  # reported like any other problem, so that the data check can still describe the scans
         problem = "No subject has a mask. Add a column `mask` to the table, or STEM_gt.nii.gz beside each scan."
-        return [{**subject, "error": problem} for subject in cohort]
-    if len(kept) < len(cohort):
-        logging.getLogger(__name__).warning("%d subjects have no mask and are left out.", len(cohort) - len(kept))
+        kept += [{**subject, "problems": [problem], "error": problem} for subject in cohort]
+    elif bare := [s["subject"] for s in cohort if "error" not in s and not outlined_scans(s["scans"])]:
+        kept.leave_out("it has no mask", bare)
+        warn_left_out("it has no mask", bare)
     return kept
 
 

@@ -1,15 +1,20 @@
-"""Training, validation and test parts. A patient's rows always stay together."""
+"""Training, validation and test parts. A patient's rows always stay together, and so do copies of a scan."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 from custom.data.classes import Classes
+from custom.data.content import find_copies
 from custom.data.subject import Subject
 from custom.errors import InputError
 
 Parts = dict[str, list[Subject]]
+
+logger = logging.getLogger(__name__)
 
 
 def split_cohort(
@@ -28,6 +33,7 @@ def split_cohort(
     too, they are a stratified share of the other patients: `inner_validation` beside a test part, else
     `validation_fraction`. With `classes`, every class must have enough patients.
     """
+    tie_copies(cohort, labelled=bool(classes))
     _check_together(cohort)
     if fold is not None:
         pool = _pool(cohort)
@@ -67,6 +73,7 @@ def held_out_folds(
 
     Repeats number their folds onwards. Subjects that the `split` column keeps for testing are in no fold.
     """
+    tie_copies(cohort, labelled=bool(classes))
     _check_together(cohort)
     pool = _pool(cohort)
     if fixed := _group_folds(pool, group) if group else _given_folds(pool):
@@ -92,6 +99,26 @@ def held_out_folds(
             dealt = set(deck[k::folds])
             tests[repeat * folds + k] = [subject for subject in pool if subject["patient"] in dealt]
     return tests
+
+
+def tie_copies(cohort: Sequence[Subject], labelled: bool) -> None:
+    """Make the subjects who share a scan one patient, in place, so that scores' intervals count them once too."""
+    problems, patients = [], DisjointSet(subject["patient"] for subject in cohort)
+    for group in find_copies(cohort):
+        names = ", ".join(subject["subject"] for subject in group)
+        for column in ("label", "split", "fold") if labelled else ("split", "fold"):
+            if len(values := sorted({str(subject.get(column)) for subject in group if column in subject})) > 1:
+                problems.append(
+                    f"The subjects {names} have the same scan, but the conflicting {column}s {' and '.join(values)}. "
+                    f"Remove the copies, or correct their files or {column}s."
+                )
+        if any([patients.merge(group[0]["patient"], subject["patient"]) for subject in group]):  # noqa: C419
+            logger.warning("The subjects %s have the same scan, so they count as one patient.", names)
+    if problems:
+        raise InputError.listing(problems)
+    first = {name: min(names) for names in patients.subsets() for name in names}
+    for subject in cohort:
+        subject["patient"] = first[subject["patient"]]
 
 
 def _pool(cohort: Sequence[Subject]) -> list[Subject]:

@@ -1,18 +1,29 @@
 """What a cohort is made of. Everything here is plain JSON data, so it can be hashed and sent to workers."""
 
-from collections.abc import Mapping
+import logging
+from collections.abc import Iterable, Mapping
 from typing import Any, NotRequired, TypedDict
 
 VIEWS = ("sax", "2ch", "3ch", "4ch")
+_MOST_NAMED = 20  # on the console; the check lists all
 
 
 class DicomSource(TypedDict):
     """A cine held in DICOM files: `images[slice][frame]` is `[path, index of the frame within that file]`."""
 
     images: list[list[list[Any]]]
+    voxel_size: NotRequired[list[float]]
 
 
-Source = str | DicomSource
+class FileSource(TypedDict):
+    """A volume that a path alone does not describe: split over several files, or with a voxel size from the user."""
+
+    files: list[str]
+    axis: NotRequired[int]  # 2 if each file is a slice, 3 if a frame
+    voxel_size: NotRequired[list[float]]  # millimetres, which take the place of the header's
+
+
+Source = str | DicomSource | FileSource
 
 
 class Mask(TypedDict):
@@ -64,7 +75,31 @@ class Subject(TypedDict):
     series: NotRequired[list[SeriesRow]]
     uncertain: NotRequired[list[Scan]]  # one image of each DICOM cine whose view is uncertain, to look at
     notes: NotRequired[list[str]]  # what was repaired or assumed in reading it
-    error: NotRequired[str]  # why this subject cannot be read, a line a problem, in a cohort that was read leniently
+    problems: NotRequired[list[str]]  # each reason why this subject cannot be read, in a cohort that was read leniently
+    error: NotRequired[str]  # all of them as one message
+
+
+class Cohort(list[Subject]):
+    """Subjects. `left_out` names, under each reason, the rows and files that were found and are not among them."""
+
+    def __init__(self, subjects: Iterable[Subject] = (), left_out: Mapping[str, list[str]] | None = None) -> None:
+        super().__init__(subjects)
+        self.left_out = dict(left_out or {})
+
+    def leave_out(self, reason: str, names: Iterable[object]) -> None:
+        """`reason` completes "Left out, because"."""
+        if names := list(map(str, names)):
+            self.left_out[reason] = [*self.left_out.get(reason, []), *names]
+
+
+def warn_left_out(reason: str, names: list[str]) -> None:
+    more = f"; and {len(names) - _MOST_NAMED} more, which the check lists" if names[_MOST_NAMED:] else ""
+    logging.getLogger(__name__).warning("Left out, because %s: %s%s.", reason, "; ".join(names[:_MOST_NAMED]), more)
+
+
+def is_dicom(source: object) -> bool:
+    """Whether a source is a series from a DICOM folder."""
+    return isinstance(source, Mapping) and "images" in source
 
 
 def files_of(value: Any) -> list[str]:
@@ -75,9 +110,16 @@ def files_of(value: Any) -> list[str]:
         return [value]
     if "images" in value:
         return files_of([image[0] for frames in value["images"] for image in frames])
-    return files_of([value[key] for key in ("source", "scans", "masks", "node_features", "confounds") if key in value])
+    keys = ("source", "files", "scans", "masks", "node_features", "confounds")
+    return files_of([value[key] for key in keys if key in value])
 
 
 def add_error(subject: Subject, problem: str) -> None:
-    """Record one more reason why a subject cannot be read, a line each."""
-    subject["error"] = f"{subject['error']}\n{problem}" if "error" in subject else problem
+    """Record one more reason why a subject cannot be read."""
+    subject["problems"] = [*subject.get("problems", []), problem]
+    subject["error"] = " ".join(subject["problems"])
+
+
+def add_note(subject: Subject, note: str) -> None:
+    """Record something that was repaired or assumed."""
+    subject["notes"] = [*subject.get("notes", []), note]

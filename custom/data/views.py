@@ -12,6 +12,7 @@ from custom.data.image import Image
 from custom.data.masks import read_masks
 from custom.data.subject import Scan, Subject
 from custom.data.volumes import read_image
+from custom.data.voxels import require_voxel_size
 from custom.errors import InputError
 
 LEVELS = {"basal": 0.13, "mid": 0.45, "apical": 0.77}  # of the way from a stack's first slice to its last
@@ -85,8 +86,8 @@ def read_cine(scans: Sequence[Scan], index: int) -> Cine:
         images = [read_image(still["source"]) for still in stills]
         if len({image.array.shape for image in images}) > 1:
             raise InputError(f"{images[0].name} and {images[-1].name} differ in shape. Give frames of one cine.")
-        array = np.concatenate([image.array for image in images], axis=3)
-        return Cine(Scan(**{**scan, "masks": []}), replace(images[0], array=array), stills)  # type: ignore[typeddict-item]
+        image = replace(require_voxel_size(images[0]), array=np.concatenate([one.array for one in images], axis=3))
+        return Cine(Scan(**{**scan, "masks": []}), image, stills)  # type: ignore[typeddict-item]
     image = read_image(scan["source"])
     if image.array.shape[3] == 1:
         stacked = 1 < image.array.shape[2] <= 20 and image.spacing[2] >= max(5, 2 * image.spacing[0])
@@ -96,7 +97,7 @@ def read_cine(scans: Sequence[Scan], index: int) -> Cine:
                 "Give the cine, as (x, y, slice, time)."
             )
         image = replace(image, array=image.array.swapaxes(2, 3))
-    return Cine(scan, image, stills)
+    return Cine(scan, require_voxel_size(image), stills)
 
 
 def cine_indices(scans: Sequence[Scan]) -> list[int]:

@@ -1,6 +1,5 @@
-"""The one loader of scans (NIfTI, NRRD, MetaImage, DICOM), and the writer of results on their grids."""
+"""The one loader of scans, and the writer of results on their grids."""
 
-import math
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -11,110 +10,72 @@ import numpy as np
 
 from custom.data.dicom.headers import looks_like_dicom
 from custom.data.dicom.pixels import read_dicom
-from custom.data.image import Image, check_size
-from custom.data.layouts.folders import VOLUME_SUFFIXES
-from custom.data.names import suffix_of
-from custom.data.subject import Source
+from custom.data.formats import open_volume
+from custom.data.image import Image
+from custom.data.names import PAIRED_SUFFIXES, VOLUME_SUFFIXES, suffix_of
+from custom.data.subject import Source, files_of, is_dicom
 from custom.data.tables.rows import file_problem
 from custom.errors import InputError
 
-_MILLIMETRES = {1: 1000.0, 3: 0.001}  # by NIfTI's codes for metres and microns
-_SECONDS = {8: 1.0, 16: 1e-3, 24: 1e-6}
-_BEST_COMPRESSION = 1032  # deflate's
+
+def is_volume(source: Source | Path) -> bool:
+    """Whether a source is in one of the formats of nibabel and SimpleITK, by its name."""
+    if is_dicom(source):
+        return False
+    path = files_of(source)[0]
+    paired = suffix_of(path) in PAIRED_SUFFIXES and not looks_like_dicom(Path(path))
+    return paired or suffix_of(path) in VOLUME_SUFFIXES
 
 
-def read_image(source: Source | Path, cine: bool = False) -> Image:
+def read_image(source: Source | Path, cine: bool = False, frames: int | None = None) -> Image:
     """Load a scan as (X, Y, Z, T), scaled to its true values; NaN and infinity become 0.
 
-    `cine` says that a file with three axes is one slice over time, (X, Y, T).
+    `cine` says that a file with three axes is one slice over time, (X, Y, T). `frames` reads only the first so many.
     """
-    if isinstance(source, dict):
-        return read_dicom(source)
-    path = Path(source)
+    given: Any = source if isinstance(source, dict) else {}
+    if is_dicom(source):
+        image = read_dicom(given | {"images": [own[:frames] for own in given["images"]]})
+    else:
+        image = _stacked([_read_file(Path(path), frames) for path in files_of(source)], given.get("axis", 2))
+    if cine and image.array.shape[3] == 1:
+        image = replace(image, array=image.array.swapaxes(2, 3))
+    return _resized(image, given["voxel_size"]) if "voxel_size" in given else image
+
+
+def _read_file(path: Path, frames: int | None) -> Image:
     if problem := file_problem(path):
         raise InputError(problem)
-    suffix = suffix_of(path)
-    if suffix not in VOLUME_SUFFIXES:
-        if looks_like_dicom(path):
-            return read_dicom(path)
-        raise InputError(f"{path} is not a NIfTI, NRRD, MetaImage or DICOM file. Give the scan in one of these.")
-    try:
-        image = _read_nifti(path) if suffix.startswith(".nii") else _read_with_itk(path)
-    except InputError:
-        raise
-    except Exception as error:  # the readers raise a dozen kinds
-        reason = (str(error).strip().splitlines() or [type(error).__name__])[-1].strip()
-        raise InputError(f"{path} is damaged, cut short or not a {suffix} file ({reason}). Copy it again.") from error
-    if not np.isfinite(image.affine).all() or abs(np.linalg.det(image.affine[:3, :3])) < 1e-12:
-        raise InputError(f"{path} has no usable voxel size or orientation in its header. Export it again.")
-    finite = np.isfinite(image.array)
+    if not is_volume(path):
+        if not looks_like_dicom(path):
+            raise InputError(f"{path} is in no known format of volumes. Give it as NIfTI, NRRD, MGZ or DICOM.")
+        image = read_dicom(path)
+        return replace(image, array=image.array[..., :frames])
+    stored = open_volume(path)
+    array = stored.voxels(frames or stored.shape[3])
+    finite = np.isfinite(array)
     if not finite.any():
         raise InputError(f"{path} holds only NaN or infinite values. Export it again.")
-    array = image.array if finite.all() else np.where(finite, image.array, np.float32(0))
-    if cine and array.shape[3] == 1:
-        array = array.swapaxes(2, 3)
-    return replace(image, array=array)
+    array = array if finite.all() else np.where(finite, array, np.float32(0))
+    return Image(array, stored.affine, stored.frame_seconds, str(path), stored.placed, stored.header)
 
 
-def _four_axes(path: Path, shape: tuple[int, ...]) -> tuple[int, ...]:
-    check_size(str(path), shape)
-    later = [length for length in shape[3:] if length > 1]  # ITK puts frames on the fifth axis
-    if len(shape) < 2 or len(later) > 1:
-        raise InputError(f"{path} has shape {shape}, but a scan is (x, y), (x, y, z) or (x, y, z, time).")
-    return (*(*shape, 1)[:3], math.prod(later))
+def _stacked(parts: list[Image], axis: int) -> Image:
+    """One scan from a file for each of its slices (`axis` 2) or frames (3), which are in order."""
+    if len(parts) == 1:
+        return parts[0]
+    affine = parts[0].affine.copy()
+    if axis == 2:
+        affine[:3, 2] = (parts[-1].affine[:3, 3] - affine[:3, 3]) / (len(parts) - 1)
+    return replace(parts[0], array=np.concatenate([part.array for part in parts], axis), affine=affine, header=None)
 
 
-def _check_length(path: Path, expected: int, compressed: bool) -> None:
-    if expected > path.stat().st_size * (_BEST_COMPRESSION if compressed else 1):
-        raise InputError(f"{path} is cut short: its header promises {expected:,} bytes of voxels. Copy it again.")
-
-
-def _read_nifti(path: Path) -> Image:
-    file: Any = nib.load(path, mmap=False)
-    header, dtype = file.header, file.get_data_dtype()
-    shape = _four_axes(path, file.shape)
-    if dtype.kind not in "uif":
-        raise InputError(f"{path} holds colour or complex voxels. Export the magnitude image in grey values.")
-    _check_length(path, math.prod(shape) * dtype.itemsize, compressed=suffix_of(path) == ".nii.gz")
-    array = file.get_fdata(dtype=np.float32).reshape(shape)
-
-    affine, units = np.array(file.affine), int(header["xyzt_units"])
-    lengths, sizes = np.linalg.norm(affine[:3, :3], axis=0), np.abs(header["pixdim"][1:4]).astype(float)
-    if lengths[2] == 0 and lengths[:2].all():  # a single slice, with no third direction
-        affine[:3, 2] = np.cross(affine[:3, 0], affine[:3, 1]) / lengths[:2].prod() * (sizes[2] or 1)
-        lengths[2] = sizes[2] or 1
-    # ACDC's affine says 1 mm while pixdim has the truth. As in ITK and MONAI pixdim wins, unless it is a placeholder.
-    sizes = np.where(sizes > 0, sizes, lengths)
-    contradicted = lengths.all() and not np.allclose(sizes, lengths, rtol=0.02) and not np.allclose(sizes, 1)
-    if contradicted:
-        affine[:3, :3] *= sizes / lengths
-    affine[:3] *= _MILLIMETRES.get(units & 7, 1)
-
-    step = float(header["pixdim"][4])  # most writers leave 1 there
-    seconds = step * _SECONDS.get(units & 56, 1) if shape[3] > 1 and 0 < step < math.inf and step != 1 else None
-    placed = bool(header["sform_code"] or header["qform_code"]) and not contradicted
-    return Image(array, affine, seconds, str(path), placed, header)
-
-
-def _read_with_itk(path: Path) -> Image:
-    import SimpleITK as sitk
-
-    reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    reader.ReadImageInformation()
-    size, axes = reader.GetSize(), reader.GetDimension()
-    shape = _four_axes(path, (*size, *[1] * (3 - axes), reader.GetNumberOfComponents()))
-    if suffix_of(path) in (".nrrd", ".mha"):
-        _check_length(path, math.prod(shape), compressed=True)
-    array = sitk.GetArrayFromImage(reader.Execute())  # axes reversed, then the components
-    array = array.transpose(*reversed(range(axes)), *range(axes, array.ndim)).reshape(shape)
-
-    n = min(axes, 3)
-    affine = np.eye(4)
-    affine[:n, :n] = (np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing())[:n, :n]
-    affine[:n, 3] = reader.GetOrigin()[:n]
-    step = reader.GetSpacing()[3] if axes > 3 else 1
-    return Image(array.astype(np.float32), np.diag([-1, -1, 1, 1]) @ affine, None if step == 1 else step, str(path))
+def _resized(image: Image, size: list[float]) -> Image:
+    """With the voxel size that the user gave, in the order of the file's axes."""
+    if len(size) == 2 and 1 not in image.array.shape[:3] and image.array.shape[3] > 1:
+        raise InputError(f"{image.name} is a stack, so its voxel_size needs a third number: the distance of slices.")
+    affine = image.affine.copy()
+    affine[:3, : len(size)] *= size / image.spacing[: len(size)]
+    return replace(image, affine=affine, stored_affine=image.affine)
 
 
 def write_like(path: str | Path, array: np.ndarray, image: Image) -> None:
@@ -133,7 +94,7 @@ def write_like(path: str | Path, array: np.ndarray, image: Image) -> None:
         array = array[..., 0]
     file: Any
     if image.header is None:
-        file = nib.Nifti1Image(array, image.affine)
+        file = nib.Nifti1Image(array, image.affine if image.stored_affine is None else image.stored_affine)
         file.header.set_xyzt_units("mm", "sec")
         file.header["pixdim"][4] = image.frame_seconds or 1
     else:

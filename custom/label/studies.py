@@ -3,17 +3,19 @@
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 from custom.data.cache import file_stamp
 from custom.data.cohort import read_cohort
 from custom.data.identity import digest
 from custom.data.image import Image
-from custom.data.layouts.folders import VOLUME_SUFFIXES, read_loose, scan_files
+from custom.data.layouts.folders import scan_files
+from custom.data.layouts.loose import read_loose
 from custom.data.names import safe_name, suffix_of
 from custom.data.outlines import LONG_AXES, read_scan
-from custom.data.subject import Scan, Subject, files_of
+from custom.data.subject import Scan, Subject, files_of, is_dicom
 from custom.data.tables.text import TABLE_SUFFIXES
-from custom.data.volumes import write_like
+from custom.data.volumes import is_volume, write_like
 from custom.errors import InputError
 from custom.files import read_json, write_json
 
@@ -120,10 +122,10 @@ def _studies_of(subject: Subject, known: dict[str, int]) -> list[Study]:
 
 
 def _count_frames(scan: Scan) -> int:
-    source = scan["source"]
-    if not isinstance(source, str):
+    source: Any = scan["source"]
+    if is_dicom(source):
         return len(source["images"][0])
     try:
-        return read_scan(scan).array.shape[3] if suffix_of(source) in VOLUME_SUFFIXES else 0
+        return read_scan(scan).array.shape[3] if is_volume(source) else 0
     except InputError:
         return 0  # the client that asks for this study gets the reason

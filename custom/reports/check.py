@@ -56,6 +56,8 @@ def write_check(output_dir: str | Path, cohort: Sequence[Subject], scans: Subjec
         page.warning(warning)
     _listing(page, "Problems", [{"to mend before training": problem} for problem in problems])
     _listing(page, "Notes", [{"subject": s["subject"], "note": note} for s in cohort for note in s.get("notes", [])])
+    left_out = getattr(cohort, "left_out", {}).items()
+    _listing(page, "Left out", [{"what": name, "because": reason} for reason, names in left_out for name in names])
     _listing(page, "Duplicates", [{"subjects with the same scan": ", ".join(group)} for group in duplicates])
     _classes(page, cohort)
     _sizes(page, found)
@@ -106,8 +108,8 @@ def _warnings(cohort: Sequence[Subject], duplicates: list[list[str]], shortcuts:
         warnings.append("The data are synthetic.")
     if duplicates:
         warnings.append(
-            f"The same scan appears under different IDs, as with {' and '.join(duplicates[0][:2])}, which leaks "
-            "between folds. Remove the copies, or give them one value in a column patient."
+            f"The same scan appears under different IDs, as with {' and '.join(duplicates[0][:2])}. "
+            "They count as one patient in every split."
         )
     if len(telling := shortcuts[shortcuts["p"] <= _SIGNIFICANT]):
         warnings.append(

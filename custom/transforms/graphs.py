@@ -11,11 +11,9 @@ from monai.transforms import Transform
 
 from custom.data.atlases import read_atlas
 from custom.data.image import Image
-from custom.data.layouts.folders import VOLUME_SUFFIXES
 from custom.data.matrices import Matrix, read_matrix
-from custom.data.names import suffix_of
-from custom.data.subject import Source
-from custom.data.volumes import read_image
+from custom.data.subject import Source, is_dicom
+from custom.data.volumes import is_volume, read_image
 from custom.errors import InputError
 from custom.transforms.correlations import alff, centred, denoised, pearson
 
@@ -61,7 +59,7 @@ def without_confounds(series: np.ndarray, path: str) -> np.ndarray:
     """Regress out the usual columns of an fMRIPrep table, or all columns of any other."""
     from nilearn.signal import clean
 
-    values, _, names = read_matrix(path)
+    values, _, names, _ = read_matrix(path)
     if usual := [index for index, name in enumerate(names or ()) if _CONFOUNDS.fullmatch(name)]:
         values = values[:, usual]
     if len(values) != len(series) or values.shape[1] > len(series) - LEAST_FRAMES:
@@ -126,9 +124,9 @@ class LoadFMRId(Transform):
 
     def _read(self, source: Source) -> tuple[np.ndarray, float | None]:
         tr = None
-        if isinstance(source, dict):
+        if is_dicom(source):
             raise InputError("The scan is raw DICOM. Preprocess it, as with fMRIPrep, and give the 4D NIfTI file.")
-        if suffix_of(source) in VOLUME_SUFFIXES:
+        if is_volume(source):
             if self.atlas is None:
                 raise InputError(f"{source} is an image. Pass --atlas FILE, an image of numbered regions in its space.")
             bold = read_image(source)
@@ -176,7 +174,7 @@ class LoadConnectomed(Transform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(source := source_of(data), dict):
             raise InputError("The scan is DICOM, but the model needs a connectome. Give a matrix.")
-        values, rows, columns = read_matrix(source)
+        values, rows, columns, _ = read_matrix(source)
         if values.shape != (self.regions, self.regions):
             raise InputError(
                 f"{source} is {' x '.join(map(str, values.shape))}, but the model needs a connectome of "
@@ -191,7 +189,7 @@ class LoadConnectomed(Transform):
     def _node_features(self, path: str | None, order: Any) -> np.ndarray:
         if path is None:
             raise InputError("node_features is empty, but the model uses them. Name each subject's file in the table.")
-        values, rows, _ = read_matrix(path)
+        values, rows, *_ = read_matrix(path)
         values = values if values.shape[0] == self.regions else values.T
         if values.shape != (self.regions, self.features):
             raise InputError(f"{path} must hold {self.features} features for each of {self.regions} regions.")

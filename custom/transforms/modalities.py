@@ -8,11 +8,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from custom.data.atlases import read_atlas, read_region_names
-from custom.data.layouts.folders import VOLUME_SUFFIXES
 from custom.data.matrices import MATRIX_SUFFIXES, Matrix, read_matrix
 from custom.data.names import suffix_of
-from custom.data.subject import Subject
-from custom.data.volumes import read_image
+from custom.data.subject import Subject, files_of, is_dicom
+from custom.data.volumes import is_volume, read_image
 from custom.errors import InputError
 from custom.transforms.correlations import pearson
 from custom.transforms.graphs import adjacency, is_connectome, source_of
@@ -47,7 +46,7 @@ def describe_inputs(
     """
     subjects = [subject for subject in cohort if "error" not in subject]
     if not subjects:
-        raise InputError.listing([subject["error"] for subject in cohort])
+        raise InputError.listing([problem for subject in cohort for problem in subject["problems"]])
     modality = _named(modality) if modality else _modality(subjects)
     choices = ENCODERS[modality]
     if modality in ("t1", "xray"):
@@ -97,11 +96,10 @@ def _sample(subjects: Sequence[Subject], read: Callable[[Any], Found], count: in
 
 
 def _kind(subject: Subject) -> str:
-    source = source_of(subject)
-    if isinstance(source, dict):
+    source: Any = source_of(subject)
+    if is_dicom(source):
         return "xray" if sum(map(len, source["images"])) == 1 else "volume"
-    suffix = suffix_of(source)
-    return "matrix" if suffix in MATRIX_SUFFIXES else "volume" if suffix in VOLUME_SUFFIXES else "xray"
+    return "volume" if is_volume(source) else "matrix" if suffix_of(files_of(source)[0]) in MATRIX_SUFFIXES else "xray"
 
 
 def _commonest(values: Sequence[Any]) -> Any:

@@ -1,5 +1,7 @@
 """Tables as people save them, and the folders of the public challenges."""
 
+import tracemalloc
+
 import nibabel as nib
 import numpy as np
 import openpyxl
@@ -123,6 +125,57 @@ def test_one_word_among_numbers_is_pointed_out(folder, caplog):
     assert "row 5: bmi '<18' is not a number" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "notes", [('"moved a lot', "", ""), ("", "", '"moved'), ('"moved', "", '"again'), ('"moved', "", 'by 5"')]
+)
+def test_a_quote_left_open_swallows_no_rows(folder, notes):
+    text = "".join(f"{line},{note}\n" for line, note in zip(CLEAN.splitlines(), ("note", *notes), strict=True))
+    with pytest.raises(InputError, match=f"line {2 if notes[0] else 4} opens a quote"):
+        cohort_of(folder, text.strip())
+
+
+def test_a_note_may_hold_quotes_and_line_breaks(folder):
+    notes = ("note", '"moved,\na lot"', '"bad" scan', '5" off')
+    text = "".join(f"{line},{note}\n" for line, note in zip(CLEAN.splitlines(), notes, strict=True))
+    assert [s["covariates"]["note"] for s in cohort_of(folder, text)] == ["moved, a lot", "bad scan", '5" off']
+
+
+def test_whatever_is_not_used_is_named(folder, caplog):
+    book = openpyxl.Workbook()
+    for sheet, rows in ((book.active, slice(1, 3)), (book.create_sheet("More"), slice(3, 4))):
+        for line in [CLEAN.splitlines()[0], *CLEAN.splitlines()[rows]]:
+            sheet.append(line.split(","))
+    book.save(folder / "subjects.xlsx")
+    (folder / "scans" / ".d.nii").write_bytes(b"hidden")
+    (folder / "scans" / "run.json").write_text('{"scanner": "A"}')
+    cohort = read_cohort(folder, keep_classes="HCM")
+    assert [subject["subject"] for subject in cohort] == ["008"]
+    named = ["007", "scans/.d.nii", "scans/c.nii", "subjects.xlsx, sheet More"]
+    assert sorted(name for names in cohort.left_out.values() for name in names) == named
+    assert all(name in caplog.text for name in named)
+
+    (folder / "subjects.xlsx").unlink()
+    (folder / "d.png").write_bytes(b"a picture")
+    cohort = read_cohort(folder)
+    assert [subject["subject"] for subject in cohort] == ["a", "b", "c"]
+    assert sorted(cohort.left_out.values()) == [["d.png"], ["scans/.d.nii"]]
+
+
+def test_a_class_named_patient_makes_no_header_of_its_row(folder):
+    with pytest.raises(InputError, match="only who, scan, dx"):
+        cohort_of(folder, "who,scan,dx\n1,scans/a.nii,control\n2,scans/b.nii,patient\n3,scans/c.nii,control")
+
+
+def test_too_many_rows_are_refused_before_any_is_kept(folder):
+    (folder / "subjects.csv").write_text("subject,image\n" + "s,scans/a.nii\n" * 1_000_000)
+    tracemalloc.start()
+    with pytest.raises(InputError, match="more than 500,000 rows"):
+        read_cohort(folder)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3e7
+
+
 def test_views_masks_and_frames(folder):
     text = "subject,patient,sax,4CH,mask,mask_4ch,mask_frame,es_frame,split,fold\n"
     first, second = cohort_of(
@@ -141,9 +194,14 @@ def test_loose_scans_with_masks_and_a_table_of_labels(folder):
         (folder / "scans" / f"{name}.nii").write_bytes(b"mask")
     (folder / "earlier run").mkdir()
     for name in ("run.json", "a_heat.nii"):
-        (folder / "earlier run" / name).write_bytes(b"a result")
+        (folder / "earlier run" / name).write_text('{"settings": {}, "data": {}, "mlflow_run": null}')
     cohort = cohort_of(folder, "subject,label,patient\na,x,b\nb,y,b\nc,X,c\nunscanned,z,c", labelled=True)
     assert [subject["patient"] for subject in cohort] == ["b", "b", "c"]
+    assert sorted(names[0].split("/")[-1] for names in cohort.left_out.values()) == [
+        "b_seg.nii",
+        "earlier run",
+        "subjects.csv, row 5 (unscanned)",
+    ]
     assert [(s["subject"], s["label"], "masks" in s["scans"][0]) for s in cohort] == [
         ("a", "x", True),
         ("b", "y", False),

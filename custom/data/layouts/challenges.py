@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from custom.data.layouts.folders import Folder
 from custom.data.names import safe_name, stem_of, suffix_of
 from custom.data.subject import Mask, Scan, Subject, add_error
 from custom.data.tables.rows import Row, annotate, read_rows
@@ -19,10 +20,10 @@ _FOLDER_SPLITS = {
 }
 
 
-def read_acdc(files: Sequence[Path]) -> list[Subject]:
+def read_acdc(download: Folder) -> list[Subject]:
     """Folders with `Info.cfg`: the cine, where there is one, then the ED and ES frames."""
     subjects = []
-    for info in (file for file in files if file.name == "Info.cfg"):
+    for info in (file for file in download.files if file.name == "Info.cfg"):
         folder = info.parent
         subject = _new_subject(folder)
         try:
@@ -55,18 +56,19 @@ def _add_acdc_scans(subject: Subject, folder: Path) -> None:
         add_error(subject, f"{folder} has neither {folder.name}_4d.nii.gz nor both frames that Info.cfg names.")
 
 
-def read_mnms(root: Path, files: Sequence[Path]) -> list[Subject]:
+def read_mnms(download: Folder) -> list[Subject]:
     """Folders with `CODE_sa.nii.gz`, and the table of diagnoses."""
-    folders = [file.parent for file in files if stem_of(file) == f"{file.parent.name}_sa"]
+    folders = [file.parent for file in download.volumes if stem_of(file) == f"{file.parent.name}_sa"]
     if not folders:
         return []
-    table = _information(root, files, "dataset_information")
+    table = _information(download.root, download.files, "dataset_information")
     columns = {"subject": "External code", "label": "Pathology", "vendor": "VendorName", "site": "Centre"}
     rows = {row["subject"]: row for row in read_rows(table, columns, strict=True)} if table else {}
     subjects = []
     for folder in folders:
         subject = _new_subject(folder)
         masks = [] if folder.parent.name == "Unlabeled" else _masks(folder, "sa", _MNMS_LABELS)
+        download.pass_over("the mask of an unlabelled case is empty", filter(None, [_nifti(folder, "sa_gt")]))
         subject["scans"] = [scan for scan in [_scan(folder, "sa", "sax", masks)] if scan]
         if row := _row_of(subject, rows, table):
             phases = {phase: row.pop(phase.lower(), None) for phase in ("ED", "ES")}
@@ -79,14 +81,14 @@ def read_mnms(root: Path, files: Sequence[Path]) -> list[Subject]:
     return subjects
 
 
-def read_mnms2(root: Path, files: Sequence[Path]) -> list[Subject]:
+def read_mnms2(download: Folder) -> list[Subject]:
     """Folders with `001_SA_CINE.nii.gz` and its kin: both cines, then the ED and ES frames of both views."""
     pattern = re.compile(r"(\d+)_(SA|LA)_(CINE|ED|ES)")
-    matches = ((file.parent, pattern.fullmatch(stem_of(file))) for file in files)
+    matches = ((file.parent, pattern.fullmatch(stem_of(file))) for file in download.volumes)
     folders = dict.fromkeys(folder for folder, match in matches if match and match[1] == folder.name)
     if not folders:
         return []
-    table = _information(root, files, "dataset_information")
+    table = _information(download.root, download.files, "dataset_information")
     found = read_rows(table, {"subject": "SUBJECT_CODE", "label": "DISEASE"}, strict=True) if table else []
     rows = {re.sub(r"[.,]0+$", "", row["subject"]).zfill(3): row for row in found if row["subject"]}
     subjects = []

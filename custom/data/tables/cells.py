@@ -1,5 +1,6 @@
 """What a table's cells mean: gaps, numbers and categories."""
 
+import math
 import re
 import unicodedata
 from collections import Counter, defaultdict
@@ -7,7 +8,7 @@ from collections.abc import Sequence
 
 _GAPS = {"", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "-", "–", "—", "?", "."}
 _SEXES = dict.fromkeys(("m", "male", "man"), "M") | dict.fromkeys(("f", "female", "woman"), "F")
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?", re.I)
+_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e\d{1,2}|e[+-]\d{1,3})?", re.I)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([.,' \xa0\u202f])\d{3}(\1\d{3})*(?P<fraction>(?!\1)[.,]\d+)?")
 
 
@@ -28,7 +29,9 @@ def to_number(text: str, decimal: str | None) -> float:
         text = text.replace(grouped[1], "")
     elif grouped and grouped[1] != (decimal or "."):
         raise ValueError(f"is ambiguous: {grouped[1]!r} may mark decimals or thousands. Write it without grouping")
-    return float(text.replace(",", "."))
+    if math.isinf(value := float(text.replace(",", "."))):
+        raise ValueError("is too large a number. Correct it")
+    return value
 
 
 def looks_numeric(text: str) -> bool:

@@ -39,7 +39,7 @@ def join_labels(subjects: list[Subject], rows: list[Row], path: Path) -> list[st
         else:
             found = finders["subject"](row.get("subject") or "") or of_patient
         if not found:
-            unmatched.append(row.where)
+            unmatched.append(row.where if dicom else f"{row.where} ({person})")
         for subject in found:
             if len(found) > 1:
                 problem = f"{row.where} fits {len(found)} studies, {subject['subject']} among them"

@@ -1,6 +1,5 @@
 """A cohort table's rows as subjects."""
 
-import logging
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -10,9 +9,10 @@ from typing import Any
 import pandas as pd
 
 from custom.data.names import safe_name, stem_of
-from custom.data.subject import VIEWS, Mask, Scan, Subject, add_error
+from custom.data.subject import VIEWS, Mask, Scan, Subject, add_error, add_note
 from custom.data.tables.cells import categories, decimal_mark, is_gap, looks_numeric, to_number, to_sex
 from custom.data.tables.text import column_name, read_table
+from custom.data.voxels import give_voxel_size, parse_voxel_size
 from custom.errors import InputError
 
 IMAGE_COLUMNS = ("image", *VIEWS)
@@ -22,7 +22,7 @@ _KEY_COLUMNS = ("subject", "patient", "accession")
 _WHOLE_NUMBERS = ("fold", "mask_frame", "ed_frame", "es_frame")
 _NUMBERS = (*_WHOLE_NUMBERS, "tr", "age", "height", "weight")
 _CATEGORIES = ("label", "patient", "split", "synthetic", "sex", "site", "centre", "center", "vendor", "scanner")
-_NOT_COVARIATES = {*_FILE_COLUMNS, *_KEY_COLUMNS, *_WHOLE_NUMBERS, "label", "split", "tr", "synthetic"}
+_NOT_COVARIATES = {*_FILE_COLUMNS, *_KEY_COLUMNS, *_WHOLE_NUMBERS, "label", "split", "tr", "synthetic", "voxel_size"}
 _SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("validation", "val", "valid", "validate"), "validation"
 )
@@ -35,8 +35,6 @@ _PRIVATE = re.compile(
 )
 _UNITS = {"age": "y|yrs?|years?", "height": "cm", "weight": "kg", "tr": "s|sec"}
 
-logger = logging.getLogger(__name__)
-
 
 class Row(dict[str, Any]):
     """A row's values by column, None for a gap. `where` names it in messages; `problems` are its bad cells."""
@@ -44,9 +42,18 @@ class Row(dict[str, Any]):
     def __init__(self, where: str) -> None:
         self.where = where
         self.problems: list[str] = []
+        self.notes: list[str] = []
 
 
-def read_rows(path: Path, columns: Mapping[str, str] | None = None, strict: bool = False) -> list[Row]:
+class Rows(list[Row]):
+    """The rows of the table at `path`. `unread` names its other rows and sheets that hold data."""
+
+    def __init__(self, path: Path, table: pd.DataFrame) -> None:
+        super().__init__(Row(f"{path}, row {number}") for number in table.index)
+        self.path, self.unread = path, table.attrs["unread"]
+
+
+def read_rows(path: Path, columns: Mapping[str, str] | None = None, strict: bool = False) -> Rows:
     """The typed rows of a table, without patients' names and birth dates.
 
     `columns` maps our column names to the table's own. A trained bundle keeps that setting, so a table that has our
@@ -71,7 +78,7 @@ def read_rows(path: Path, columns: Mapping[str, str] | None = None, strict: bool
         if name not in renames.values() and not _PRIVATE.fullmatch(name)
     }
     texts |= {ours: list(table[theirs]) for ours, theirs in renames.items()}
-    rows = [Row(f"{path}, row {number}") for number in table.index]
+    rows = Rows(path, table)
     for name, cells in texts.items():
         _fill_column(rows, name, cells, table)
     return rows
@@ -81,7 +88,7 @@ def _fill_column(rows: list[Row], name: str, cells: list[str], table: pd.DataFra
     values: list[Any]
     if name in ("subject", "accession"):
         values = [cell or None for cell in cells]
-    elif name in _FILE_COLUMNS:
+    elif name in (*_FILE_COLUMNS, "voxel_size"):
         values = [None if is_gap(cell) else cell for cell in cells]
     elif name in _NUMBERS or (name not in _CATEGORIES and all(is_gap(c) or looks_numeric(c) for c in cells)):
         if name in _UNITS:
@@ -96,7 +103,7 @@ def _fill_column(rows: list[Row], name: str, cells: list[str], table: pd.DataFra
     else:
         odd = [(row, cell) for row, cell in zip(rows, cells, strict=True) if not (is_gap(cell) or looks_numeric(cell))]
         if name not in _CATEGORIES and 3 * len(odd) <= sum(map(looks_numeric, cells)):
-            logger.warning("%s: %s %r is not a number, so that column is text.", odd[0][0].where, name, odd[0][1])
+            odd[0][0].notes.append(f"{odd[0][0].where}: {name} {odd[0][1]!r} is not a number, so that column is text")
         values = categories([to_sex(cell) for cell in cells] if name == "sex" else cells)
     for row, value in zip(rows, values, strict=True):
         row[name] = value
@@ -125,12 +132,16 @@ def annotate(subject: Subject, row: Row) -> None:
         subject["fold"] = int(row["fold"])
     if phases := {phase: int(frame) - 1 for phase in ("ED", "ES") if (frame := row.get(f"{phase.lower()}_frame"))}:
         subject["phases"] = phases
+        if len(phases) > len(set(phases.values())):
+            problems.append(f"{row.where}: ed_frame and es_frame are the same frame. Correct one, or leave both empty.")
     if row.get("tr") is not None:
         subject["tr"] = row["tr"]
         if row["tr"] <= 0:
             problems.append(f"{row.where}: tr is {row['tr']:g}. Write the repetition time in seconds.")
     for problem in problems:
         add_error(subject, problem)
+    for note in row.notes:
+        add_note(subject, note)
 
 
 def subjects_of(rows: list[Row], path: Path, open_folder: Callable[[Path, str | None], list[Scan]]) -> list[Subject]:
@@ -205,6 +216,11 @@ def _scans(
 
 def attach_files(subject: Subject, row: Row, folder: Path) -> None:
     """Give a subject that has its scans the masks and other files that its row names."""
+    try:
+        for scan in subject["scans"] if row.get("voxel_size") else ():
+            give_voxel_size(scan, parse_voxel_size(row["voxel_size"]))
+    except InputError as error:
+        add_error(subject, f"{row.where}: {error}")
     if row.get("node_features"):
         subject["node_features"] = str(_locate(subject, row, "node_features", folder))
     if row.get("confounds"):

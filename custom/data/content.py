@@ -1,0 +1,128 @@
+"""What a scan holds, whatever its name, format and orientation; and the rows that hold the same."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import PIL.Image
+from scipy.cluster.hierarchy import DisjointSet
+from scipy.spatial import KDTree
+from tqdm import tqdm
+
+from custom.data.cache import file_stamp
+from custom.data.matrices import read_matrix
+from custom.data.names import MATRIX_SUFFIXES, suffix_of
+from custom.data.radiographs import read_radiograph
+from custom.data.subject import Scan, Source, Subject, files_of, is_dicom
+from custom.data.volumes import is_volume, read_image
+from custom.errors import InputError
+
+_FRAMES = 4  # of a stack over time; they tell it from any other, at a fraction of the cost
+_SIDE = 48
+# How far, in standard deviations, any value of a copy may lie from the original's: after rounding, and after JPEG.
+_ROUNDING, _LOSSY = 0.005, 0.08
+
+
+class _Content(NamedTuple):
+    digest: str
+    kind: tuple[int, ...]  # an array's shape; empty for pictures, which may have been resized
+    sketch: np.ndarray | None  # _SIDE² standardised values, if they vary enough to tell scans apart
+
+
+def scan_digest(scan: Scan) -> str:
+    """Equal for a scan and its renamed, recompressed, flipped or losslessly converted copies.
+
+    A stack over time counts by its first frames, and masks not at all. A blank or unreadable scan counts by its paths.
+    """
+    content = _content(scan)
+    return content.digest if content else _digest(repr(scan["source"]).encode())
+
+
+def find_copies(cohort: Sequence[Subject]) -> list[list[Subject]]:
+    """The groups of subjects who share a scan, also one that was rounded, rescaled or saved again as JPEG."""
+    groups = DisjointSet(range(len(cohort)))
+    owners: dict[str, int] = {}
+    kinds: dict[tuple[int, ...], list[tuple[int, np.ndarray]]] = defaultdict(list)
+    for index, subject in enumerate(tqdm(cohort, "Comparing scans", leave=False, disable=None, delay=2)):
+        for content in filter(None, map(_content, subject.get("scans", []))):
+            if content.digest not in owners and content.sketch is not None:
+                kinds[content.kind].append((index, content.sketch))
+            groups.merge(index, owners.setdefault(content.digest, index))
+    for kind, members in kinds.items():
+        for a, b in _close_pairs(np.stack([sketch for _, sketch in members]), _ROUNDING if kind else _LOSSY):
+            groups.merge(members[a][0], members[b][0])
+    return [[cohort[index] for index in group] for group in sorted(map(sorted, groups.subsets())) if len(group) > 1]
+
+
+def _close_pairs(sketches: np.ndarray, tolerance: float) -> Iterator[tuple[int, int]]:
+    # Where all values are close so are a few, and a tree finds those pairs without trying each.
+    few = sketches[:, np.random.default_rng(0).permutation(sketches.shape[1])[:16]]
+    for a, b in KDTree(few).query_pairs(2 * tolerance, p=np.inf):
+        if np.allclose(sketches[a], sketches[b], rtol=1e-3, atol=tolerance):
+            yield a, b
+
+
+def _content(scan: Scan) -> _Content | None:
+    try:
+        return _read(json.dumps(scan["source"]), tuple(map(file_stamp, files_of(scan["source"]))))
+    except (OSError, ValueError):  # whoever reads the scan names its problem
+        return None
+
+
+@lru_cache(maxsize=2**17)
+def _read(text: str, stamps: tuple) -> _Content | None:
+    source = json.loads(text)
+    if suffix_of(stamps[0][0]) in MATRIX_SUFFIXES:
+        array = np.nan_to_num(read_matrix(stamps[0][0]).values, posinf=0, neginf=0).astype(np.float32)
+        array = max(array, array.T, key=lambda one: (one.shape, np.abs(one[0]).sum()))
+    elif (picture := _picture(source)) is not None:
+        grey = _upright(picture - picture.min()) / np.ptp(picture)
+        small = PIL.Image.fromarray(np.ascontiguousarray(grey)).resize((_SIDE, _SIDE), PIL.Image.Resampling.BILINEAR)
+        levels = np.rint(grey * (1000 * np.pi))  # no bit depth's values fall on these steps' edges
+        return _Content(_array_digest(levels), (), _standardised(np.asarray(small).ravel()))
+    else:
+        array = read_image(source, frames=_FRAMES).array
+        if (
+            1 in array.shape[:3] and array.shape[3] == _FRAMES
+        ):  # all of one slice, which may also be stored as (x, y, t)
+            array = read_image(source).array
+        array = _upright(array.squeeze())
+    if not np.ptp(array):
+        return None
+    places = np.unravel_index(np.random.default_rng(0).integers(array.size, size=_SIDE**2), array.shape)
+    return _Content(_array_digest(array), array.shape, _standardised(array[places]))
+
+
+def _picture(source: Source) -> np.ndarray | None:
+    with suppress(InputError):  # a DICOM file may as well hold a cine
+        if not is_volume(source) and len(files := files_of(source)) == 1:
+            return read_radiograph(source if is_dicom(source) else Path(files[0]))
+    return None
+
+
+def _upright(array: np.ndarray) -> np.ndarray:
+    """The same array for any order and direction of its axes: by their lengths, and where its weight lies."""
+    weight, axes = np.abs(array), range(array.ndim)
+    profiles = (weight.sum(tuple(other for other in axes if other != axis), np.float64) for axis in axes)
+    leans = [profile @ np.linspace(-1, 1, len(profile)) for profile in profiles]
+    array = np.flip(array, [axis for axis in axes if leans[axis] < 0])
+    return array.transpose(sorted(axes, key=lambda axis: (array.shape[axis], abs(leans[axis]))))
+
+
+def _standardised(values: np.ndarray) -> np.ndarray | None:
+    values = values.astype(float)
+    return ((values - values.mean()) / values.std()).astype(np.float16) if len(np.unique(values)) > 64 else None
+
+
+def _array_digest(array: np.ndarray) -> str:
+    return _digest(repr(array.shape).encode() + (array + np.float32(0)).tobytes())  # adding 0 turns -0 into 0
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]

@@ -1,0 +1,92 @@
+"""The voxel size of a heart's scan: whether its header has lost it, and the one that the user gives instead."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from custom.data.formats import open_volume
+from custom.data.image import Image
+from custom.data.subject import Scan, files_of, is_dicom
+from custom.errors import InputError
+
+_EXAMPLE = "1.4x1.4x10"
+
+
+def parse_voxel_size(value: Any) -> list[float]:
+    """Millimetres in plane and, for a stack, between slices: from a list, or from text such as `1,4 x 1,4 x 10 mm`."""
+    text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value).lower().replace("mm", " ")
+    words = re.split(r",?[\sx×*;/\\]+", text.strip(" ()[]"))
+    words = [word.replace(",", ".") for word in words] if len(words) > 1 else words[0].split(",")
+    with suppress(ValueError):
+        sizes = [float(word) for word in words]
+        # In 1.4 x 10 the second number is no pixel's side.
+        if (len(sizes) == 3 or (len(sizes) == 2 and max(sizes) < 2 * min(sizes))) and all(0 < s < 100 for s in sizes):
+            return sizes
+    raise InputError(f"voxel_size is {value!r}. Give the millimetres along the scan's three axes, as in {_EXAMPLE}.")
+
+
+def give_voxel_size(scan: Scan, size: list[float]) -> None:
+    source: Any = scan["source"] if isinstance(scan["source"], dict) else {"files": [scan["source"]]}
+    scan["source"] = source | {"voxel_size": size}
+
+
+def has_own_size(scan: Scan) -> bool:
+    """Whether a scan's row or header gives a voxel size that can be believed. No voxels are read."""
+    source = scan["source"]
+    if is_dicom(source) or (isinstance(source, dict) and ("voxel_size" in source or source.get("axis") == 2)):
+        return True
+    try:
+        stored = open_volume(Path(files_of(source)[0]))
+    except InputError:  # listed when it is read
+        return True
+    doubtful = _is_overlong(stored.shape, stored.affine) or np.allclose(_spacing(stored.affine)[:2], 1)
+    return not doubtful and not _is_lost(stored.shape, stored.affine)
+
+
+def require_voxel_size(image: Image) -> Image:
+    """A heart's scan, unless its header cannot be right. Every crop and measurement is in millimetres."""
+    shape, step = image.array.shape, image.spacing[2]
+    if image.stored_affine is not None:
+        return image
+    lost = _is_lost(shape, image.affine)
+    if min(shape[2:]) > 1 and (lost or _is_overlong(shape, image.affine)) and _has_time_third(image):
+        raise InputError(
+            f"{image.name} seems to be stored as (x, y, time, slice): {shape[3]} slices of {shape[2]} frames, not "
+            f"{shape[2]} slices {step:.3g} mm apart. Save it as (x, y, slice, time); if it is so, give --voxel_size."
+        )
+    if lost:
+        raise InputError(
+            f"{image.name} has lost its voxel size or its unit: no scan of a heart has voxels of "
+            f"{' x '.join(f'{size:g}' for size in image.spacing.round(5))} mm. "
+            f"Give the true size, as in --voxel_size {_EXAMPLE}, or in a column voxel_size."
+        )
+    return image
+
+
+def _spacing(affine: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(affine[:3, :3], axis=0)
+
+
+def _is_overlong(shape: Sequence[int], affine: np.ndarray) -> bool:
+    """As when the milliseconds between frames stand where the distance of slices belongs."""
+    return shape[2] * _spacing(affine)[2] > 400
+
+
+def _is_lost(shape: Sequence[int], affine: np.ndarray) -> bool:
+    spacing = _spacing(affine)
+    if spacing.min() < 0.02 or np.median(spacing) > 20:  # in another unit
+        return True
+    if 1 in shape[:3]:  # a single slice needs no thickness, but a real one has that or an oblique plane
+        return np.allclose(spacing, 1) and np.allclose(np.abs(affine[:3, :3]).max(0), 1)
+    # Slices as thin as pixels belong to a whole-heart volume, which has many.
+    return spacing.max() < min(2.5, 2 * spacing.min()) and min(shape[:3] * spacing) < 64
+
+
+def _has_time_third(image: Image) -> bool:
+    """Neighbours in time are far more alike than neighbouring slices."""
+    sample = image.array[::4, ::4]
+    return bool(np.abs(np.diff(sample, axis=2)).mean() < 0.7 * np.abs(np.diff(sample, axis=3)).mean())
