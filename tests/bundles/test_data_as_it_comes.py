@@ -118,7 +118,9 @@ def test_the_check_finds_a_renamed_copy_and_a_telling_site(tmp_path, capsys):
     folder = write_phantom(tmp_path / "data", 20, site_bias=1, views=["4ch"], frames=3, spacing=6, masks=None)
     flipped = nib.load(folder / "phantom001" / "4ch.nii.gz").slicer[::-1]
     nib.save(flipped, folder / "phantom002" / "4ch.nii.gz")
-    page = check(CLASSIFIER, folder, tmp_path / "out", size="tiny")
+    with pytest.raises(SystemExit, match="the same scan, but the conflicting labels"):
+        check(CLASSIFIER, folder, tmp_path / "out", size="tiny")
+    page = (tmp_path / "out" / "check.html").read_text()
     assert "<td>phantom001, phantom002</td>" in page
     assert "<td>site</td><td>1.000</td>" in page
     assert "data:image/jpeg" in page
