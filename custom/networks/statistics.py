@@ -27,13 +27,16 @@ def sum_over_processes(value: Tensor) -> Tensor:
 
 
 def global_moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each channel's mean and biased variance, and the count behind them, over all processes: (B, C, ...) to (C,)."""
+    """Each channel's mean and biased variance, and the count behind them, over all processes: (B, C, ...) to (C,).
+
+    All three are zero if no process has a sample.
+    """
     axes, shape = [0, *range(2, x.ndim)], [1, -1] + [1] * (x.ndim - 2)
     x = x.float()
     totals = sum_over_processes(torch.cat([x.sum(axes), x.new_full((1,), x.numel() // x.shape[1])]))
     count = totals[-1].detach()
-    mean = totals[:-1] / count
-    return mean, sum_over_processes((x - mean.view(shape)).square().sum(axes)) / count, count
+    mean = totals[:-1] / count.clamp(min=1)
+    return mean, sum_over_processes((x - mean.view(shape)).square().sum(axes)) / count.clamp(min=1), count
 
 
 def global_batch_norm(norm: Any, x: Tensor) -> Tensor:
@@ -44,7 +47,7 @@ def global_batch_norm(norm: Any, x: Tensor) -> Tensor:
     if norm.track_running_stats:
         with torch.no_grad():
             norm.num_batches_tracked += 1
-            momentum = norm.momentum or 1 / norm.num_batches_tracked
+            momentum = (norm.momentum or 1 / norm.num_batches_tracked) * count.clamp(max=1)  # none of an empty batch
             norm.running_mean.lerp_(mean, momentum)
             norm.running_var.lerp_(variance * count / (count - 1).clamp(min=1), momentum)
     shape = [1, -1] + [1] * (x.ndim - 2)
