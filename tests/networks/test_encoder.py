@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from custom.errors import InputError
-from custom.networks import CineEncoder, ConvUNetR, HiddenPatches, MaskedAutoencoder
+from custom.networks import CineEncoder, ConvUNetR, HiddenPatches, MaskedAutoencoder, ResNet50
 
 STEMS = ["cinema", "overlapping", "coarse"]
 DEVICES = ["meta", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
@@ -83,7 +83,6 @@ def test_everything_stays_on_the_device(device, stem):
 @pytest.mark.parametrize("stem", STEMS)
 @pytest.mark.parametrize("correct", [False, True])
 def test_bfloat16_trains_and_gives_nearly_the_same_reconstruction(device, stem, correct):
-    # Not 4 frames: on a processor, torch's bfloat16 Conv3d gives wrong gradients for a map that is 2 deep.
     torch.manual_seed(0)
     network = MaskedAutoencoder("tiny", (32, 32, 8), stem, correct_interpolation=correct).eval()
     image = torch.rand(2, 1, 32, 32, 8)
@@ -94,3 +93,27 @@ def test_bfloat16_trains_and_gives_nearly_the_same_reconstruction(device, stem, 
     torch.testing.assert_close(found.cpu(), expected, atol=0.05, rtol=0)
     (pairs["predicted"] - pairs["original"]).square().mean().backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
+
+
+@pytest.mark.parametrize("frames", [4, 8, 12])
+@pytest.mark.parametrize("stem", ["cinema", "overlapping", "resnet"])
+def test_bfloat16_gives_the_gradients_of_float32_on_shallow_maps(stem, frames):
+    torch.manual_seed(0)
+    encoder = ResNet50("tiny", 1) if stem == "resnet" else CineEncoder("tiny", (32, 32, frames), stem=stem)
+    inputs = {}
+    for layer in encoder.modules():
+        if isinstance(layer, torch.nn.Conv3d):
+            layer.register_forward_pre_hook(lambda layer, given: inputs.update({layer: torch.randn_like(given[0])}))
+    encoder.eval()(torch.rand(2, 1, 32, 32, frames))
+    for layer, volume in list(inputs.items()):
+        with torch.autocast("cpu", torch.bfloat16):
+            mixed = layer(volume)
+        upstream = torch.randn(mixed.shape)
+        found, expected = (torch.autograd.grad(y.float(), layer.weight, upstream)[0] for y in (mixed, layer(volume)))
+        assert torch.cosine_similarity(found.flatten(), expected.flatten(), 0) > 0.99
+
+
+@pytest.mark.parametrize("stem", STEMS)
+def test_a_traced_autoencoder_remembers_no_device(stem):
+    traced = torch.jit.trace(MaskedAutoencoder("tiny", (32, 32, 4), stem).eval(), torch.rand(1, 2, 32, 32, 4))
+    assert "Device = prim::Constant" not in str(traced.inlined_graph)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from custom.networks.cine.encoder import of_size
+from custom.networks.cine.patches import indices
 
 CHANNELS = {"tiny": (8, 16, 16), "small": (16, 32, 48, 64), "base": (32, 64, 96, 128, 128)}
 SECTORS = 8
@@ -92,7 +93,7 @@ class Anatomy(nn.Module):
         """Outlines (N, T, 3, H, W) to `MEASUREMENTS` (N, M)."""
         cavity = self.areas(shares[:, :, 2])
         phases = torch.stack([cavity.argmax(dim=1), cavity.argmin(dim=1)], dim=1)
-        extremes = shares[torch.arange(shares.shape[0], device=shares.device)[:, None], phases]
+        extremes = shares[indices(shares.shape[0], shares)[:, None], phases]
         areas = self.areas(extremes)
         rv, myocardium, lv = areas.unbind(dim=2)
         walls = self._walls(extremes)
@@ -113,11 +114,10 @@ class Anatomy(nn.Module):
     def _walls(self, shares: Tensor) -> Tensor:
         """Outlines (N, P, 3, H, W) to the wall's thickness in mm, (N, P, SECTORS): outer less inner radius."""
         inner, outer = shares[:, :, 2], shares[:, :, 1] + shares[:, :, 2]
-        rows = torch.arange(shares.shape[3], device=shares.device)[:, None]
-        columns = torch.arange(shares.shape[4], device=shares.device)
+        rows, columns = indices(shares.shape[3], shares)[:, None], indices(shares.shape[4], shares)
         mass = outer.sum(dim=(2, 3), keepdim=True) + 1e-6
         down, across = (axis - (outer * axis).sum(dim=(2, 3), keepdim=True) / mass for axis in (rows, columns))
-        directions = torch.arange(SECTORS, device=shares.device) * 2 * math.pi / SECTORS
+        directions = indices(SECTORS, shares) * 2 * math.pi / SECTORS
         sectors = (SECTORS * torch.cos(torch.atan2(down, across)[..., None] - directions)).softmax(dim=-1)
         radii = [((part[..., None] * sectors).sum(dim=(2, 3)) * SECTORS / math.pi).sqrt() for part in (outer, inner)]
         return (radii[0] - radii[1]) * self.spacing

@@ -13,7 +13,7 @@ from custom.errors import InputError
 from custom.networks.cine.convolutions import Conv, z_first
 from custom.networks.cine.encoder import CineEncoder, of_size
 from custom.networks.cine.interpolation import interpolate_hidden
-from custom.networks.cine.patches import Positions, Selection, Triple, divide, patchify, take, unpatchify
+from custom.networks.cine.patches import Positions, Selection, Triple, divide, indices, patchify, take, unpatchify
 from custom.networks.cine.stems import Stem
 from custom.networks.cine.transformer import Block, CrossAttention, initialise_linear, run_block
 from custom.networks.statistics import global_rand
@@ -125,7 +125,7 @@ class MaskedAutoencoder(nn.Module):
         if self.training:
             order = global_rand(batch, clips, self.scoring_orders.shape[1], device=image.device).flatten(0, 1).argsort()
         else:
-            order = self.scoring_orders[torch.arange(clips, device=image.device) % SCORING_MASKS].repeat(batch, 1)
+            order = self.scoring_orders[indices(clips, image) % SCORING_MASKS].repeat(batch, 1)
         return order[:, : self.kept], order[:, self.kept :]
 
     def patches(self, clips: Tensor) -> Tensor:

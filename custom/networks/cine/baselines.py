@@ -11,7 +11,7 @@ from monai.networks.nets import ResNet
 from torch import Tensor, nn
 
 from custom.errors import InputError
-from custom.networks.cine.convolutions import ConvNormRelu, z_first
+from custom.networks.cine.convolutions import ConvNormRelu, mend_convolutions, z_first
 from custom.networks.cine.encoder import TRANSFORMERS, of_size
 from custom.networks.cine.patches import PatchProjection, Positions, divide
 from custom.networks.cine.transformer import Transformer
@@ -59,6 +59,7 @@ class ResNet50(_Convolutional):
         planes = of_size({"tiny": 2, "small": 8, "base": 64}, size)
         kernel: Any = (3, 7, 7) if size == "base" else (3, 3, 3)
         net = ResNet("bottleneck", [3, 4, 6, 3], [planes * 2**k for k in range(4)], 3, in_channels, kernel, 2)
+        mend_convolutions(net)
         self.width = 32 * planes
         self.stem = _Trunk(net.conv1, net.bn1, net.act, net.maxpool, net.layer1, net.layer2, net.layer3, net.layer4)
 

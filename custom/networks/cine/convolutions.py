@@ -4,6 +4,8 @@ Z is short, and convolutions are fastest along a long last axis: with Z first an
 training step takes half the time. Weights and sizes keep the order (H, W, Z) of the images and of CineMA's files.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -22,6 +24,26 @@ def z_last(volume: Tensor) -> Tensor:
 
 def _rolled(sizes: tuple) -> tuple:
     return sizes[2], sizes[0], sizes[1]
+
+
+def conv3d(volume: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    """torch's, but right in a processor's mixed precision, whose gradients fail on a map shallower than the kernel."""
+    if not (volume.is_cpu and torch.is_autocast_enabled("cpu") and volume.shape[2] < weight.shape[2]):
+        return functional.conv3d(volume, weight, *args, **kwargs)
+    with torch.autocast("cpu", enabled=False):
+        return functional.conv3d(volume.float(), weight, *args, **kwargs).to(torch.get_autocast_dtype("cpu"))
+
+
+class _MendedConv3d(nn.Conv3d):
+    def forward(self, volume: Tensor) -> Tensor:
+        return conv3d(volume, self.weight, self.bias, self.stride, self.padding, self.dilation, self.groups)
+
+
+def mend_convolutions(network: nn.Module) -> None:
+    """Make another library's network use `conv3d`."""
+    for module in network.modules():
+        if type(module) is nn.Conv3d:
+            module.__class__ = _MendedConv3d
 
 
 class Conv(nn.Conv3d):
@@ -45,7 +67,7 @@ class Conv(nn.Conv3d):
         stride, padding = _rolled(self.stride), _rolled(tuple(self.padding))
         # Spelled out, since with one input channel `contiguous` can't tell the two layouts apart.
         weight = self.weight.permute(0, 4, 2, 3, 1).clone(memory_format=torch.contiguous_format).movedim(4, 1)
-        return functional.conv3d(volume, weight, self.bias, stride, padding, groups=self.groups)
+        return conv3d(volume, weight, self.bias, stride, padding, groups=self.groups)
 
 
 class Upsample(nn.ConvTranspose3d):

@@ -4,11 +4,13 @@ import torch
 from einops import repeat
 from torch import Tensor
 
+from custom.networks.cine.patches import indices
+
 
 def _weights_in_time(visible: Tensor) -> Tensor:
     """(..., T) bool to (..., T, T): each frame as a mix of the nearest visible frames before and after it."""
     frames = visible.shape[-1]
-    time = torch.arange(frames, device=visible.device)
+    time = indices(frames, visible)
     since = (time[:, None] - time) % frames
     sides = []
     for distance in (since, since.T):
@@ -19,8 +21,8 @@ def _weights_in_time(visible: Tensor) -> Tensor:
     return weights / weights.sum(dim=-1, keepdim=True)
 
 
-def _closeness(length: int, device: torch.device) -> Tensor:
-    place = torch.arange(length, device=device)
+def _closeness(length: int, like: Tensor) -> Tensor:
+    place = indices(length, like)
     return (1.0 + (place[:, None] - place).abs()) ** -3
 
 
@@ -40,6 +42,6 @@ def interpolate_hidden(cine: Tensor, visible: Tensor) -> Tensor:
         filled = filled.reshape(-1, height, width, frames)
 
         known = repeat(visible.any(dim=-1), "b h w -> b (h x) (w y) 1", x=height // h, y=width // w)
-        rows, across = _closeness(height, cine.device), _closeness(width, cine.device)
+        rows, across = _closeness(height, cine), _closeness(width, cine)
         spread = rows @ torch.cat([filled, known.float()], dim=-1).movedim(3, 1) @ across
         return torch.where(known, filled, (spread[:, :-1] / spread[:, -1:]).movedim(1, 3))

@@ -18,6 +18,11 @@ def divide(size: Sequence[int], by: Sequence[int]) -> Triple:
     return size[0] // by[0], size[1] // by[1], size[2] // by[2]
 
 
+def indices(count: int, like: Tensor) -> Tensor:
+    """0, 1, ... on the device of `like`. A traced network would remember the device that `arange` was given."""
+    return like.new_ones(count, dtype=torch.long).cumsum(0) - 1
+
+
 def patchify(volume: Tensor, patch: Sequence[int]) -> Tensor:
     """(B, H, W, Z, C) to (B, h, w, z, values of a patch)."""
     (h, w, z), (a, b, c), channels = divide(volume.shape[1:4], patch), patch, volume.shape[4]
