@@ -10,7 +10,7 @@ from custom.files import read_csv
 
 
 class Labelled(NamedTuple):
-    """The predictions that have a label."""
+    """The subjects that have a prediction and a label."""
 
     table: pd.DataFrame  # with each subject's patient and covariates; `row` is its place in the result files
     labels: np.ndarray  # (N,) class indices
@@ -35,6 +35,7 @@ def read_predictions(folder: Path) -> tuple[pd.DataFrame, list[str]]:
 
 def read_labelled(folder: Path) -> Labelled:
     table, names = read_predictions(folder)
+    table = table[table["prediction"].notna()]
     index = {name.casefold(): number for number, name in enumerate(names)}
     table = table[table["label"].astype(object).fillna("").astype(str).str.casefold().isin(index)].reset_index(
         drop=True

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from custom.data.image import Image
 from custom.data.masks import read_masks
 from custom.data.subject import Scan, Subject
+from custom.data.taper import taper
 from custom.data.volumes import read_image
 from custom.data.voxels import require_voxel_size
 from custom.errors import InputError
@@ -21,17 +23,22 @@ UNNAMED = "cine"  # a single slice whose view nothing tells
 VIEWS = (*LEVELS, *LONG_AXES, UNNAMED)
 
 _TOWARDS_APEX = np.array([-1.0, 1.0, -1.0])  # left, anterior and inferior, in RAS
+_CLEAR_TAPER = 0.1
 
 logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Cine:
-    """A scan over time. `stills` are the ED and ES files of its view, which may hold the outlines."""
+    """A scan over time. `stills` are the ED and ES files of its view, which may hold the outlines.
+
+    `files` are what its frames were read from, each with its own axes: the scan, or else the stills.
+    """
 
     scan: Scan
     image: Image
     stills: Sequence[Scan] = ()
+    files: Sequence[tuple[Scan, Image]] = ()
 
     def planes(self, array: np.ndarray) -> np.ndarray:
         """A view of (X, Y, Z, ...) voxels as (slices, H, W, ...)."""
@@ -65,12 +72,24 @@ class Cine:
             levels = dict(zip(LEVELS if self.slices == 3 else ("basal", "mid"), range(self.slices), strict=True))
         else:
             levels = {name: round(share * (self.slices - 1)) for name, share in LEVELS.items()}
-        return {name: self.slices - 1 - index for name, index in levels.items()} if self._apex_first() else levels
+        apex_first = self._upside_down if self._normal is None else self._normal @ _TOWARDS_APEX < 0
+        return {name: self.slices - 1 - index for name, index in levels.items()} if apex_first else levels
 
-    def _apex_first(self) -> bool:
-        # Only an oblique stack has a real orientation; others are taken to start at the base, as ACDC's do.
+    def all_slices(self) -> list[int]:
+        """In the file's order; reversed where only the anatomy can tell the base, and finds it last."""
+        return list(range(self.slices))[:: -1 if self._normal is None and self._upside_down else 1]
+
+    @property
+    def _normal(self) -> np.ndarray | None:
+        """From one slice to the next, in the patient. A short axis is oblique, so no other orientation is real."""
         normal = self.image.affine[:3, self.image.slice_axis] / self.image.spacing[self.image.slice_axis]
-        return self.image.placed and np.abs(normal).max() < 0.99 and normal @ _TOWARDS_APEX < 0
+        return normal if self.image.placed and np.abs(normal).max() < 0.99 else None
+
+    @cached_property
+    def _upside_down(self) -> bool:
+        # Where the anatomy is unclear, the custom of storing the base first decides.
+        stack = self.slices >= len(LEVELS) and self.scan.get("view") not in LONG_AXES
+        return stack and taper(self.planes(self.image.array), self.pixel_size) < -_CLEAR_TAPER
 
 
 def scans_of(data: Mapping[str, Any]) -> list[Scan]:
@@ -87,8 +106,9 @@ def read_cine(scans: Sequence[Scan], index: int) -> Cine:
         if len({image.array.shape for image in images}) > 1:
             raise InputError(f"{images[0].name} and {images[-1].name} differ in shape. Give frames of one cine.")
         image = replace(require_voxel_size(images[0]), array=np.concatenate([one.array for one in images], axis=3))
-        return Cine(Scan(**{**scan, "masks": []}), image, stills)  # type: ignore[typeddict-item]
-    image = read_image(scan["source"])
+        files = list(zip(stills, images, strict=True))
+        return Cine(Scan(**{**scan, "masks": []}), image, stills, files)  # type: ignore[typeddict-item]
+    image = stored = read_image(scan["source"])
     if image.array.shape[3] == 1:
         stacked = 1 < image.array.shape[2] <= 20 and image.spacing[2] >= max(5, 2 * image.spacing[0])
         if stacked and scan.get("view") not in LONG_AXES:
@@ -97,7 +117,7 @@ def read_cine(scans: Sequence[Scan], index: int) -> Cine:
                 "Give the cine, as (x, y, slice, time)."
             )
         image = replace(image, array=image.array.swapaxes(2, 3))
-    return Cine(scan, require_voxel_size(image), stills)
+    return Cine(scan, require_voxel_size(image), stills, [(scan, stored)])
 
 
 def cine_indices(scans: Sequence[Scan]) -> list[int]:

@@ -9,6 +9,7 @@ RECORD = ("temperature", "threshold", "prevalence", "required_sensitivity", "val
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _THUMBNAIL = 32
 _MAX_VALUES = 50_000
+_TIME_ROUGHNESS, _STILL = len(_QUANTILES) + 3, -6.5  # its place among the measures, and a still's value
 
 
 class Familiarity(nn.Module):
@@ -61,12 +62,21 @@ class Familiarity(nn.Module):
 
     def distance(self, image: Tensor) -> Tensor:
         """(B,); above 1 is unlike the training inputs."""
+        return self.judge(image)[0]
+
+    def judge(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """The `distance`, and whether an input (B,) is also foreign: not laid out as the training inputs all are."""
         summaries, thumbnails = self.summarise(image)
         likeness = functional.cosine_similarity(thumbnails, self.layout[None], dim=2)
         distance = (torch.cat([summaries, likeness[..., None]], dim=2) - self.centre).abs() / self.tolerance
         present = summaries[..., : len(_QUANTILES) + 1].any(2)
         judged = (present | ~present.any(1, keepdim=True))[..., None] & (self.tolerance > 0)
-        return torch.where(judged, distance, 0).amax((1, 2))
+        distance, usual = torch.where(judged, distance, 0).amax((1, 2)), self.centre[:, -1]
+        return distance, (distance > 1) & (judged[..., -1] & (usual > 0.6) & (likeness < 0.4 * usual)).any(1)
+
+    def of_stills(self) -> Tensor:
+        """Whether it was fitted to clips whose frames were all the same."""
+        return (self.centre[:, _TIME_ROUGHNESS] < _STILL).any()
 
 
 class Calibration(nn.Module):
@@ -75,15 +85,18 @@ class Calibration(nn.Module):
     Args:
         classes: how many.
         channels: of the classifier's input.
+        fit_input_kind: save `cines_only`, which training turns off if its own scans were mostly no heartbeats.
     """
 
+    cines_only: Tensor
     scale: Tensor
     bias: Tensor
     operating_point: Tensor
     record: Tensor
 
-    def __init__(self, classes: int, channels: int = 1) -> None:
+    def __init__(self, classes: int, channels: int = 1, fit_input_kind: bool = False) -> None:
         super().__init__()
+        self.register_buffer("cines_only", torch.tensor(True), persistent=fit_input_kind)
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("bias", torch.zeros(classes))
         # The class called is the one whose probability is the largest multiple of its entry here.
@@ -95,14 +108,17 @@ class Calibration(nn.Module):
         return logits if self.training else logits.float() * self.scale + self.bias
 
     def outputs(self, image: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        """The calibrated `logits`; once fitted also `operating_point`, `unfamiliarity` and the `calibration` record."""
+        """The calibrated `logits`; once fitted also the `operating_point`, the `calibration` record, each input's
+        `unfamiliarity`, whether it is `foreign`, and whether the classifier is for `cines_only`."""
         if self.training or not self.record.any():
             return {"logits": self(logits)}
         with torch.no_grad(), torch.autocast(image.device.type, enabled=False):
-            unfamiliarity = self.familiarity.distance(image)
+            unfamiliarity, foreign = self.familiarity.judge(image)
         return {
             "logits": self(logits),
             "operating_point": self.operating_point.expand(len(logits), -1),
             "calibration": self.record.expand(len(logits), -1),
             "unfamiliarity": unfamiliarity,
+            "foreign": foreign,
+            "cines_only": (self.cines_only & ~self.familiarity.of_stills()).expand(len(logits)),
         }

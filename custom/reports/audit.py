@@ -27,6 +27,9 @@ def audit_verdict(page: Page) -> None:
             f"Unlike the training data, in brightness, contrast, sharpness or layout: {names}. Look at these scans "
             "before using their results. predictions.csv marks them."
         )
+    if blank := page.metrics.get("undiagnosed"):
+        reasons = " ".join(f"{name}: {reason}." for name, reason in list(blank.items())[:_NAMED])
+        page.warning(f"No diagnosis is given or scored for {len(blank)} of the subjects. {reasons}")
 
 
 def audit_details(page: Page) -> None:

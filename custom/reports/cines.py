@@ -53,6 +53,8 @@ def _sheet(tiles: np.ndarray, rows: Sequence[str], columns: Sequence[str], inche
 
 def crop_examples(page: Page) -> None:
     """The network's field of view, drawn on each view's first frame."""
+    if not (page.folder / EXAMPLES).exists():
+        return
     examples, side = read_npz(page.folder / EXAMPLES), OVERVIEW_SIDE
     names = [name[:20] for name in examples["subject"]]
     figure, axes = _sheet(examples["overview"].swapaxes(0, 1), page.metrics["views"], names, 1.5)
@@ -74,7 +76,8 @@ def crop_examples(page: Page) -> None:
 
 def heat_maps(page: Page) -> None:
     """Grad-CAM over the cycle, and how much of it lies on the labelled heart."""
-    examples, views = read_npz(page.folder / EXAMPLES), page.metrics["views"]
+    examples = read_npz(page.folder / EXAMPLES) if (page.folder / EXAMPLES).exists() else {}
+    views = page.metrics["views"]
     if "heat" not in examples:
         return
     page.heading("Where the encoder looks")

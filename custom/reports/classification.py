@@ -27,7 +27,7 @@ def classifier_scores(page: Page) -> None:
         page.heading("Predictions")
         page.text(" ".join([*roles, f"predictions.csv has all of them; up to {_LISTED} are listed here."]))
         table = read_csv(page.folder / "predictions.csv")[:_LISTED]
-        warned = ["warning"] if metrics.get("unfamiliar") else []
+        warned = ["warning"] if metrics.get("unfamiliar") or metrics.get("undiagnosed") else []
         page.table(table[["subject", "prediction", *(f"p_{name}" for name in names), *warned]])
         return
     page.heading("Scores")
@@ -63,6 +63,7 @@ def embedding_maps(page: Page) -> None:
     """The first two principal components of each embedding, coloured by class and by view or site."""
     arrays, (table, _) = read_npz(page.folder / "embeddings.npz"), read_predictions(page.folder)
     rows = np.flatnonzero(arrays["fold"] == arrays["fold"][0]) if "fold" in arrays else np.arange(len(table))
+    rows = rows[table["prediction"].notna().to_numpy()[rows]]
     shown = [name for name in ("disease", "view", "covariate") if name in arrays]
     if len(rows) < 3 or not shown:
         return

@@ -99,7 +99,8 @@ class CineResults(Results):
         volume = np.zeros_like(cine.image.array)
         planes, masks = cine.planes(volume), {}
         with suppress(InputError):  # a prediction needs no mask, so a faulty one only goes unscored
-            masks = read_masks(cine.scan, cine.image)
+            files = cine.files if "phase" in cine.scan else [(cine.scan, cine.image)]
+            masks = {first + t: mask for first, file in enumerate(files) for t, mask in read_masks(*file).items()}
         for view in views:
             index = int(placement[view, 1])
             planes[index] = heat_on_scan(heat[view], placement[view], planes.shape[1:])
@@ -110,26 +111,30 @@ class CineResults(Results):
                 if heart.any() and warm.any():
                     shares = {"on_heart": warm[heart].sum() / warm.sum(), "chance": seen[heart].sum() / seen.sum()}
                     self.rows["heat.csv"].append({"subject": name, "view": self.views[view]} | shares)
-        write_like(folder / safe_name(name) / f"{cine.scan['stem']}_gradcam.nii.gz", _bytes(volume), cine.image)
+        for (scan, image), frames in zip(cine.files, np.split(_bytes(volume), len(cine.files), axis=3), strict=True):
+            path = folder / safe_name(name) / f"{scan['stem']}_gradcam.nii.gz"
+            write_like(path, frames.reshape(image.array.shape), image)
 
     def save(self, folder: Path) -> None:
         for name, rows in self.rows.items():
             if rows:
                 write_csv(folder / name, pd.DataFrame(rows))
         examples = [self.examples[key] for key in sorted(self.examples, key=lambda key: key[1])[:_MOST_EXAMPLES]]
-        write_npz(folder / EXAMPLES, **{key: np.stack([example[key] for example in examples]) for key in examples[0]})
+        if examples:
+            write_npz(folder / EXAMPLES, **{key: np.stack([one[key] for one in examples]) for key in examples[0]})
 
     def pool(self, fold_folders: list[Path], folder: Path) -> None:
         for name in _TABLES:
             pool_table(name, fold_folders, folder)
-        write_npz(folder / EXAMPLES, **read_npz(fold_folders[0] / EXAMPLES))
+        for file in [fold / EXAMPLES for fold in fold_folders if (fold / EXAMPLES).exists()][:1]:
+            write_npz(folder / EXAMPLES, **read_npz(file))
 
     def score(self, folder: Path) -> dict[str, Any]:
         metrics: dict[str, Any] = {"views": self.views}
         table, labels, _, _ = read_labelled(folder)
-        logits = read_csv(folder / "view_logits.csv")
-        fused = logits[logits["branch"] == "both"]
         if len(set(labels)) > 1:
+            logits = read_csv(folder / "view_logits.csv")
+            fused = logits[logits["branch"] == "both"]
             subsets = [views for size in range(len(self.views)) for views in combinations(self.views, size + 1)]
             metrics["view_subsets"] = [
                 {"views": list(views)} | _score(fused[fused["view"].isin(views)], table, labels) for views in subsets

@@ -48,28 +48,30 @@ class ClassifierResults(Results):
 
     def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
         outputs, names = sample["pred"], self.classes["names"]
-        probabilities = outputs["logits"].double().softmax(-1).tolist()
+        refusal, distance = _refusal(subject, sample), float(outputs.get("unfamiliarity", 0))
+        probabilities = [np.nan] * len(names) if refusal else outputs["logits"].double().softmax(-1).tolist()
         point = outputs["operating_point"].tolist() if "operating_point" in outputs else 1
+        called = None if refusal else names[int(np.argmax(np.divide(probabilities, point)))]
         self.rows.append(
-            {"subject": subject["subject"], "prediction": names[int(np.argmax(np.divide(probabilities, point)))]}
+            {"subject": subject["subject"], "prediction": called}
             | {f"p_{name}": probability for name, probability in zip(names, probabilities, strict=True)}
             | {key: subject.get(key) for key in ("label", "fold") if key in subject}
         )
         if "calibration" in outputs:
             record = (float(f"{value:.7g}") for value in outputs["calibration"].tolist())
             self.calibration = dict(zip(RECORD, record, strict=True))
-            distance = float(outputs["unfamiliarity"])
-            self.rows[-1] |= {"unfamiliarity": distance, "warning": None if distance <= 1 else UNFAMILIAR}
-            if self.rows[-1]["warning"]:
-                logger.warning(
-                    "The scan of %s is %s. Look at it before using its result.", subject["subject"], UNFAMILIAR
-                )
+            self.rows[-1]["unfamiliarity"] = distance
+        self.rows[-1]["warning"] = refusal or (None if distance <= 1 else UNFAMILIAR)
+        if refusal:
+            logger.warning("%s gets no diagnosis: %s.", subject["subject"], refusal)
+        elif self.rows[-1]["warning"]:
+            logger.warning("The scan of %s is %s. Look at it before using its result.", subject["subject"], UNFAMILIAR)
         for name, values in self.arrays.items():
             value = torch.as_tensor(outputs[name]).cpu().clone()
             if "present" in outputs and name in ("disease", "view"):
                 value[~outputs["present"].cpu().bool()] = torch.nan
-            values.append(value.numpy())
-        for extra in self.extras:
+            values.append((value.fill_(torch.nan) if refusal else value).numpy())
+        for extra in () if refusal else self.extras:
             extra.add(subject, sample, folder)
 
     def save(self, folder: Path) -> None:
@@ -109,8 +111,21 @@ class ClassifierResults(Results):
             metrics |= analysis(folder)
         if (folder / "calibration.csv").exists():
             metrics["calibration"] = read_csv(folder / "calibration.csv").to_dict("records")
-            predictions = read_csv(folder / "predictions.csv")
-            metrics["unfamiliar"] = predictions.loc[predictions["warning"].notna(), "subject"].unique().tolist()
+            predictions = read_csv(folder / "predictions.csv").drop_duplicates(["subject", "warning"])
+            blank = predictions["prediction"].isna()
+            metrics["unfamiliar"] = predictions.loc[predictions["warning"].notna() & ~blank, "subject"].tolist()
+            metrics["undiagnosed"] = predictions[blank].set_index("subject")["warning"].to_dict()
         if len(table):
             metrics["audit"] = audit(folder, metrics)
         return metrics
+
+
+def _refusal(subject: Subject, sample: dict[str, Any]) -> str | None:
+    """Why the subject gets no diagnosis, if it gets none."""
+    outputs = sample["pred"]
+    if "doubt" in sample:  # a real heart may look unlike the training data, so cines are judged by their beat
+        return sample["doubt"] if outputs.get("cines_only", True) else None
+    # A label vouches for a scan's kind, and to leave out the odd ones would flatter the scores.
+    if outputs.get("foreign") and not subject.get("label"):
+        return f"the scan is {UNFAMILIAR}: another kind of picture, or turned or inverted"
+    return None

@@ -9,6 +9,7 @@ from monai.data import MetaTensor
 from monai.transforms import Transform
 from torch import Tensor
 
+from custom.data.heartbeat import doubt_heartbeat
 from custom.data.views import Cine, cine_indices, find_views, read_cine, scans_of
 from custom.errors import InputError
 from custom.transforms.clips import spread_frames
@@ -21,7 +22,8 @@ class LoadViewsd(Transform):
     """Read a subject's cines and stack their views as `image` (V, H, W, `frames`); an absent view is all zero.
 
     Also adds `placement` (V, 6), which maps a clip back to its scan: the scan's index (-1 if absent), the slice, the
-    voxel coordinates of the first pixel, and the voxels in a pixel.
+    voxel coordinates of the first pixel, and the voxels in a pixel. With `views` also `doubt`: why a scan that
+    was read is no cine of a heartbeat, or "".
 
     Args:
         views: names from basal, mid, apical, 2ch, 3ch, 4ch and cine. None takes every slice of every cine.
@@ -36,15 +38,19 @@ class LoadViewsd(Transform):
         self.views, self.transform, self.frames, self.outlines = views, transform, frames, outlines
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        scans = scans_of(data)
+        scans, doubts = scans_of(data), []
         if self.views is None:
             cines = ((index, read_cine(scans, index)) for index in cine_indices(scans))
-            clips = [clip for index, cine in cines for clip in self._clips(index, cine, list(range(cine.slices)))]
+            clips = [clip for index, cine in cines for clip in self._clips(index, cine, cine.all_slices())]
             clips = [clip for clip in clips if clip["image"].any()]
         else:
             found: dict[str, dict[str, Tensor]] = {}
             for index, cine, slices in find_views(scans, self.views):
                 found.update(zip(slices, self._clips(index, cine, list(slices.values())), strict=True))
+                if any(found[name]["image"].any() for name in slices):  # a blank scan is an absent view
+                    doubt = doubt_heartbeat(cine.planes(cine.image.array), cine.pixel_size)
+                    doubts += [f"{cine.scan['stem']} {doubt}"] if doubt else []
+            data = {**data, "doubt": "; ".join(doubts)}
             some = next(iter(found.values()))
             absent = {key: torch.zeros_like(value[:0] if key[0] == "_" else value) for key, value in some.items()}
             absent["placement"][0] = -1

@@ -74,6 +74,26 @@ def test_evaluation_scores_every_subset_of_the_views(run, cohort, tmp_path):
     assert subsets["4ch",]["subjects"] == pd.read_csv(cohort / "subjects.csv")["4ch"].count()
 
 
+@pytest.mark.parametrize("with_a_heart", [True, False])
+def test_a_scan_that_is_no_heartbeat_gets_no_diagnosis(run, cohort, tmp_path, with_a_heart):
+    heart = nib.load(next(cohort.glob("*/4ch.nii.gz")))
+    ball = np.linalg.norm(np.mgrid[-30:30, -30:30, -30:30], axis=0) < 25
+    scans = {"ball": 100.0 * ball, "still": heart.get_fdata()[:, :, 0, 0], "repeated": heart.get_fdata()[..., [0] * 4]}
+    scans |= {"heart": heart.get_fdata()} if with_a_heart else {}
+    for name, array in scans.items():
+        nib.save(nib.Nifti1Image(array, np.diag([3.0, 3, 3, 1])), tmp_path / f"{name}.nii")
+    files = {"subject": list(scans), "4ch": [f"{name}.nii" for name in scans], "label": "control"}
+    pd.DataFrame(files).to_csv(tmp_path / "subjects.csv", index=False)
+    out = infer(run, tmp_path / "subjects.csv", tmp_path / "out")
+    table = pd.read_csv(out / "predictions.csv", index_col="subject")
+    assert table.filter(regex="^p").notna().sum(axis=1).tolist() == [0, 0, 0, 3][: len(scans)]
+    assert table["warning"][:3].str.contains("no cine of a heart").all()
+    assert np.isnan(np.load(out / "embeddings.npz")["disease"][:3]).all()
+    assert [file.parent.name for file in out.glob("*/*_gradcam.nii.gz")] == ["heart"] * with_a_heart
+    assert list(metrics_of(out)["undiagnosed"]) == ["ball", "still", "repeated"]
+    assert "No diagnosis is given or scored for 3" in (out / "report.html").read_text()
+
+
 def test_loader_workers_change_nothing(run, cohort, tmp_path):
     again = train(NAME, cohort, tmp_path / "run", **QUICK, **NO_REPORT, num_workers=2, explain=False)
     pd.testing.assert_frame_equal(probabilities(again), probabilities(run), check_exact=True)

@@ -39,3 +39,16 @@ def test_calibration_acts_only_outside_training_and_survives_scripting():
     calibration.bias[1] = -1
     assert torch.equal(calibration.train()(logits), logits)
     assert torch.jit.script(calibration.eval())(logits).tolist() == [[0.5, 0.5]]
+
+
+def test_only_a_scan_that_is_laid_out_otherwise_is_foreign(familiarity):
+    new = scans(1)
+    distance, foreign = familiarity.judge(torch.cat([new, 3 * new, 1 - new, new.flip(2), torch.rand_like(new)]))
+    assert (distance[1:] > 1).all() and foreign.tolist() == [False, False, True, True, True]
+
+
+def test_it_knows_whether_it_was_fitted_to_stills(familiarity):
+    stills = Familiarity(2)
+    assert not stills.of_stills() and not familiarity.of_stills()
+    fit_familiarity(stills, [scans(8)[..., [0, 0, 0]]])
+    assert stills.of_stills()

@@ -64,6 +64,7 @@ def test_a_trace_holds_for_other_views_and_batches():
     traced, image = torch.jit.trace(network, torch.rand(1, 3, *SHAPE), check_trace=False), torch.rand(2, 3, *SHAPE)
     image[0, :2] = 0
     torch.testing.assert_close(traced(image), network(image))
+    assert "Device = prim::Constant" not in str(traced.inlined_graph)
 
 
 @pytest.mark.parametrize("build", [PlainCNN, ResNet50, lambda size, channels: PlainViT(size, channels, SHAPE)])

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from monai.data import MetaTensor
 from monai.transforms import Compose
 
-from custom.data import infer_views
+from custom.data import infer_views, write_phantom
 from custom.errors import InputError
 from custom.results.cines import heat_on_scan
 from custom.transforms import LoadViewsd, RandCined, RandOutlined, ResampleCined, ScaleCined, TemporalDifferenceCropd
@@ -62,6 +62,45 @@ def test_an_oblique_stack_is_read_from_its_base(tmp_path, sign, chosen):
     affine = np.eye(4)
     affine[:3, :3] = np.stack([2 * side, 2 * np.cross(apex, side), 8 * sign * apex], axis=1)
     assert load(SHORT, scan(tmp_path, "a", disc(slices=10), affine))["placement"][:, 1].tolist() == chosen
+
+
+@pytest.fixture(scope="module")
+def hearts(tmp_path_factory):
+    """A generated stack of each disease, base first."""
+    folder = write_phantom(tmp_path_factory.mktemp("hearts"), 5, classes=5, views=["sax"], frames=10, masks=None)
+    return [nib.load(file).get_fdata(dtype=np.float32) for file in sorted(folder.glob("*/sax.nii.gz"))]
+
+
+@pytest.mark.parametrize("gain", [1, 3], ids=["even coil", "bright apex"])
+@pytest.mark.parametrize(
+    ("slices", "frames"), [(slice(None), slice(None)), (slice(1, 6, 2), slice(None)), (slice(None), slice(0, 5, 4))]
+)
+def test_a_stack_without_an_orientation_is_read_from_its_base_by_the_anatomy(tmp_path, hearts, slices, frames, gain):
+    for heart in hearts:
+        stack = (heart * np.linspace(1, gain, 8, dtype=np.float32)[:, None])[:, :, slices, frames]
+        usual, turned = (scan(tmp_path, f"{k}", stack[:, :, ::k], (3, 3, 12, 1)) for k in (1, -1))
+        for views in (SHORT, None):
+            expected, found = load(views, usual), load(views, turned)
+            assert (expected["placement"][:, 1].diff() > 0).all()
+            torch.testing.assert_close(found["image"], expected["image"])
+            torch.testing.assert_close(found["placement"][:, 1], stack.shape[2] - 1 - expected["placement"][:, 1])
+
+
+@pytest.mark.filterwarnings("ignore:Nothing moves")
+def test_what_is_no_heartbeat_is_doubted_with_the_reason(tmp_path, hearts):
+    def doubt(array):
+        return load(SHORT, scan(tmp_path, "a", array.astype(np.float32), (3, 3, 3, 1)))["doubt"]
+
+    heart, rng = hearts[0], np.random.default_rng(0)
+    noise = rng.normal(0, 8, heart.shape)
+    ball = np.linalg.norm(np.mgrid[-30:30, -30:30, -30:30], axis=0) < 25
+    for cine in (*hearts, heart + noise, heart[:, :, 3], heart[..., [0, 4]], heart[..., :8], np.tile(heart, 2)):
+        assert doubt(cine) == ""
+    for still in (heart[:, :, 3, 0], heart[..., [0] * 10], heart[..., :1] + noise):
+        assert "nothing in it beats" in doubt(still)
+    for other in (ball * rng.uniform(80, 120, ball.shape), noise):
+        assert "the whole picture changes" in doubt(other)
+    assert "never turns back" in doubt(heart[..., :5])
 
 
 def test_storage_order_changes_nothing(tmp_path):

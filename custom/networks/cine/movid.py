@@ -27,13 +27,13 @@ def spread_over_views(values: Tensor, present: Tensor, places: Places = ()) -> T
     return values.new_zeros((*present.shape, *values.shape[1:])).index_put(places or (present,), values)
 
 
-def pose_matrices(count: int, degrees: float, height: int, width: int) -> Tensor:
-    """Turns spread over ±`degrees`, with small shifts: (count, 3, 3) in `affine_grid`'s coordinates."""
+def pose_matrices(count: int, degrees: float) -> Tensor:
+    """Turns spread over ±`degrees`, with small shifts: (count, 3, 3) in `affine_grid`'s coordinates of a square."""
     matrices = torch.eye(3).repeat(count, 1, 1)
     for index in range(count if count > 1 else 0):
         turn, heading = math.radians(degrees * ((2 * index + 1) / count - 1)), 2.4 * index  # the golden angle
-        matrices[index, 0] = torch.tensor([math.cos(turn), -math.sin(turn) * height / width, 0.1 * math.cos(heading)])
-        matrices[index, 1] = torch.tensor([math.sin(turn) * width / height, math.cos(turn), 0.1 * math.sin(heading)])
+        matrices[index, 0] = torch.tensor([math.cos(turn), -math.sin(turn), 0.1 * math.cos(heading)])
+        matrices[index, 1] = torch.tensor([math.sin(turn), math.cos(turn), 0.1 * math.sin(heading)])
     return matrices
 
 
@@ -49,7 +49,7 @@ def warp(clips: Tensor, matrix: Tensor) -> Tensor:
     """Clips (N, H, W, T) in the pose of one of `pose_matrices`."""
     frames = clips.movedim(3, 1).float()
     with torch.autocast(clips.device.type, enabled=False):
-        grid = functional.affine_grid(matrix[None, :2].to(frames.device), [1, 1, *frames.shape[2:]], False)
+        grid = functional.affine_grid(matrix[None, :2], [1, 1, *frames.shape[2:]], False)
         return functional.grid_sample(frames, grid.expand(frames.shape[0], -1, -1, -1), align_corners=False).movedim(
             1, 3
         )
@@ -100,7 +100,10 @@ class MoViD(nn.Module):
         classify_from: the encoder's pooled "features", or the "disease" embedding.
         anatomy: a branch whose logits are added to the encoder's, which then count `image_weight` times.
         poses: outside training, features are averaged over this many turns, within ±`degrees`, of each clip.
+        fit_input_kind: as for `Calibration`.
     """
+
+    turns: Tensor
 
     def __init__(
         self,
@@ -116,6 +119,7 @@ class MoViD(nn.Module):
         image_weight: float = 1.0,
         poses: int = 1,
         degrees: float = 0.0,
+        fit_input_kind: bool = False,
     ) -> None:
         super().__init__()
         if adversary not in ("view", "disease", "both"):
@@ -124,7 +128,8 @@ class MoViD(nn.Module):
             raise InputError(f"classify_from is {classify_from!r}: set it to features or disease.")
         if not isinstance(poses, int) or poses < 1:
             raise InputError(f"poses is {poses!r}: set it to a whole number, 1 or more.")
-        self.gated, self.poses, self.degrees = gated, poses, degrees
+        self.gated, self.poses = gated, poses
+        self.register_buffer("turns", pose_matrices(poses, degrees), persistent=False)
         self.motion_cue, self.classify_from, self.image_weight = motion_cue, classify_from, image_weight
         self.encoder = encoder
         self.disease_projector = _Projector(encoder.width, embedding)
@@ -140,7 +145,7 @@ class MoViD(nn.Module):
         self.anatomy = anatomy
         self.size_head = None if anatomy is None else nn.Linear(encoder.width, 6)
         self.alignment = ViewAlignment(views, embedding)
-        self.calibration = Calibration(classes, views)
+        self.calibration = Calibration(classes, views, fit_input_kind)
 
     @staticmethod
     def present(image: Tensor) -> Tensor:
@@ -156,7 +161,10 @@ class MoViD(nn.Module):
         return self.encoder(torch.cat(channels, dim=1)).tokens.mean(dim=1)
 
     def pose_matrices(self, clips: Tensor) -> Tensor:
-        return pose_matrices(self.poses, self.degrees, int(clips.shape[1]), int(clips.shape[2]))
+        matrices, aspect = self.turns.clone(), int(clips.shape[1]) / int(clips.shape[2])
+        matrices[:, 0, 1].mul_(aspect)
+        matrices[:, 1, 0].div_(aspect)
+        return matrices
 
     def encode(self, clips: Tensor) -> dict[str, Tensor]:
         """Clips (N, H, W, T) to their `features`, `disease` and `view` embeddings, and `view_logits`."""

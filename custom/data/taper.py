@@ -1,0 +1,54 @@
+"""Telling a short-axis stack's base from its apex by the pictures alone: a heart narrows towards its apex."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import ndimage
+
+_STEP_MM = 3.5
+_X, _Y = np.mgrid[-24:24, -24:24] * _STEP_MM
+
+
+def taper(planes: np.ndarray, pixel_size: np.ndarray) -> float:
+    """How clearly the heart in (slices, H, W, T) narrows along the stack: 1 or 2 from the base, negative from the apex.
+
+    The main cue is the zoom between neighbouring slices, since a coil can make the apex the brightest end. The fading
+    of blood is a lesser one, which helps where slices lie too far apart to be matched.
+    """
+
+    def blurred(maps: np.ndarray, millimetres: float) -> np.ndarray:
+        return ndimage.gaussian_filter(maps, millimetres / pixel_size, mode="constant", axes=(-2, -1))
+
+    brightest = planes.max(axis=3)
+    motion, brightest = blurred(brightest - planes.min(axis=3), 2), blurred(brightest - planes.min(), 1.5)
+    # The heart moves in most slices; bowel and flow artefacts move more, but in few.
+    usual = blurred(np.sort(motion, axis=0)[: max(2, 3 * len(planes) // 4)].mean(axis=0), 15)
+    if usual.max() <= np.median(usual):
+        return 0.0
+    row, column = np.unravel_index(usual.argmax(), usual.shape)
+
+    def around_heart(maps: np.ndarray) -> np.ndarray:
+        places = row + _X / pixel_size[0], column + _Y / pixel_size[1]
+        return np.stack([ndimage.map_coordinates(plane, places, order=1, mode="nearest") for plane in maps])
+
+    heart = around_heart((usual - np.median(usual))[None])[0].clip(min=0) * np.exp(-((np.hypot(_X, _Y) / 70) ** 4))
+    brightest, motion = around_heart(brightest), around_heart(motion)
+    motion = (motion - np.median(motion, axis=(1, 2), keepdims=True)).clip(min=0)
+    edges = np.hypot(*np.gradient(brightest, axis=(1, 2)))
+    blood, place = (brightest * heart**2).sum(axis=(1, 2)), np.linspace(1, -1, len(planes))
+    zooms = [_shrinking(maps, heart, blur) for maps, blur in ((brightest, 1), (motion, 1), (edges, 1), (edges, 2))]
+    return float(np.mean(zooms) + 1.25 * (place @ blood) / np.abs(place).sum() / blood.mean())
+
+
+def _shrinking(maps: np.ndarray, weights: np.ndarray, blur: float) -> float:
+    """The mean zoom from each of (slices, h, w) to the next, by least squares, allowing for a shift and a gain."""
+    maps, weights = ndimage.gaussian_filter(np.sqrt(maps), blur, axes=(1, 2)), weights / weights.sum()
+    maps -= (maps * weights).sum(axis=(1, 2), keepdims=True)
+    maps /= np.sqrt((maps**2 * weights).sum(axis=(1, 2), keepdims=True)) + 1e-12
+    zooms = []
+    for first, second in pairwise(maps):
+        down, across = np.gradient((first + second) / 2)
+        terms = np.stack([(down * _X + across * _Y) / 50, down, across, first + second, np.ones_like(first)], axis=-1)
+        fit = np.linalg.lstsq((terms * weights[..., None]).reshape(-1, 5), ((second - first) * weights).ravel())
+        zooms.append(fit[0][0])
+    return float(np.mean(zooms))
