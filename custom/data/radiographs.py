@@ -1,45 +1,55 @@
 """Reads an X-ray from a picture or a DICOM file."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
 import PIL.ImageOps
 
-from custom.data.dicom.headers import read_frames, redact
-from custom.data.names import suffix_of
+from custom.data.dicom.films import film_pixels
+from custom.data.dicom.headers import DamagedFile, is_dicom_file, read_frames, redact
+from custom.data.dicom.pixels import frames_in
 from custom.data.subject import Source, files_of
 from custom.data.tables.rows import file_problem
 from custom.errors import InputError
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 MAX_PIXELS = 80_000_000  # three times a mammogram
+_FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP", "GIF", "PPM")
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
 def read_radiograph(source: Source | Path) -> np.ndarray:
     """Grey values (rows, columns) as float32, with bone bright."""
     files = files_of(source)
+    path = Path(files[0])
     try:
-        return _read(Path(files[0]), len(files))
+        return _read(path, len(files), chosen=isinstance(source, dict))
     except InputError as error:
-        # An archive's folders are often named after the patient.
-        found = read_frames(Path(files[0])) if isinstance(source, dict) else None
+        found = None
+        with suppress(DamagedFile):  # an archive's folders are often named after the patient
+            found = read_frames(path) if isinstance(source, dict) else None
         raise InputError(redact(str(error), found[0].private if found else ())) from None
 
 
-def _read(path: Path, files: int) -> np.ndarray:
+def _read(path: Path, files: int, chosen: bool) -> np.ndarray:
     if files > 1:
         raise InputError(f"{path.parent} holds a series of {files} files. Name one X-ray file in each row.")
     if problem := file_problem(path):
         raise InputError(problem)
     try:
-        array = _read_picture(path) if suffix_of(path) in PICTURE_SUFFIXES else _read_dicom(path)
+        array = _read_dicom(path, chosen) if is_dicom_file(path) else _read_picture(path)
     except InputError:
         raise
+    except (MemoryError, PIL.Image.DecompressionBombError):
+        raise InputError(f"{path} has too many pixels; the limit is {MAX_PIXELS:,}. Reduce it.") from None
+    except PIL.UnidentifiedImageError:
+        raise InputError(f"{path} is no PNG, JPEG, TIFF or DICOM picture. Export the X-ray as one of these.") from None
     except Exception as error:  # the decoders raise many kinds, whose messages may quote the patient
-        reason = type(error).__name__
-        raise InputError(f"{path} is damaged or is no PNG, JPEG or DICOM X-ray ({reason}). Export it again.") from error
+        if reason := getattr(error, "strerror", None):
+            raise InputError(f"{path} cannot be opened ({reason}). Correct its permissions.") from None
+        raise InputError(f"{path} is damaged or cut short ({type(error).__name__}). Export it again.") from error
     if not np.isfinite(array).all() or array.min() == array.max():
         raise InputError(f"{path} is blank or has values that are not finite. Export it again.")
     return array
@@ -53,7 +63,7 @@ def _check(path: Path, rows: int, columns: int, frames: int) -> None:
 
 
 def _read_picture(path: Path) -> np.ndarray:
-    with PIL.Image.open(path) as file:
+    with PIL.Image.open(path, formats=_FORMATS) as file:
         _check(path, file.height, file.width, getattr(file, "n_frames", 1) if file.format == "TIFF" else 1)
         picture = PIL.ImageOps.exif_transpose(file)
         if picture.mode == "L" or picture.mode[0] in "IF":  # converting these would clip 16 bits to 8
@@ -61,14 +71,8 @@ def _read_picture(path: Path) -> np.ndarray:
         return np.asarray(picture.convert("RGBA"), np.float32)[..., :3] @ _LUMA
 
 
-def _read_dicom(path: Path) -> np.ndarray:
-    import pydicom
-    from pydicom.pixels import apply_modality_lut, apply_voi_lut
-
-    file = pydicom.dcmread(path)
-    _check(path, file.Rows, file.Columns, int(file.get("NumberOfFrames") or 1))
-    pixels = file.pixel_array
-    if pixels.ndim == 3:
-        return pixels.astype(np.float32) @ _LUMA
-    array = apply_voi_lut(apply_modality_lut(pixels, file), file).astype(np.float32)
-    return array.max() - array if file.PhotometricInterpretation == "MONOCHROME1" else array
+def _read_dicom(path: Path, chosen: bool) -> np.ndarray:
+    frames = frames_in(path)
+    _check(path, *frames[0].shape[::-1], len(frames))
+    pixels = film_pixels(frames[0], chosen).astype(np.float32)
+    return pixels[..., :3] @ _LUMA if pixels.ndim == 3 else pixels

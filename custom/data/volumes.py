@@ -106,6 +106,7 @@ def write_like(path: str | Path, array: np.ndarray, image: Image) -> None:
         file.header["cal_min"] = file.header["cal_max"] = 0
         file.header["descrip"] = file.header["aux_file"] = b""  # converters put patients' details there
         file.header.extensions.clear()
+    _add_upright_grid(file.header)
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{os.getpid()}.{path.name}")
@@ -114,3 +115,16 @@ def write_like(path: str | Path, array: np.ndarray, image: Image) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _add_upright_grid(header: Any) -> None:
+    """ITK refuses a grid whose axes are not at right angles, unless the header has a second one whose axes are."""
+    affine = header.get_sform()
+    lengths = np.linalg.norm(affine[:3, :3], axis=0)
+    if header["qform_code"] or not header["sform_code"] or not lengths.all():
+        return
+    axes, shear = np.linalg.qr(affine[:3, :3] / lengths)
+    if np.abs(np.triu(shear, 1)).max() > 1e-5:
+        affine[:3, :3], sizes = axes * np.sign(np.diag(shear)) * lengths, header["pixdim"][1:].copy()
+        header.set_qform(affine, code=int(header["sform_code"]))
+        header["pixdim"][1:] = sizes

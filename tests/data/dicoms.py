@@ -37,7 +37,7 @@ def ras(affine):
     return np.diag([-1, -1, 1, 1]) @ affine
 
 
-def _item(**values):
+def item(**values):
     item = Dataset()
     item.update({name: value for name, value in values.items() if value is not None})
     return item
@@ -65,7 +65,7 @@ def _file(pixels, number, tags, kind=MRImageStorage):
         "SliceThickness": 6,
         "SpacingBetweenSlices": 7,  # wrong on purpose: only positions tell
     }
-    data = _item(**usual | tags)
+    data = item(**usual | tags)
     data.file_meta = FileMetaDataset()
     data.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     data.set_pixel_data(np.ascontiguousarray(pixels), "MONOCHROME2", 16, generate_instance_uid=False)
@@ -83,20 +83,20 @@ def datasets(array, affine, form="series", number=1, **tags):
         places = [places[index] for index in np.random.default_rng(0).permutation(len(places))]
         data = _file(np.stack([array[:, :, z, t].T for z, t in places]), number, tags, EnhancedMRImageStorage)
         shared = _geometry(affine, 0)
-        scale = _item(RescaleSlope=data.get("RescaleSlope", 1), RescaleIntercept=data.get("RescaleIntercept", 0))
+        scale = item(RescaleSlope=data.get("RescaleSlope", 1), RescaleIntercept=data.get("RescaleIntercept", 0))
         for name in ("RescaleSlope", "RescaleIntercept", "SliceThickness"):
             data.pop(name, None)
         data.SharedFunctionalGroupsSequence = [
-            _item(
-                PlaneOrientationSequence=[_item(ImageOrientationPatient=shared["ImageOrientationPatient"])],
-                PixelMeasuresSequence=[_item(PixelSpacing=shared["PixelSpacing"], SliceThickness=6)],
+            item(
+                PlaneOrientationSequence=[item(ImageOrientationPatient=shared["ImageOrientationPatient"])],
+                PixelMeasuresSequence=[item(PixelSpacing=shared["PixelSpacing"], SliceThickness=6)],
                 PixelValueTransformationSequence=[scale],
             )
         ]
         data.PerFrameFunctionalGroupsSequence = [
-            _item(
-                PlanePositionSequence=[_item(ImagePositionPatient=_geometry(affine, z)["ImagePositionPatient"])],
-                CardiacSynchronizationSequence=[_item(NominalCardiacTriggerDelayTime=40.0 * t)],
+            item(
+                PlanePositionSequence=[item(ImagePositionPatient=_geometry(affine, z)["ImagePositionPatient"])],
+                CardiacSynchronizationSequence=[item(NominalCardiacTriggerDelayTime=40.0 * t)],
             )
             for z, t in places
         ]

@@ -42,8 +42,17 @@ def test_what_is_no_cine_is_left_out(tmp_path, tags):
     assert views(read_cohort(tmp_path)[0]) == {1: "sax", 2: "ignore"}
 
 
-def test_without_a_short_axis_views_are_uncertain_until_a_table_names_them(tmp_path):
-    save(tmp_path / "scans", view_files("4ch", 1) + view_files("2ch", 2))
+@pytest.mark.parametrize("present", [("4ch", "2ch"), ("3ch", "4ch"), ("2ch", "3ch", "4ch")])
+def test_without_a_short_axis_long_axes_are_named_by_how_they_meet(tmp_path, present):
+    save(tmp_path, [data for number, view in enumerate(present, 1) for data in view_files(view, number)])
+    assert views(read_cohort(tmp_path)[0]) == dict(enumerate(present, 1))
+    save(tmp_path / "right ventricle", view_files("2ch", 9, aside=28))
+    found = views(read_cohort(tmp_path, lenient=True)[0])
+    assert found[9] != "2ch" or "2ch" not in present
+
+
+def test_views_are_uncertain_until_a_table_names_them(tmp_path):
+    save(tmp_path / "scans", view_files("4ch", 1) + view_files("axial", 2))
     (subject,) = read_cohort(tmp_path / "scans", lenient=True)
     assert views(subject) == {1: "uncertain", 2: "uncertain"}
     assert "series_table" in subject["error"]
@@ -106,14 +115,6 @@ def test_a_table_may_name_dicom_folders(tmp_path):
     assert read_image(cohort[2]["scans"][0]["source"]).array.shape == (6, 5, 5, 1)
 
 
-def test_a_radiograph_s_study_gives_its_first_image(tmp_path):
-    tags = {"Modality": "DX", "PixelSpacing": None, "ImagePositionPatient": None, "ImageOrientationPatient": None}
-    paths = save(tmp_path, view_files("axial", 2, frames=1, **tags) + view_files("axial", 1, frames=1, **tags))
-    (subject,) = read_cohort(tmp_path)
-    assert subject["scans"][0]["source"] == {"images": [[[str(paths[1]), 0]]]}
-    assert "first of its 2" in subject["notes"][0]
-
-
 @pytest.mark.parametrize("patient", ["P1", "SURNAME_GIVEN", "19511203"])
 def test_names_and_birth_dates_stay_out_of_everything_but_the_paths(tmp_path, caplog, patient):
     facts = {"PatientName": "Surname^Given", "PatientBirthDate": "19511203", "StudyDate": "20200101"}
@@ -143,6 +144,14 @@ def test_a_real_study_matches_its_views(real_data, tmp_path):
     for path in (tmp_path / "patient1" / "Se8").iterdir():
         path.unlink()
     assert [scan["view"] for scan in read_cohort(tmp_path)[0]["scans"]] == ["sax", "3ch", "4ch"]
+
+
+def test_real_long_axes_with_uids_for_each_file_are_one_subject(real_data, tmp_path):
+    (subject,) = read_cohort(unpack(real_data / "cardiac" / "mvnet_long_axis_dicom" / "study.tar.xz", tmp_path))
+    assert [scan["view"] for scan in subject["scans"]] == ["2ch", "4ch"]
+    for scan in subject["scans"]:
+        assert {path.split("/")[-2] for path, _ in scan["source"]["images"][0]} == {scan["view"]}
+        assert read_image(scan["source"]).array.shape[2:] == (1, 30)
 
 
 def test_a_real_stack_has_each_outlined_image_in_its_place(real_data, tmp_path):

@@ -108,7 +108,7 @@ def test_every_kind_of_xray_file_gives_the_same_picture(tmp_path):
     file.PatientName, file.Modality, file.PixelData = "Testname^Given", "DX", b"\0\0"
     (tmp_path / "Testname").mkdir()
     file.save_as(tmp_path / "Testname" / "1.dcm", enforce_file_format=True)
-    with pytest.raises(InputError, match=r"\*\*\*/1.dcm is damaged"):
+    with pytest.raises(InputError, match=r"\*\*\*/1.dcm is cut short"):
         read_radiograph({"images": [[[str(tmp_path / "Testname" / "1.dcm"), 0]]]})
     (tmp_path / "cut.png").write_bytes((tmp_path / "grey.png").read_bytes()[:200])
     with pytest.raises(InputError, match="damaged"):

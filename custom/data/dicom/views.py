@@ -1,11 +1,12 @@
 """Which cine is which view, from where its plane lies in the chest. Descriptions mislead, so none is read.
 
 The short axis is the stack that runs along the heart. The three long-axis planes contain that axis, stand about 60
-degrees apart around it, and meet in one line; right-ventricular planes miss that line. Vectors are in LPS.
+degrees apart around it, and meet in one line; right-ventricular planes miss that line. Without a stack, the axis is
+the line in which they meet. Vectors are in LPS.
 """
 
 from collections.abc import Sequence
-from itertools import product
+from itertools import combinations, product
 
 import numpy as np
 
@@ -17,8 +18,10 @@ _TURNS = {"4ch": 25, "2ch": 88, "3ch": 148}
 _TURN_TOLERANCE = 25
 _TILT_TOLERANCE = 20  # degrees between a long-axis plane and the long axis
 _AXIS_TOLERANCE = 45  # degrees between a heart's axis and the usual one; straight stacks are all further
+_LINE_TOLERANCE = 35  # the same for an axis that only the meeting of two planes suggests
 _MEETING_MM = 12  # how closely three long-axis planes meet
 _OFF_CENTRE_MM = 30  # how far one may pass from the middle of the short-axis pictures
+Verdicts = dict[Series, tuple[str, str]]  # a view, and a note
 
 
 def parallel_groups(cines: Sequence[Series]) -> list[list[Series]]:
@@ -34,14 +37,29 @@ def parallel_groups(cines: Sequence[Series]) -> list[list[Series]]:
 
 def name_views(cines: Sequence[Series]) -> None:
     """Decide the view of each series that has none yet. `cines` are in order of acquisition."""
+    for group in parallel_groups(cines):
+        _drop_copies(group)
     if not any(series.view == "sax" for series in cines):
         _find_short_axis([series for series in cines if not series.view])
     undecided = [series for series in cines if not series.view]
+    named = [series for series in cines if series.view in _TURNS]
     if short_axis := [series for series in cines if series.view == "sax"]:
-        _find_long_axes(undecided, short_axis, [series for series in cines if series.view in _TURNS])
+        middle = np.mean([frames[0].centre for series in short_axis for frames in series.slices], axis=0)
+        verdicts = _long_axes(undecided, named, short_axis[-1].first.normal, middle, stacked=True)
+    else:
+        verdicts = _long_axes_alone(undecided, named)
     for series in undecided:
-        if not series.view:
-            series.decide("uncertain", "fits no standard view" if short_axis else "no short-axis stack to orient by")
+        otherwise = "uncertain", "fits no standard view" if short_axis else "no short-axis stack to orient by"
+        series.decide(*verdicts.get(series, otherwise))
+
+
+def _drop_copies(group: Sequence[Series]) -> None:
+    """Derived images give way to their originals, unless those are a small part of the same stack."""
+    for series in (series for series in group if not series.view):
+        level = series.first.kind.derivation
+        better = [other for other in group if other.first.kind.derivation < level]
+        if better and 2 * _places(better) >= _places([one for one in group if one.first.kind.derivation == level]):
+            series.decide("ignore", f"derived, where series {better[-1].number} is original")
 
 
 def _places(group: Sequence[Series]) -> int:
@@ -58,9 +76,9 @@ def _find_short_axis(cines: Sequence[Series]) -> None:
     ]
     if not stacks:
         return
-    # Of stacks about as long as the longest, the last; a short one is a scout.
+    # Of stacks about as long as the longest, the last original; a short one is a scout.
     whole = [group for group in stacks if _places(group) >= 0.7 * max(map(_places, stacks))]
-    chosen = max(whole, key=lambda group: cines.index(group[-1]))
+    chosen = max(whole, key=lambda group: (-min(s.first.kind.derivation for s in group), cines.index(group[-1])))
     for series in chosen:
         series.decide("sax")
     for series in cines:
@@ -68,13 +86,29 @@ def _find_short_axis(cines: Sequence[Series]) -> None:
             series.decide("ignore", "another short-axis acquisition")
 
 
-def _find_long_axes(undecided: Sequence[Series], short_axis: Sequence[Series], named: Sequence[Series]) -> None:
-    axis = short_axis[-1].first.normal
+def _long_axes_alone(undecided: Sequence[Series], named: Sequence[Series]) -> Verdicts:
+    """Each pair of planes that meet along a heart's axis is tried, and the one that names most views is believed."""
+    planes = [series.middle for series in (*named, *undecided) if len(series.slices) == 1][-12:]
+    best: tuple[tuple[int, float], Verdicts] = ((2, 0), {})
+    for one, other in combinations(planes, 2):
+        line = np.cross(one.normal, other.normal)
+        if np.linalg.norm(line) > 0.5 and parallel(line := line / np.linalg.norm(line), TOWARDS_APEX, _LINE_TOLERANCE):
+            depths = [one.normal @ one.centre, other.normal @ other.centre, line @ (one.centre + other.centre) / 2]
+            verdicts = _long_axes(undecided, named, line, np.linalg.solve([one.normal, other.normal, line], depths))
+            views = {view for view, _ in verdicts.values() if view in _TURNS} | {series.view for series in named}
+            best = max(best, ((len(views), abs(line @ TOWARDS_APEX)), verdicts), key=lambda entry: entry[0])
+    note = "named by how the long-axis planes meet, as there is no short-axis stack"
+    return {series: (view, reason or note) for series, (view, reason) in best[1].items()}
+
+
+def _long_axes(
+    undecided: Sequence[Series], named: Sequence[Series], axis: np.ndarray, middle: np.ndarray, stacked: bool = False
+) -> Verdicts:
+    """Around the long `axis` through `middle`, which is the centre of a short-axis stack if `stacked`."""
     axis = axis if axis @ TOWARDS_APEX >= 0 else -axis
-    middle = np.mean([frames[0].centre for series in short_axis for frames in series.slices], axis=0)
     up = np.array([0, 0, 1]) - axis[2] * axis
     if np.linalg.norm(up) < 0.3:
-        return
+        return {}
     basis = np.array([up, np.cross(axis, up)]) / np.linalg.norm(up)
 
     def trace(series: Series) -> tuple[np.ndarray, float]:
@@ -101,16 +135,25 @@ def _find_long_axes(undecided: Sequence[Series], short_axis: Sequence[Series], n
         if (miss := np.abs(normals @ point - offsets).sum()) < best:
             centre, reach, best = point, _MEETING_MM, miss
 
+    verdicts = {}
     for view, found in candidates.items():
         through = [series for series in found if abs(trace(series)[0] @ centre - trace(series)[1]) < reach]
-        for series in found:
-            if series.view:
-                continue
+        # With nothing to say where the left ventricle is, a plane beside another may as well be the right one's.
+        rivals = through if stacked or reach == _MEETING_MM else found
+        originals = [s for s in rivals if s.first.kind.derivation == min(r.first.kind.derivation for r in rivals)]
+        for series in (series for series in found if not series.view):
+            plane = series.middle
+            apart = [abs(plane.normal @ (other.middle.centre - plane.centre)) for other in originals]
             if series not in through:
-                series.decide("uncertain", f"turned like a {view}, but misses the left ventricle's axis")
-            elif not all(parallel(series.middle.normal, other.middle.normal, 15) for other in through):
-                series.decide("uncertain", f"one of several different planes that could be the {view}")
-            elif series is max(reversed(through), key=lambda s: len(s.slices[0]) >= 0.8 * s.first.header.phases):
-                series.decide(view)
+                verdicts[series] = "uncertain", f"turned like a {view}, but misses the left ventricle's axis"
+            elif series not in originals:
+                verdicts[series] = "ignore", f"derived, where series {originals[-1].number} is original"
+            elif not all(parallel(plane.normal, other.middle.normal, 15) for other in originals) or (
+                rivals is found and max(apart) > _MEETING_MM
+            ):
+                verdicts[series] = "uncertain", f"one of several different planes that could be the {view}"
+            elif series is max(reversed(originals), key=lambda s: len(s.slices[0]) >= 0.8 * s.phases):
+                verdicts[series] = view, ""
             else:
-                series.decide("ignore", f"a {view} that was repeated")
+                verdicts[series] = "ignore", f"a {view} that was repeated"
+    return verdicts

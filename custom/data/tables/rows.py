@@ -144,7 +144,7 @@ def annotate(subject: Subject, row: Row) -> None:
         add_note(subject, note)
 
 
-def subjects_of(rows: list[Row], path: Path, open_folder: Callable[[Path, str | None], list[Scan]]) -> list[Subject]:
+def subjects_of(rows: list[Row], path: Path, open_folder: Callable[..., list[Scan]]) -> list[Subject]:
     """A subject for each row of a table that names its images. `open_folder` gives the scans of a DICOM folder."""
     if "subject" not in rows[0]:
         raise InputError(
@@ -191,15 +191,13 @@ def _locate(subject: Subject, row: Row, column: str, folder: Path) -> Path:
     return file
 
 
-def _scans(
-    row: Row, folder: Path, open_folder: Callable[[Path, str | None], list[Scan]], subject: Subject
-) -> list[Scan]:
+def _scans(row: Row, folder: Path, open_folder: Callable[..., list[Scan]], subject: Subject) -> list[Scan]:
     scans: list[Scan] = []
     for column in (column for column in IMAGE_COLUMNS if row.get(column)):
         file = _locate(subject, row, column, folder)
         view = str(row.get("view")).lower() if column == "image" else column
         if os.path.isdir(file):  # noqa: PTH112 (unlike Path's, it takes any text without raising)
-            scans += open_folder(file, view if view in VIEWS else None)
+            scans += open_folder(file, view if view in VIEWS else None, subject)
             continue
         scan = Scan(source=str(file), stem=safe_name(stem_of(file)))
         if view in VIEWS:

@@ -1,0 +1,93 @@
+"""One stack from parallel series: which series gives each slice, and what stands in for a missing image."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from custom.data.dicom.heartbeats import Slice, trigger_times
+from custom.data.dicom.series import SAME_PLACE_MM, Series
+from custom.errors import InputError
+
+_MOST_MISSING = 0.1  # of a slice's frames, or one frame
+
+
+def stack(members: Sequence[Series], towards: np.ndarray) -> list[Slice]:
+    """The slices of parallel series in order along `towards`, with equally many frames. Later series replace earlier.
+
+    Raises InputError if slices or frames are missing beyond repair.
+    """
+    normal = members[-1].first.normal * (1 if members[-1].first.normal @ towards >= 0 else -1)
+    usual = Counter(len(frames) for series in members for frames in series.slices).most_common()
+    count = max(length for length, votes in usual if votes == usual[0][1])
+    sequences = Counter(series.first.sequence for series in members for _ in series.slices)
+
+    def is_odd(series: Series) -> bool:
+        """A few slices of another pulse sequence are another measurement, though no attribute may say so."""
+        return sequences[series.first.sequence] < 0.7 * max(sequences.values())
+
+    def merit(series: Series) -> tuple[bool, bool, int]:
+        """An aborted acquisition gives way to a whole one, even an earlier one."""
+        whole = max(map(len, series.slices)) >= 0.8 * (series.phases or count)
+        return whole, not is_odd(series), -series.first.kind.derivation
+
+    kept: list[tuple[float, Slice, Series]] = []
+    for series in sorted(members, key=merit)[::-1]:
+        places = [float(normal @ frames[0].centre) for frames in series.slices]
+        taken = [place for place, _, _ in kept]
+        near = max(SAME_PLACE_MM, series.first.thickness / 4)
+        new = [
+            (p, f, series) for p, f in zip(places, series.slices, strict=True) if all(abs(p - t) > near for t in taken)
+        ]
+        rivals = Counter(other for t, _, other in kept if any(abs(p - t) <= near for p in places))
+        between = sum(min(taken) < place < max(taken) for place, _, _ in new) if taken else 0
+        uneven = not _even(sorted(taken + [place for place, _, _ in new]))
+        if taken and is_odd(series) and (rivals or uneven):
+            series.decide("ignore", "another pulse sequence than the rest of the stack")
+            continue
+        if not new or (between > 1 and uneven):
+            series.decide("ignore", "repeated in another series")
+            rivals = rivals or Counter({kept[0][2]: len(places)})
+        else:
+            kept += new
+        for other, slices in rivals.items():
+            other.notes.append(f"replaces {slices} of the {len(places)} slices of series {series.number}")
+    kept.sort(key=lambda item: item[0])
+    if not _even(places := [place for place, _, _ in kept]):
+        gaps = ", ".join(f"{gap:.1f}" for gap in np.diff(places))
+        raise InputError(
+            f"its slices lie {gaps} mm apart, so one is missing or does not belong. "
+            "Export the stack again, or set the odd series to ignore in a series_table."
+        )
+    return [_complete(frames, count, series) for _, frames, series in kept]
+
+
+def _even(places: list[float]) -> bool:
+    gaps = np.diff(places)
+    return len(gaps) < 2 or bool(np.ptp(gaps) <= 0.2 * np.median(gaps))
+
+
+def _complete(frames: Slice, count: int, series: Series) -> Slice:
+    """`count` frames over the heartbeat. A neighbour in time stands in for a missing image, which is noted."""
+    header, times = frames[0].header, trigger_times(frames)
+    slots = np.arange(len(frames))
+    if len(times) > 1:
+        step = float(np.quantile(np.diff(times), 0.5, method="lower"))
+        slots = np.cumsum([0, *np.maximum(1, np.rint(np.diff(times) / step))]).astype(int)
+    longest = max(map(len, series.slices))
+    expected = header.phases if header.phases > 1 else count if 0 < count - longest <= 2 else longest
+    if header.phases <= 1 and longest == count and len(series.slices) == 1:
+        expected = int(slots[-1]) + 1
+    if (missing := expected - len(frames)) > 0:
+        if missing > max(1, _MOST_MISSING * expected) or not times:
+            raise InputError(
+                f"a slice of series {header.series_number} has {len(frames)} of its {expected} images. Export it again."
+            )
+        slots += int(np.clip(times[0] / step + 0.1, 0, max(0, expected - 1 - slots[-1])))
+        frames = [frames[int(np.abs(slots - slot).argmin())] for slot in range(expected)]
+        series.incomplete = True
+        series.notes.append(f"{missing} of a slice's {expected} images missing; the nearest in time stands in")
+    if len(frames) != count:
+        series.notes.append(f"a slice has {len(frames)} frames and the others {count}; the nearest in phase are used")
+        frames = [frames[round(slot * len(frames) / count) % len(frames)] for slot in range(count)]
+    return frames
