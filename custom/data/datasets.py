@@ -14,7 +14,9 @@ from torch.utils.data import IterableDataset
 from tqdm import tqdm
 
 from custom.data.cache import SampleCache
+from custom.data.remarks import collecting, remark
 from custom.data.samplers import Draw
+from custom.data.subject import add_note
 from custom.errors import InputError, root_cause
 
 Sample = dict[str, Any]
@@ -68,9 +70,16 @@ class SubjectDataset(Dataset):
         inputs = {key: value for key, value in subject.items() if key not in _WITHHELD or "scans" not in subject}
 
         def make() -> Sample:
-            return _added(self.preprocessing(dict(inputs)), inputs)
+            with collecting() as remarks:
+                made = _added(self.preprocessing(dict(inputs)), inputs)
+            return made | {"_remarks": remarks}
 
-        return {**subject, **(self.cache.fetch(inputs, make) if self.cache else make())}
+        made = dict(self.cache.fetch(inputs, make) if self.cache else make())
+        for note in made.pop("_remarks"):
+            if note not in subject.get("notes", []):
+                add_note(subject, note)
+                remark(f"{_name(subject)}, {note}")
+        return {**subject, **made}
 
     def __getitem__(self, address: Any) -> Sample | list[Sample]:
         draw = address if isinstance(address, Draw) else Draw(address, 0, address)

@@ -27,6 +27,7 @@ class Image:
     placed: bool = True  # False where the file gives voxel sizes but no believable position
     header: Any = None  # a NIfTI file's own, which `write_like` copies
     stored_affine: np.ndarray | None = None  # the file's own, where the user has given another voxel size
+    sized: bool = True  # False where the header gives no pixel size, and 1 mm stands in
 
     @property
     def spacing(self) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from custom.data.dicom.pixels import states_size
 from custom.data.formats import open_volume
 from custom.data.image import Image
 from custom.data.subject import Scan, files_of, is_dicom
@@ -36,9 +37,11 @@ def give_voxel_size(scan: Scan, size: list[float]) -> None:
 
 def has_own_size(scan: Scan) -> bool:
     """Whether a scan's row or header gives a voxel size that can be believed. No voxels are read."""
-    source = scan["source"]
-    if is_dicom(source) or (isinstance(source, dict) and ("voxel_size" in source or source.get("axis") == 2)):
+    source: Any = scan["source"]
+    if isinstance(source, dict) and ("voxel_size" in source or source.get("axis") == 2):
         return True
+    if is_dicom(source):
+        return states_size(source)
     try:
         stored = open_volume(Path(files_of(source)[0]))
     except InputError:  # listed when it is read
@@ -52,6 +55,8 @@ def require_voxel_size(image: Image) -> Image:
     shape, step = image.array.shape, image.spacing[2]
     if image.stored_affine is not None:
         return image
+    if not image.sized:
+        raise InputError(f"{image.name} has no pixel size in its header. Give it, as in --voxel_size {_EXAMPLE}.")
     lost = _is_lost(shape, image.affine)
     if min(shape[2:]) > 1 and (lost or _is_overlong(shape, image.affine)) and _has_time_third(image):
         raise InputError(

@@ -32,8 +32,10 @@ _SETTINGS = dict.fromkeys(
     "tracking_uri": r"",
 }
 
-_SCANS = re.compile(r"(\.nii|\.nii\.gz|(\.seg)?\.nrrd|\.mha|\.mgz|\.dcm|\.dicom|\.ima|\.\d+)?")
-_OTHERS = re.compile(r"\.(png|jpe?g|tiff?|bmp|npy|npz|mat|1d|txt|csv|tsv)")  # what the classifiers read besides
+_SCANS = re.compile(r"(\.nii|\.nii\.gz|(\.seg)?\.nrrd|\.mha|\.mg[hz]|\.dcm|\.dicom|\.ima|\.\d+)?")
+_OTHERS = re.compile(
+    r"\.(png|jpe?g|tiff?|bmp|npy|mat|1d|txt|csv|tsv|netts|p\w+\.nii)"
+)  # what the classifiers read besides
 # NRRD and MetaImage headers, and HDF5 files, can say that their voxels are another file's bytes.
 _POINTER = re.compile(
     rb"[\r\n][ \t]*(?i:data ?file)[ \t]*:|ElementDataFile(?! *= *(LOCAL|Local|local) *\r?\n)|\x89HDF\r\n\x1a\n"

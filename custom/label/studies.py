@@ -19,6 +19,8 @@ from custom.data.volumes import is_volume, write_like
 from custom.errors import InputError
 from custom.files import read_json, write_json
 
+_VIEWABLE = (".nii", ".nii.gz", ".nrrd", ".mha")  # whole in one file
+
 
 @dataclass(frozen=True)
 class Study:
@@ -79,10 +81,10 @@ class Studies:
         return self.images[name]
 
     def file(self, name: str) -> Path:
-        """A file that a viewer can open. Frames and DICOM cines are written as NIfTI when they are first asked for."""
+        """A file that a viewer can open. Frames and other formats are written as NIfTI when first asked for."""
         study, frame = self.find(name)
         source = study.scan["source"]
-        if isinstance(source, str) and (frame is None or study.frames == 1):
+        if isinstance(source, str) and suffix_of(source) in _VIEWABLE and (frame is None or study.frames == 1):
             return Path(source)
         path = self.folder / "frames" / study.stamp / f"{name}.nii.gz"
         if not path.exists():

@@ -9,6 +9,8 @@ from pydicom.uid import generate_uid
 
 from custom.data import read_cohort, read_image, write_like
 from custom.data.dicom.kinds import _described
+from custom.data.outlines import read_scan
+from custom.errors import InputError
 from tests.data.dicoms import cine, datasets, grid, item, ras, save, view_files
 
 CINE, OTHER = cine(), cine(seed=1)
@@ -92,6 +94,19 @@ def test_another_contrast_takes_no_slice_of_a_cine(tmp_path, group, tags):
         setattr(files[0].SharedFunctionalGroupsSequence[0], f"{group}Sequence", [item(**tags)])
     save(tmp_path, datasets(CINE, GRID, "classic") + files)
     assert not assert_cine(tmp_path)
+
+
+def test_a_later_view_of_another_pulse_sequence_is_no_repeat(tmp_path):
+    save(tmp_path, datasets(CINE, GRID, "classic") + view_files("4ch", 2) + view_files("4ch", 3, FlipAngle=10))
+    assert [row["view"] for row in load(tmp_path)[0]["series"]] == ["sax", "4ch", "ignore"]
+
+
+def test_a_lost_pixel_size_is_asked_for(tmp_path):
+    save(tmp_path, datasets(CINE, GRID, "classic", PixelSpacing=None))
+    with pytest.raises(InputError, match="--voxel_size"):
+        read_scan(read_cohort(tmp_path)[0]["scans"][0])
+    image = read_scan(read_cohort(tmp_path, voxel_size="1.5x2x10")[0]["scans"][0])
+    np.testing.assert_allclose(image.affine, ras(GRID), atol=1e-4)
 
 
 def test_a_sign_that_every_cine_bears_counts_against_none(tmp_path):

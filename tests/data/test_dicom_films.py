@@ -4,7 +4,7 @@ import numpy as np
 import pydicom
 import pytest
 
-from custom.data import read_cohort
+from custom.data import SubjectDataset, read_cohort
 from custom.data.radiographs import read_radiograph
 from custom.errors import InputError
 from tests.data.dicoms import datasets, grid, item, save
@@ -60,6 +60,10 @@ def test_an_8_bit_table_of_many_entries(tmp_path, stored):
     np.testing.assert_array_equal(read_radiograph(path), entries[(FILM.astype(int) - 500).clip(0, 2999)])
 
 
+def load(subject):
+    return {"image": read_radiograph(subject["scans"][0]["source"]).tolist()}
+
+
 @pytest.mark.parametrize(("centre", "width"), [(9000, 2000), (-500, 1100), (2000, 0)])
 def test_a_window_that_misses_the_film_is_left_out(tmp_path, caplog, centre, width):
     missed, met = save(
@@ -67,7 +71,9 @@ def test_a_window_that_misses_the_film_is_left_out(tmp_path, caplog, centre, wid
     )
     assert len(np.unique(read_radiograph(met))) == 2000 and not caplog.text
     np.testing.assert_array_equal(read_radiograph(missed), FILM)
-    assert "without its stored window" in caplog.text
+    for _ in ("read", "cached"):
+        dataset = SubjectDataset(read_cohort(missed), load, cache_dir=tmp_path / "cache")
+        assert "without its stored window" in dataset.prepared(0)["notes"][0]
 
 
 def test_a_film_without_a_preamble_and_one_in_an_unknown_encoding(tmp_path):

@@ -24,6 +24,7 @@ _GROUPS = (
 # Vendors' own attributes: tag, type, and the creator that the tag's block must name.
 _PRIVATE = {
     "GEImageType": (0x0043102F, "SS", "GEMS_PARM_01"),
+    "GEVelocityEncoding": (0x001910CC, "SS", "GEMS_ACQU_01"),
     "GEPhaseNumber": (0x001910D7, "SS", "GEMS_ACQU_01"),
     "PhilipsPhaseNumber": (0x20011008, "IS", "PHILIPS IMAGING DD 001"),
     "PhilipsPrepulseType": (0x2001101C, "CS", "PHILIPS IMAGING DD 001"),

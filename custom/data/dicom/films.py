@@ -1,7 +1,7 @@
 """A DICOM X-ray's grey values, as its header says to show them."""
 
-import logging
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from custom.data.dicom.attributes import quietly
 from custom.data.dicom.covariates import FRONTAL
 from custom.data.dicom.headers import Frame, redact
 from custom.data.dicom.pixels import decode
+from custom.data.remarks import remark
 
 _LEAST_SHOWN = 0.1  # of a film's pixels lie inside a window that was meant for it
 
@@ -20,7 +21,7 @@ def film_pixels(film: Frame, chosen: bool) -> np.ndarray:
     """(rows, columns) with bone bright, or (rows, columns, 3). A film `chosen` from a study has its notes already."""
 
     def note(text: str) -> None:
-        logging.getLogger(__name__).warning("%s", redact(f"{film.header.path} {text}.", film.header.private))
+        remark(redact(f"{Path(film.header.path).name} {text}", film.header.private))
 
     projection = dict(film.header.covariates).get("projection", FRONTAL[0])
     if not chosen and projection not in FRONTAL and film.header.modality != "MG":

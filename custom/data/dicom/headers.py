@@ -187,9 +187,9 @@ def _header(path: str, image: Attributes, damage: str) -> Header:
 
 def _frame(header: Header, shape: tuple[int, int], image: Attributes, index: int, count: int) -> Frame:
     origin = _vector(image, "ImagePositionPatient", (0, 0, 0))
-    steps = _steps(
-        _vector(image, "ImageOrientationPatient", (1, 0, 0, 0, 1, 0)), _vector(image, "PixelSpacing", (1, 1))
-    )
+    directions = _vector(image, "ImageOrientationPatient", (1, 0, 0, 0, 1, 0))
+    spacing = _vector(image, "PixelSpacing", (0, 0)) or (0, 0)
+    steps = directions and _steps(directions, spacing if min(spacing) > 0 else (1, 1))
     across, down = steps or ((1, 0, 0), (0, 1, 0))
     timing = timing_of(image, index, count)
     return Frame(
@@ -200,7 +200,7 @@ def _frame(header: Header, shape: tuple[int, int], image: Attributes, index: int
         across=across,
         down=down,
         thickness=abs(image.number("SliceThickness") or 0),
-        kind=kind_of(image, sized=bool(origin and steps and image("PixelSpacing"))),
+        kind=kind_of(image, placed=bool(origin and steps), sized=min(spacing) > 0),
         sequence=sequence_of(image),
         timing=timing,
         trigger=next((delay for delay in timing.delays if delay is not None), None),
@@ -220,10 +220,8 @@ def _vector(image: Attributes, name: str, default: Vector) -> Vector | None:
 
 
 @lru_cache(maxsize=1024)
-def _steps(directions: Vector | None, spacing: Vector | None) -> tuple[Vector, Vector] | None:
+def _steps(directions: Vector, spacing: Vector) -> tuple[Vector, Vector] | None:
     """From pixel to pixel along a row and a column. Rounded directions are put back at right angles, as ITK needs."""
-    if not directions or not spacing or min(spacing) <= 0:
-        return None
     left, lengths, right = np.linalg.svd(np.reshape(directions, (2, 3)), full_matrices=False)
     across, down = left @ right * np.array(spacing)[::-1, None]
     return (tuple(across.tolist()), tuple(down.tolist())) if lengths.min() > 0.5 else None

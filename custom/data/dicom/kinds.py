@@ -7,7 +7,7 @@ from typing import NamedTuple
 from custom.data.dicom.attributes import Attributes
 
 FLOW = "a flow measurement"
-NO_SIZE = "no usable pixel size or orientation"
+NO_SIZE = "no pixel size"
 _INVERSION, _TAGGED, _MAP = "an inversion recovery", "tagged", "a map, or a step towards one"
 _CAPTURES = "1.2.840.10008.5.1.4.1.1.7."
 _GE_COMPONENTS = (1, 2, 3)  # phase, real and imaginary; 0 is the magnitude
@@ -42,16 +42,24 @@ class Kind(NamedTuple):
     derivation: int  # 0 original, 1 derived, 2 also secondary: made after the examination
 
 
-def kind_of(image: Attributes, sized: bool) -> Kind:
-    """`sized` says that the image has a usable pixel size and orientation."""
+def kind_of(image: Attributes, placed: bool, sized: bool) -> Kind:
+    """`placed` and `sized` say whether the image's position and orientation, and its pixel size, can be used."""
     words = image.words("FrameType") or image.words("ImageType")
     others = [image.words(name) for name in ("AcquisitionContrast", "ScanningSequence", "ScanOptions")]
+    others.append(image.words("ImageType")[2:3])  # what all of an enhanced file's frames have in common
+    secondary = words[1:2] == ("SECONDARY",) or f"{image.text('SOPClassUID')}.".startswith(_CAPTURES)
     component, unusable = _by_words(words + image.words("ComplexImageComponent"), sum(others, ()))
     if (image.number("SamplesPerPixel") or 1) != 1 or image("PhotometricInterpretation") == "PALETTE COLOR":
         unusable = "a colour picture"
-    elif not sized:
+    elif not sized and (secondary or "ImageOrientationPatient" not in image):
         unusable = NO_SIZE
-    elif image("PhaseContrast") == "YES" or re.search(r"_v\d", image.text("SequenceName", "PulseSequenceName")):
+    elif not placed:
+        unusable = "no usable position or orientation"
+    elif (
+        image.number("VelocityEncodingMaximumValue", "GEVelocityEncoding")
+        or image("PhaseContrast") == "YES"
+        or re.search(r"_v\d", image.text("SequenceName", "PulseSequenceName"))
+    ):
         unusable = FLOW
     elif image("InversionRecovery") == "YES" or image("PhilipsPrepulseType") == "INV":
         unusable = _INVERSION
@@ -61,11 +69,10 @@ def kind_of(image: Attributes, sized: bool) -> Kind:
         unusable = _MAP
     # Some scanners leave an inversion time in every header, and some name the protocol after the whole examination.
     doubt = _INVERSION if image.number("InversionTime", "InversionTimes") else _described(image.text("ProtocolName"))
-    secondary = words[1:2] == ("SECONDARY",) or f"{image.text('SOPClassUID')}.".startswith(_CAPTURES)
     return Kind(
         component=component or image("GEImageType") in _GE_COMPONENTS,
         unusable=unusable or _described(image.text("SeriesDescription")),
-        doubt=doubt,
+        doubt=doubt if sized else NO_SIZE,
         derivation=2 if secondary else int(words[:1] == ("DERIVED",)),
     )
 

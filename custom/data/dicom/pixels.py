@@ -13,10 +13,12 @@ from scipy.ndimage import affine_transform
 from custom.data.dicom.attributes import open_dicom, quietly
 from custom.data.dicom.headers import DamagedFile, Frame, read_frames, redact
 from custom.data.dicom.heartbeats import Slice, frame_seconds
+from custom.data.dicom.kinds import NO_SIZE
 from custom.data.dicom.series import gather_series
 from custom.data.dicom.stacks import stack
 from custom.data.dicom.views import TOWARDS_APEX
 from custom.data.image import Image, check_size
+from custom.data.remarks import remark
 from custom.data.subject import DicomSource
 from custom.errors import InputError
 
@@ -38,6 +40,8 @@ def read_dicom(source: DicomSource | Path) -> Image:
             slices = stack(series, TOWARDS_APEX)
         except InputError as error:
             raise InputError(f"{source}: {error}") from None
+        for note in dict.fromkeys(series[0].notes):
+            remark(note)
     else:
         slices = [[frames_in(Path(path))[index] for path, index in frames] for frames in source["images"]]
 
@@ -59,7 +63,16 @@ def read_dicom(source: DicomSource | Path) -> Image:
             plane = pixels[frame.index].T.astype(np.float32) * frame.scale[0] + frame.scale[1]
             array[:, :, z, t] = _onto_grid(plane, frame, affine, z, reference.shape)
 
-    return Image(array, np.diag([-1, -1, 1, 1]) @ affine, frame_seconds(slices), name)
+    sized = NO_SIZE not in reference.kind
+    return Image(array, np.diag([-1, -1, 1, 1]) @ affine, frame_seconds(slices), name, sized=sized)
+
+
+def states_size(source: DicomSource) -> bool:
+    """Whether the headers give a pixel size, and not the 1 mm that stands in for a lost one."""
+    path, index = source["images"][0][0]
+    with suppress(InputError):  # listed when it is read
+        return not np.isclose(np.linalg.norm(frames_in(Path(path))[index].across), 1)
+    return True
 
 
 def frames_in(path: Path) -> tuple[Frame, ...]:

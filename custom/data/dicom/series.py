@@ -23,6 +23,7 @@ class Series:
     slices: list[Slice]
     damaged: list[Header]
     flow: bool = False  # some of its images are, so its magnitudes are a flow measurement's too
+    with_phase: bool = False  # it also has phase images, as a flow measurement that does not say so would
     incomplete: bool = False  # an image had to stand in for a missing one
     view: str = ""  # one of VIEWS, "uncertain" or "ignore", once decided
     notes: list[str] = field(default_factory=list)
@@ -43,6 +44,11 @@ class Series:
     def phases(self) -> int:
         """Frames in a heartbeat, or 0. Scanners write 1 for what is no cine."""
         return self.first.header.phases if self.first.header.phases > 1 else 0
+
+    @property
+    def method(self) -> tuple[str, bool, bool]:
+        """Series that differ in this are different measurements, though no attribute may say which."""
+        return *self.first.sequence, self.with_phase
 
     def decide(self, view: str, note: str = "") -> None:
         self.view = view
@@ -121,6 +127,7 @@ def _series(key: str, frames: list[Frame]) -> Series:
         key,
         slices=[beat for beat, _ in beats],
         damaged=[frame.header for frame in own if frame.header.damage],
+        with_phase=any(frame.kind.component for frame in frames),
         flow=any(frame.kind.unusable == FLOW for frame in frames),
         notes=list(dict.fromkeys(note for _, notes in beats for note in notes)),
     )

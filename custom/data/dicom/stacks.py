@@ -20,16 +20,15 @@ def stack(members: Sequence[Series], towards: np.ndarray) -> list[Slice]:
     normal = members[-1].first.normal * (1 if members[-1].first.normal @ towards >= 0 else -1)
     usual = Counter(len(frames) for series in members for frames in series.slices).most_common()
     count = max(length for length, votes in usual if votes == usual[0][1])
-    sequences = Counter(series.first.sequence for series in members for _ in series.slices)
+    sequences = Counter(series.method for series in members for _ in series.slices)
 
     def is_odd(series: Series) -> bool:
-        """A few slices of another pulse sequence are another measurement, though no attribute may say so."""
-        return sequences[series.first.sequence] < 0.7 * max(sequences.values())
+        return sequences[series.method] < 0.7 * max(sequences.values())
 
-    def merit(series: Series) -> tuple[bool, bool, int]:
-        """An aborted acquisition gives way to a whole one, even an earlier one."""
+    def merit(series: Series) -> tuple[bool, bool, int, bool]:
+        """An aborted acquisition gives way to a whole one, even an earlier one; and a spoiled echo may be tagged."""
         whole = max(map(len, series.slices)) >= 0.8 * (series.phases or count)
-        return whole, not is_odd(series), -series.first.kind.derivation
+        return whole, not is_odd(series), -series.first.kind.derivation, not series.method[1]
 
     kept: list[tuple[float, Slice, Series]] = []
     for series in sorted(members, key=merit)[::-1]:
@@ -50,6 +49,7 @@ def stack(members: Sequence[Series], towards: np.ndarray) -> list[Slice]:
             rivals = rivals or Counter({kept[0][2]: len(places)})
         else:
             kept += new
+            series.notes += ["another pulse sequence than the rest of the stack"] * is_odd(series)
         for other, slices in rivals.items():
             other.notes.append(f"replaces {slices} of the {len(places)} slices of series {series.number}")
     kept.sort(key=lambda item: item[0])

@@ -89,9 +89,16 @@ def index_studies(files: Sequence[Path]) -> tuple[list[Study], dict[Path, list[s
     return studies, lost
 
 
+def _examination(frame: Frame) -> tuple[str, ...]:
+    """A chest's films stay together under study UIDs of their own, if all else says that they were taken together."""
+    header = frame.header
+    order = header.patient, header.accession, header.visit
+    return order if header.modality in RADIOGRAPHS and all(order) else (header.patient, header.study)
+
+
 def _studies(frames: list[Frame]) -> list[Study]:
     studies, lonely = [], []
-    for members in grouped(frames, lambda frame: (frame.header.patient, frame.header.study)).values():
+    for members in grouped(frames, _examination).values():
         header = members[0].header
         alone = len({frame.header.instance for frame in members}) == 1
         # A whole stack in one file is a study by itself, unless it says which it belongs to.

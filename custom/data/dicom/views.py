@@ -45,7 +45,7 @@ def name_views(cines: Sequence[Series]) -> None:
     named = [series for series in cines if series.view in _TURNS]
     if short_axis := [series for series in cines if series.view == "sax"]:
         middle = np.mean([frames[0].centre for series in short_axis for frames in series.slices], axis=0)
-        verdicts = _long_axes(undecided, named, short_axis[-1].first.normal, middle, stacked=True)
+        verdicts = _long_axes(undecided, named, short_axis[-1].first.normal, middle, short_axis)
     else:
         verdicts = _long_axes_alone(undecided, named)
     for series in undecided:
@@ -102,9 +102,13 @@ def _long_axes_alone(undecided: Sequence[Series], named: Sequence[Series]) -> Ve
 
 
 def _long_axes(
-    undecided: Sequence[Series], named: Sequence[Series], axis: np.ndarray, middle: np.ndarray, stacked: bool = False
+    undecided: Sequence[Series],
+    named: Sequence[Series],
+    axis: np.ndarray,
+    middle: np.ndarray,
+    stack: Sequence[Series] = (),
 ) -> Verdicts:
-    """Around the long `axis` through `middle`, which is the centre of a short-axis stack if `stacked`."""
+    """Around the long `axis` through `middle`, which is the centre of the short-axis `stack` if there is one."""
     axis = axis if axis @ TOWARDS_APEX >= 0 else -axis
     up = np.array([0, 0, 1]) - axis[2] * axis
     if np.linalg.norm(up) < 0.3:
@@ -139,15 +143,19 @@ def _long_axes(
     for view, found in candidates.items():
         through = [series for series in found if abs(trace(series)[0] @ centre - trace(series)[1]) < reach]
         # With nothing to say where the left ventricle is, a plane beside another may as well be the right one's.
-        rivals = through if stacked or reach == _MEETING_MM else found
-        originals = [s for s in rivals if s.first.kind.derivation == min(r.first.kind.derivation for r in rivals)]
+        rivals = through if stack or reach == _MEETING_MM else found
+        flaws = {s: (s.first.kind.derivation, all(s.method != one.method for one in stack)) for s in rivals}
+        originals = [series for series in rivals if flaws[series] == min(flaws.values())]
         for series in (series for series in found if not series.view):
             plane = series.middle
             apart = [abs(plane.normal @ (other.middle.centre - plane.centre)) for other in originals]
             if series not in through:
                 verdicts[series] = "uncertain", f"turned like a {view}, but misses the left ventricle's axis"
             elif series not in originals:
-                verdicts[series] = "ignore", f"derived, where series {originals[-1].number} is original"
+                verdicts[series] = (
+                    "ignore",
+                    f"derived or of another pulse sequence, unlike series {originals[-1].number}",
+                )
             elif not all(parallel(plane.normal, other.middle.normal, 15) for other in originals) or (
                 rivals is found and max(apart) > _MEETING_MM
             ):
