@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from custom import __version__
-from custom.errors import InputError
+from custom.errors import InputError, failure
 
 # Each command imports what it needs, since importing MONAI takes ten seconds.
 
@@ -16,6 +16,13 @@ def _get(arguments: argparse.Namespace) -> None:
     from custom.shipped import copy_bundles
 
     print(*copy_bundles(arguments.folder), sep="\n")
+
+
+def _share(arguments: argparse.Namespace) -> None:
+    from custom.runs.sharing import share_bundle
+
+    share_bundle(arguments.bundle, arguments.folder)
+    print(f"{arguments.folder} is the bundle without its patients' pictures, IDs and rows.")
 
 
 def _demo(arguments: argparse.Namespace) -> None:
@@ -31,7 +38,7 @@ def _label(arguments: argparse.Namespace) -> None:
 
 
 def _mlflow(arguments: argparse.Namespace) -> None:
-    from custom.runs.tracking import open_default_store
+    from custom.runs.store import open_default_store
 
     command = [sys.executable, "-m", "mlflow", "server", "--backend-store-uri", open_default_store()]
     command += ["--host", "127.0.0.1", "--port", str(arguments.port), "--workers", "1", "--no-serve-artifacts"]
@@ -52,6 +59,11 @@ def _parser() -> argparse.ArgumentParser:
     get = commands.add_parser("get", help="copy the four bundles, with the starter weights, into a folder")
     get.add_argument("folder", type=_path)
     get.set_defaults(run=_get)
+
+    share = commands.add_parser("share", help="copy a trained bundle without its patients' pictures, IDs and rows")
+    share.add_argument("bundle", type=_path, help="a training's output_dir")
+    share.add_argument("folder", type=_path, help="a new folder")
+    share.set_defaults(run=_share)
 
     demo = commands.add_parser("demo", help="run all four bundles on generated data")
     demo.add_argument("folder", type=_path, help="where the results go")
@@ -78,8 +90,7 @@ def main(words: Sequence[str] | None = None) -> None:
         arguments.run(arguments)
     except (InputError, OSError) as error:
         sys.stdout.flush()
-        *listed, last = str(error).splitlines()
-        raise SystemExit("\n".join([*listed, f"error: {last}"])) from None
+        raise failure(str(error)) from None
     except KeyboardInterrupt:
         raise SystemExit("Stopped.") from None
 

@@ -4,16 +4,22 @@ from collections.abc import Sequence
 
 
 class InputError(ValueError):
-    """A file, row or setting is wrong. The message names it and the mend; its last line stands alone."""
+    """Files, rows or settings are wrong. Each of its `problems` names one, and the mend."""
+
+    def __init__(self, *problems: str) -> None:
+        self.problems = list(dict.fromkeys(problems))
+        super().__init__(*self.problems)
 
     @classmethod
     def listing(cls, problems: Sequence[str]) -> "InputError":
-        """One error for many problems: a line each, and a last line that repeats the first."""
-        problems = list(dict.fromkeys(problems))
-        if len(problems) == 1:
-            return cls(problems[0])
-        lines = [f"- {problem}" for problem in problems]
-        return cls("\n".join([*lines, f"{len(problems)} problems, listed above. The first: {problems[0]}"]))
+        return cls(*problems)
+
+    def __str__(self) -> str:
+        """A line a problem, and a last line that stands alone."""
+        if len(self.problems) < 2:
+            return "".join(self.problems)
+        last = f"{len(self.problems)} problems, listed above. The first: {self.problems[0]}"
+        return "\n".join([*(f"- {problem}" for problem in self.problems), last])
 
 
 def root_cause(error: BaseException) -> BaseException:
@@ -21,3 +27,9 @@ def root_cause(error: BaseException) -> BaseException:
     while not isinstance(error, InputError) and error.__cause__ is not None:
         error = error.__cause__
     return error
+
+
+def failure(message: str) -> SystemExit:
+    """Ends a command, with `error:` in front of the last line."""
+    *listed, last = message.splitlines()
+    return SystemExit("\n".join([*listed, f"error: {last}"]))

@@ -1,20 +1,70 @@
-"""Result files. Each appears whole or not at all."""
+"""Result files. Each appears whole or not at all, and none takes the place of a user's."""
 
+import hashlib
 import json
 import math
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
+from custom.errors import InputError
+
 _TEXT_COLUMNS = dict.fromkeys(("subject", "patient", "label", "prediction"), str)
 # What a spreadsheet would run gets an apostrophe in front, and so does text that already looks protected.
 _FORMULA = re.compile(r"'*[=@+\-\t\r](?!\d+(\.\d+)?$)")
+
+
+class Ledger:
+    """What the library has written in a folder. While it is open, `atomic` replaces no other file there.
+
+    A file that was changed since it was written is its user's.
+    """
+
+    _open: ClassVar[list["Ledger"]] = []
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.resolve()
+        self.file = self.folder / ".written"
+        self._entries = set(self.file.read_text(encoding="ascii").splitlines()) if self.file.is_file() else set()
+
+    def __enter__(self) -> Self:
+        self._open.append(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._open.remove(self)
+
+    @classmethod
+    def over(cls, path: Path) -> "Ledger | None":
+        return next((one for one in reversed(cls._open) if path.parent.resolve().is_relative_to(one.folder)), None)
+
+    def wrote(self, path: Path) -> bool:
+        return path.is_file() and self._entry(path, path) in self._entries
+
+    def check(self, path: Path) -> None:
+        if path.exists() and not self.wrote(path):
+            raise InputError(
+                f"{path} is in the way, and is not as a run left it. Move it, or choose another output_dir."
+            )
+
+    def add(self, path: Path, content: Path) -> None:
+        """Note that `path` is about to become the file `content`."""
+        if (entry := self._entry(path, content)) not in self._entries:
+            self._entries.add(entry)
+            with self.file.open("a", encoding="ascii") as file:
+                file.write(f"{entry}\n")
+
+    def _entry(self, path: Path, content: Path) -> str:
+        name = (path.parent.resolve() / path.name).relative_to(self.folder).as_posix()
+        with content.open("rb") as file:  # its start and its size: a checkpoint may have gigabytes
+            return json.dumps([name, content.stat().st_size, hashlib.sha256(file.read(2**22)).hexdigest()[:16]])
 
 
 @contextmanager
@@ -22,14 +72,22 @@ def atomic(path: str | Path) -> Iterator[Path]:
     """A temporary path with the same ending, which replaces `path` if the block succeeds."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{path.name}")
+    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
     try:
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
+        if ledger := Ledger.over(path):
+            ledger.check(path)
+            ledger.add(path, partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def copy_file(source: Path, target: Path) -> None:
+    with atomic(target) as partial:
+        shutil.copyfile(source, partial)
 
 
 def write_text(path: str | Path, text: str) -> None:

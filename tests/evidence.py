@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from custom.networks import Calibration
+from tests.commands import section
 from tests.toy import TOY, ToyNet
 
 
@@ -20,24 +21,22 @@ class CalibratedToy(ToyNet):
         return outputs | self.calibration.outputs(image, outputs["logits"])
 
 
-def write_bundle(folder, sections=()):
-    """The toy bundle, wired as the real classifiers are. Drawing is slow, so it has only the given sections."""
+def write_bundle(folder):
+    """The toy bundle, wired as the real classifiers are. Drawing is slow, so its report has only the verdict."""
     shutil.copytree(TOY, folder)
     for name in ("train", "inference"):
         path = folder / "configs" / f"{name}.json"
         config = json.loads(path.read_text())
         config["network_def"]["_target_"] = "tests.evidence.CalibratedToy"
-        config["report"]["sections"] = [f"$reports.{section}" for section in ("audit_verdict", *sections)]
+        config["report"]["sections"] = [section("audit.audit_verdict")]
         if name == "train":
             config["required_sensitivity"] = None
-            config["calibrator"] = {"_target_": "custom.runs.Calibrator"} | {
-                key: f"@{key}" for key in ("parts", "classes", "dataset", "required_sensitivity")
-            }
-            config["steps"].insert(1, "$@calibrator.check()")
-            config["steps"].insert(-3, "$@calibrator.fit(@network_def)")
-        else:
-            config["ensemble"] = None
-            config["steps"].insert(2, "$runs.join_ensemble(@network, @ensemble, @folder, @subjects)")
+            config["calibrator"] = "$fitting.Calibrator(@parts, @classes, @dataset, True, @required_sensitivity)"
+            config["imports"].append("$import custom.fitting as fitting")
+            steps = list(config["steps"].items())
+            steps.insert(1, ("check_threshold", "$@calibrator.check()"))
+            steps.insert(-5, ("calibrate", "$@calibrator.fit(@network_def)"))
+            config["steps"] = dict(steps)
         path.write_text(json.dumps(config))
     return folder
 

@@ -9,7 +9,7 @@ from monai.transforms import Transform
 from torch import nn
 
 TOY = Path(__file__).parent / "toy_bundle"
-NO_PLOTS = {"report#sections": [], "results#analyses": []}
+NO_PLOTS = {"report#sections": [], "steps#audit": None}
 
 
 class LoadVectord(Transform):

@@ -7,7 +7,7 @@ from custom.data.home import home
 from custom.data.image import Image
 from custom.data.masks import read_masks
 from custom.data.names import safe_name
-from custom.data.outlines import outlined_subjects, outlined_views
+from custom.data.outlines import outlined_subjects, outlined_views, untrained_views
 from custom.data.samplers import EpochSampler, ShardSampler
 from custom.data.splits import split_cohort
 from custom.data.subject import Scan, Subject
@@ -40,6 +40,7 @@ __all__ = [
     "read_table",
     "safe_name",
     "split_cohort",
+    "untrained_views",
     "write_connectomes",
     "write_like",
     "write_phantom",

@@ -1,6 +1,7 @@
 """Digests that say whether two runs had the same data, and whether a model has seen a subject."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -12,6 +13,7 @@ from custom.files import read_json
 
 SEEN = Path("models") / "seen.json"
 Seen = dict[str, list[str]]
+_SERIAL = re.compile(r"[1-9]\d{4}")
 
 
 def digest(content: Any) -> str:
@@ -25,9 +27,9 @@ def subject_digest(subject: Subject) -> str:
 
 
 def remember(subjects: Sequence[Subject], earlier: Seen) -> Seen:
-    """Digests of the names and scans of `subjects`, added to those that the starting weights had seen."""
+    """Digests of the IDs and scans of `subjects`, added to those that the starting weights had seen."""
     return {
-        "names": sorted({*earlier["names"], *(name for s in subjects for name in _names(s))}),
+        "names": sorted({*earlier["names"], *(name for s in subjects for name in _names(s) | _bodies(s))}),
         "scans": sorted({*earlier["scans"], *(scan for s in subjects for scan in _scans(s))}),
     }
 
@@ -41,18 +43,33 @@ def read_seen(weights: str | Path | None) -> Seen:
 
 
 def already_seen(subjects: Sequence[Subject], seen: Seen) -> list[str]:
-    """The subjects that share a scan, a subject ID or a patient ID with `seen`."""
-    known = {*seen["names"], *seen["scans"]}
-    readable = [subject for subject in subjects if known and "error" not in subject]
-    return [subject["subject"] for subject in readable if known & {*_names(subject), *_scans(subject)}]
+    """The subjects that share a scan with `seen`, or an ID that is the same person's.
+
+    Every cohort has a patient 1. Such an ID counts only with the same height and weight, or if a scan under a known
+    ID shows that this is the cohort that was trained on.
+    """
+    names, scans = set(seen["names"]), set(seen["scans"])
+    readable = [subject for subject in subjects if scans and "error" not in subject]
+    by_scan = {subject["subject"] for subject in readable if scans & _scans(subject)}
+    named = [subject for subject in readable if names & _names(subject)]
+    same_cohort = any(subject["subject"] in by_scan for subject in named)
+    by_name = {s["subject"] for s in named if same_cohort or names & (_names(s, distinctive=True) | _bodies(s))}
+    return [subject["subject"] for subject in readable if subject["subject"] in by_scan | by_name]
 
 
-def _names(subject: Subject) -> list[str]:
-    return [digest(("subject", subject["subject"])), digest(("patient", subject["patient"]))]
+def _names(subject: Subject, distinctive: bool = False) -> set[str]:
+    """With `distinctive`, only IDs whose digits go past any cohort's own counting, as hospital numbers do."""
+    ids = {"subject": subject["subject"], "patient": subject["patient"]}
+    return {digest(pair) for pair in ids.items() if not distinctive or _SERIAL.search(pair[1])}
 
 
-def _scans(subject: Subject) -> list[str]:
-    return [_content(file_stamp(files_of(scan)[0])) for scan in subject["scans"]]
+def _bodies(subject: Subject) -> set[str]:
+    body = [subject.get("covariates", {}).get(name) for name in ("height", "weight")]
+    return {digest([subject["patient"], *body])} if all(body) else set()
+
+
+def _scans(subject: Subject) -> set[str]:
+    return {_content(file_stamp(files_of(scan)[0])) for scan in subject["scans"]}
 
 
 @lru_cache(maxsize=2**18)

@@ -121,3 +121,11 @@ def outlined_views(subjects: Sequence[Subject], views: str | Sequence[str] | Non
     return sorted(
         {scan.get("view", "sax") for subject in subjects for scan in outlined_scans(scans_of(subject, views))}
     )
+
+
+def untrained_views(subjects: Sequence[Subject], trained_views: Sequence[str], views: Any) -> list[str]:
+    """A warning, if the subjects have views that the weights have never seen."""
+    given = {scan["view"] for subject in subjects for scan in subject["scans"] if "view" in scan}
+    unseen = ", ".join(sorted(view for view in given - set(trained_views) if not views or view in views))
+    warning = f"This model was trained on {', '.join(trained_views)} only. Do not rely on its {unseen} masks."
+    return [warning] * bool(unseen)

@@ -1,10 +1,8 @@
 """What MONAI's trainers and handlers lack."""
 
 from custom.engines.batches import PrepareTargets, PrepareViews
-from custom.engines.checkpoints import Checkpoints
-from custom.engines.collect import CollectResults
 from custom.engines.distributed import GlobalBatchLoss, distribute, join_processes, leave_processes, local_device
-from custom.engines.epochs import BestEpoch, EpochSeed, History
+from custom.engines.epochs import BestEpoch, EpochSeed
 from custom.engines.heart_inferer import HeartInferer
 from custom.engines.loaders import ReadAheadLoader, default_workers, on_gpu
 from custom.engines.muon import Muon
@@ -12,18 +10,16 @@ from custom.engines.parameter_groups import parameter_groups
 from custom.engines.precision import AutocastInferer, needs_loss_scaling
 from custom.engines.reconstruction import ReconstructionMetric
 from custom.engines.segmentation import OutlineDice, SliceSampler, collate_scans
+from custom.engines.training import train
 from custom.engines.validation import ClassifierMetric, SubjectMetric
 
 __all__ = [
     "AutocastInferer",
     "BestEpoch",
-    "Checkpoints",
     "ClassifierMetric",
-    "CollectResults",
     "EpochSeed",
     "GlobalBatchLoss",
     "HeartInferer",
-    "History",
     "Muon",
     "OutlineDice",
     "PrepareTargets",
@@ -41,4 +37,5 @@ __all__ = [
     "needs_loss_scaling",
     "on_gpu",
     "parameter_groups",
+    "train",
 ]

@@ -1,25 +1,20 @@
 """Saving each finished epoch, and going on from it."""
 
-import pickle
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from ignite.engine import Engine, Events
 
 from custom.errors import InputError
-from custom.runs.export import save_tensors
-from custom.runs.folder import CHECKPOINT, RunFolder
+from custom.runs.job import Job
+from custom.weights.storage import CHECKPOINT, read_tensors, save_tensors
 
 
 class Checkpoints:
-    """Keeps one atomic checkpoint of `state`, a mapping of things with a `state_dict`, and resumes from it.
+    """Keeps one atomic checkpoint of `state`, a mapping of things with a `state_dict`, and resumes from it."""
 
-    List it after the handlers whose state it saves.
-    """
-
-    def __init__(self, folder: RunFolder, state: Mapping[str, Any]) -> None:
-        self.folder, self.state, self.path = folder, state, folder.path / CHECKPOINT
+    def __init__(self, job: Job, state: Mapping[str, Any]) -> None:
+        self.job, self.state, self.path = job, state, job.folder / CHECKPOINT
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.STARTED, self._resume)
@@ -29,20 +24,23 @@ class Checkpoints:
         return {**self.state, **({"scaler": engine.scaler} if engine.scaler else {})}
 
     def _save(self, engine: Engine) -> None:
-        if self.folder.writes:
+        if self.job.writes:
             states = {name: part.state_dict() for name, part in self._parts(engine).items()}
             save_tensors(self.path, {"epoch": engine.state.epoch, "states": states})
 
     def _resume(self, engine: Any) -> None:
         if not self.path.exists():
             return
+        saved = read_tensors(self.path, "Delete this checkpoint to train from the start.")
         try:
-            saved = torch.load(self.path, map_location="cpu", weights_only=True)
-        except (RuntimeError, pickle.UnpicklingError, EOFError, OSError) as error:
-            raise InputError(f"The checkpoint {self.path} is damaged. Delete it to train from the start.") from error
-        for name, part in self._parts(engine).items():
-            if name in saved["states"]:
-                part.load_state_dict(saved["states"][name])
+            for name, part in self._parts(engine).items():
+                if name in saved["states"]:
+                    part.load_state_dict(saved["states"][name])
+        except (RuntimeError, ValueError) as error:
+            raise InputError(
+                f"{self.path} is of another network. Go on from the configs that the run began with, or train into "
+                f"another output_dir with --pretrained {self.job.folder}."
+            ) from error
         engine.state.epoch, engine.state.iteration = saved["epoch"], saved["epoch"] * engine.state.epoch_length
-        if self.folder.writes:
+        if self.job.writes:
             print(f"Going on after epoch {saved['epoch']}.", flush=True)

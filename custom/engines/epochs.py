@@ -15,7 +15,7 @@ from tqdm import tqdm
 from custom.data.samplers import EpochSampler
 from custom.errors import InputError
 from custom.files import write_csv
-from custom.runs.folder import RunFolder
+from custom.runs.job import Job
 
 # Reading a loss makes the host wait for the GPU, so losses are read this many at a time.
 _READ_EVERY = 50
@@ -39,11 +39,11 @@ class History:
     """Writes `history.csv`, logs it to MLflow, shows progress, and stops at a loss that is not finite.
 
     A row holds the epoch's mean loss, the means of the `loss` module's `terms`, and the `validator`'s metrics if it
-    has just run. List it after the `ValidationHandler`.
+    has just run. The row also becomes the engine's metrics.
     """
 
-    def __init__(self, folder: RunFolder, loss: nn.Module, validator: Engine | None = None) -> None:
-        self.folder, self.loss, self.validator = folder, loss, validator
+    def __init__(self, job: Job, loss: nn.Module, validator: Engine | None = None) -> None:
+        self.job, self.loss, self.validator = job, loss, validator
         self.rows: list[dict[str, float]] = []
         self._unread: list[tuple[list[str], dict[str, Tensor]]] = []
         self._values: dict[str, list[float]] = defaultdict(list)
@@ -63,7 +63,7 @@ class History:
     def _start(self, engine: Any) -> None:
         if not hasattr(self, "_bar"):
             state = engine.state
-            total, silent = state.max_epochs * state.epoch_length, None if self.folder.writes else True
+            total, silent = state.max_epochs * state.epoch_length, None if self.job.writes else True
             self._bar = tqdm(desc="Training", total=total, initial=state.iteration, unit="step", disable=silent)
 
     def _note(self, engine: Any) -> None:
@@ -93,11 +93,12 @@ class History:
         if self.validator is not None and self.validator.state.epoch == epoch:
             row |= {name: float(value) for name, value in self.validator.state.metrics.items()}
         self._values.clear()
+        engine.state.metrics = row
         self.rows.append({"epoch": epoch} | row)
-        if not self.folder.writes:
+        if not self.job.writes:
             return
-        write_csv(self.folder.path / "history.csv", pd.DataFrame(self.rows))
-        self.folder.tracker.log_metrics(row, epoch)
+        write_csv(self.job.folder / "history.csv", pd.DataFrame(self.rows))
+        self.job.tracker.log_metrics(row, epoch)
         summary = ", ".join(f"{name} {value:.4g}" for name, value in row.items() if name.startswith(("train", "val")))
         self._bar.set_postfix_str(f"epoch {epoch}, {summary}")
         if self._bar.disable:  # a log file gets lines instead of a bar
@@ -112,19 +113,17 @@ class BestEpoch:
     """With `keep` = `best`, ends training on the weights of the epoch with the best `metric` in the history.
 
     Training stops after `patience` epochs without a better one. With no validation subjects the last weights stay.
-    List it after the `History`.
     """
 
     def __init__(
         self,
         network: nn.Module,
-        history: History,
         metric: str,
         keep: str = "last",
         patience: int | None = None,
         lower_is_better: bool = False,
     ) -> None:
-        self.network, self.history, self.metric, self.keep, self.patience = network, history, metric, keep, patience
+        self.network, self.metric, self.keep, self.patience = network, metric, keep, patience
         self.sign = -1 if lower_is_better else 1
         self.best: dict[str, Any] = {}
 
@@ -145,7 +144,7 @@ class BestEpoch:
             engine.terminate()
 
     def _compare(self, engine: Engine) -> None:
-        score = self.sign * self.history.rows[-1].get(self.metric, math.nan)
+        score = self.sign * engine.state.metrics.get(self.metric, math.nan)
         if score > self.best.get("score", -math.inf):
             self.best = {
                 "score": score,

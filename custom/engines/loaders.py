@@ -23,7 +23,10 @@ class ReadAheadLoader(DataLoader):
     def __init__(self, dataset: Any, num_workers: int = 0, **kwargs: Any) -> None:
         if num_workers and isinstance(kwargs.get("batch_sampler"), EpochSampler):
             kwargs["batch_sampler"] = _EveryEpoch(kwargs["batch_sampler"])
-        super().__init__(dataset, num_workers, **kwargs)
+        # A generator of its own, or making batches would move on the random numbers of the network.
+        super().__init__(
+            dataset, num_workers, persistent_workers=num_workers > 0, generator=torch.Generator(), **kwargs
+        )
         self._begun: dict[int, Iterator[Any]] = {}
 
     def __iter__(self) -> Any:

@@ -1,6 +1,5 @@
 """Validation scores that count each subject once, however many processes share the work."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -9,14 +8,7 @@ from ignite.engine import Engine, Events
 
 from custom.metrics.scores import auroc
 from custom.processes import rank_and_world
-
-
-def samples_of(engine: Engine) -> Iterator[dict[str, Any]]:
-    """Each sample of an evaluator's last iteration: the loader's keys, and what the engine made of them."""
-    batch: Any = engine.state.batch
-    output: Any = engine.state.output
-    for given, made in zip(batch, output, strict=True) if isinstance(batch, list) else [(batch, output)]:
-        yield {**given, **{key: value for key, value in made.items() if key != "label"}}
+from custom.results.collecting import samples_of
 
 
 class SubjectMetric:

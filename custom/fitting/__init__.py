@@ -8,7 +8,6 @@ from custom.fitting.medidl import (
     RefitErasure,
     fit_baseline,
     fit_medidl,
-    load_start,
 )
 from custom.fitting.view_alignment import align_views
 
@@ -21,6 +20,5 @@ __all__ = [
     "fit_anatomy",
     "fit_baseline",
     "fit_medidl",
-    "load_start",
     "use_anatomy",
 ]

@@ -1,8 +1,6 @@
-"""What MedIDL fits without gradients, on the training subjects alone, and the weights that it starts from."""
+"""What MedIDL fits without gradients, on the training subjects alone."""
 
-import logging
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,13 +11,9 @@ from tqdm import tqdm
 
 from custom.data.datasets import Sample, SubjectDataset
 from custom.data.samplers import Draw
-from custom.errors import InputError
-from custom.networks.medidl.fixed_encoders import ImageNetEncoder
 from custom.networks.medidl.logistic import LogisticBaseline
 from custom.networks.medidl.model import MedIDL
-from custom.weights.pretrained import read_weights, weights_file
 
-logger = logging.getLogger(__name__)
 _BATCH = 8
 _INNER_FOLDS = 8
 
@@ -44,45 +38,6 @@ class PrepareCovariates(PrepareBatch):
 
         targets = {"target": move("target")} if "target" in batchdata else None
         return move("image"), targets, (move("covariate_values"),) if "covariate_values" in batchdata else (), {}
-
-
-def load_start(network: MedIDL | LogisticBaseline, pretrained: str | None) -> None:
-    """Load `pretrained`: a MedIDL run, or an ImageNet ResNet's weights, which are otherwise downloaded if needed.
-
-    The encoder must fit. Each head is taken if it does, so the classes and covariates may differ.
-    """
-    encoder = network.encoder
-    if pretrained is None and not isinstance(encoder, ImageNetEncoder):
-        return
-    state = read_weights(weights_file(pretrained) if pretrained else _download(str(encoder.repository)))
-    if "conv1.weight" in state:
-        state = {f"encoder.{key}": value for key, value in state.items()}
-    loaded = []
-    for name, part in network.named_children():
-        if name == "calibration":  # fitted after training
-            continue
-        wanted = part.state_dict()
-        found = {key: state.get(f"{name}.{key}") for key in wanted}
-        if all(value is not None and value.shape == wanted[key].shape for key, value in found.items()):
-            part.load_state_dict(found)
-            loaded += [name] * bool(found)
-        elif name == "encoder":
-            raise InputError(f"pretrained: {pretrained} holds another encoder. Use its modality, encoder and size.")
-    if not loaded:
-        raise InputError(f"pretrained: nothing in {pretrained} fits this network. Pass a run of the same bundle.")
-    logger.info("Loaded from %s: %s.", pretrained or encoder.repository, ", ".join(loaded))
-
-
-def _download(repository: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
-    except Exception as error:  # the hub's errors, and those of its transports, have no common class
-        raise InputError(
-            f"The ImageNet weights {repository} could not be fetched from Hugging Face ({type(error).__name__}). "
-            "Offline, train without them with --encoder cnn, or pass their model.safetensors as --pretrained FILE."
-        ) from error
 
 
 def _read(dataset: SubjectDataset) -> list[Sample]:

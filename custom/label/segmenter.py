@@ -17,10 +17,10 @@ from custom.data.masks import STRUCTURES
 from custom.data.names import safe_name
 from custom.data.outlines import read_scan
 from custom.errors import InputError
-from custom.files import atomic, read_csv, read_json, write_json
+from custom.files import copy_file, read_csv, read_json, write_json
 from custom.label.studies import Study
-from custom.runs.export import WEIGHTS
 from custom.runs.in_process import run_bundle, run_inference
+from custom.weights.storage import WEIGHTS
 
 TRAINING = {"max_epochs": 4, "steps_per_epoch": 50, "learning_rate": 0.0005, "val_split": 0.2}
 
@@ -62,8 +62,9 @@ class Segmenter:
         with tempfile.TemporaryDirectory() as scratch:
             out = Path(scratch)
             run_inference(self.bundle(), [study.alone()], out)
-            with atomic(folder / "mask.nii.gz") as partial:
-                shutil.copyfile(out / safe_name(study.subject["subject"]) / f"{study.scan['stem']}_seg.nii.gz", partial)
+            copy_file(
+                out / safe_name(study.subject["subject"]) / f"{study.scan['stem']}_seg.nii.gz", folder / "mask.nii.gz"
+            )
             row = read_csv(out / "measurements.csv").iloc[0]
             record["frames"] = read_csv(out / "volumes.csv")["uncertainty"].tolist()
         phases = {"ED": row["ed_frame"], "ES": row["es_frame"]}

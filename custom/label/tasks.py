@@ -14,8 +14,8 @@ from custom.errors import InputError
 from custom.files import read_json, write_json
 from custom.label.datastore import CineDatastore, measured
 from custom.label.segmenter import TRAINING, Segmenter
-from custom.runs.export import WEIGHTS
 from custom.runs.in_process import results_table, run_inference
+from custom.weights.storage import WEIGHTS
 
 Answer = tuple[str | None, dict[str, Any]]
 

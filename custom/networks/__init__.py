@@ -14,8 +14,7 @@ from custom.networks.medidl.fixed_encoders import EdgeEncoder, ImageNetEncoder, 
 from custom.networks.medidl.learned_encoders import GINEncoder, ResidualEncoder, SwinEncoder, ViTEncoder
 from custom.networks.medidl.logistic import LogisticBaseline
 from custom.networks.medidl.model import MedIDL, MedIDLOutputs
-from custom.networks.segmenters import Ensemble, NamedLogits
-from custom.networks.wrappers import AllOutputs
+from custom.networks.wrappers import AllOutputs, NamedLogits
 
 __all__ = [
     "AllOutputs",
@@ -24,7 +23,6 @@ __all__ = [
     "CineEncoder",
     "ConvUNetR",
     "EdgeEncoder",
-    "Ensemble",
     "GINEncoder",
     "HiddenPatches",
     "ImageNetEncoder",

@@ -14,3 +14,14 @@ class AllOutputs(nn.Module):
 
     def forward(self, image: Tensor) -> dict[str, Tensor]:
         return self.network.outputs(image)
+
+
+class NamedLogits(nn.Module):
+    """Returns `{"logits": network(image)}`, as the trainer's losses expect of any segmenter."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, image: Tensor) -> dict[str, Tensor]:
+        return {"logits": self.network(image)}

@@ -12,28 +12,26 @@ from tqdm import tqdm
 from custom.audit.survey import describe_scans, find_duplicates, find_shortcuts, open_subject
 from custom.data.datasets import SubjectDataset
 from custom.data.subject import Subject
-from custom.errors import InputError, root_cause
+from custom.errors import InputError
 from custom.files import write_csv
 from custom.reports.page import Page
 from custom.reports.thumbnails import contact_sheets, tiles_of
-from custom.runs.config import running_workflow
+from custom.runs.job import Job
 
 _MOST_PICTURED = 100  # subjects
 _MOST_ROWS = 500
 _SIGNIFICANT = 0.01
 
 
-def write_check(output_dir: str | Path, cohort: Sequence[Subject], scans: SubjectDataset) -> None:
+def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> None:
     """Open every subject as training would, and describe the cohort. Then raise whatever would stop training.
 
     Args:
-        output_dir: where `check.html` and `series.csv` go. Training may use the same folder.
+        job: `check.html` and `series.csv` go into its folder. Training may use the same one.
         cohort: read leniently, so that each subject brings its own problems.
         scans: has the bundle's preprocessing and cache.
     """
-    folder = Path(str(output_dir))
-    parser = running_workflow().parser
-    _make_folder(folder, parser.get_parsed_content("dataset_dir"))
+    folder = job.folder
     pictured = set(np.linspace(0, len(cohort) - 1, min(len(cohort), _MOST_PICTURED)).round().astype(int))
     problems, rows, tiles = [], [], []
     for index, subject in enumerate(tqdm(cohort, "Reading scans", unit="subject", leave=False, disable=None)):
@@ -42,7 +40,7 @@ def write_check(output_dir: str | Path, cohort: Sequence[Subject], scans: Subjec
         rows += describe_scans(opened)
         tiles += tiles_of(opened) if index in pictured else []
     if not any("error" in subject for subject in cohort):
-        problems += _split_problems(parser)
+        problems += job.problems_of("parts")
     problems = list(dict.fromkeys(problems))
     found = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["subject", "patient", "view", "content"])
     duplicates, shortcuts = find_duplicates(found), find_shortcuts(cohort, found)
@@ -78,28 +76,6 @@ def write_check(output_dir: str | Path, cohort: Sequence[Subject], scans: Subjec
     print(f"Series and views: {series_file}\n" * bool(series_file) + f"Page: {folder / 'check.html'}", flush=True)
     if problems:
         raise InputError.listing(problems)
-
-
-def _make_folder(folder: Path, dataset_dir: str | None) -> None:
-    if dataset_dir and Path(str(dataset_dir)).resolve() == folder.resolve():
-        raise InputError(f"output_dir is the dataset_dir {dataset_dir}, which is never written to. Choose another.")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / "check.html").touch()
-    except OSError as error:
-        raise InputError(f"Cannot write to output_dir {folder} ({error.strerror}). Choose another.") from None
-
-
-def _split_problems(parser: Any) -> list[str]:
-    """What training's own wiring has against the classes and the split."""
-    try:
-        parser.get_parsed_content("parts")
-    except Exception as error:
-        if not isinstance(cause := root_cause(error), InputError):
-            raise
-        lines = str(cause).splitlines()
-        return [line.removeprefix("- ") for line in lines[:-1]] or lines
-    return []
 
 
 def _warnings(cohort: Sequence[Subject], duplicates: list[list[str]], shortcuts: pd.DataFrame) -> list[str]:

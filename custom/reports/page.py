@@ -2,12 +2,11 @@
 
 import base64
 import io
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import matplotlib as mpl
 import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
@@ -73,29 +72,6 @@ class Page:
         write_text(
             self.folder / name, environment.get_template("page.html").render(title=self.title, blocks=self._blocks)
         )
-
-
-class Report:
-    """Writes `report.html`: what was scored, any warnings, then each of `sections`, a function of the `Page`."""
-
-    def __init__(self, title: str, sections: Sequence[Callable[[Page], None]]) -> None:
-        self.title, self.sections = title, sections
-
-    def __call__(self, folder: Path, metrics: dict[str, Any]) -> None:
-        page, about = Page(folder, self.title, metrics), metrics["about"]
-        trained = f", after training on {about['trained_on']}" if "trained_on" in about else ""
-        page.text(f"Results for {about['subjects']} {about['part']} subject{'s' * (about['subjects'] != 1)}{trained}.")
-        if "ensemble" in about:
-            page.note(
-                f"The predictions are the mean of {about['ensemble']} models. Embeddings, explanations and scores by "
-                "view are those of one: the model in bundle_root."
-            )
-        for warning in about["warnings"]:
-            page.warning(warning)
-        with mpl.rc_context(STYLE):
-            for section in self.sections:
-                section(page)
-        page.write()
 
 
 def with_interval(value: float | None, interval: Sequence[float | None] | None, digits: int = 3) -> str:

@@ -25,7 +25,6 @@ class Alignments(Results):
         self.slices: dict[str, np.ndarray] = {}
 
     def include(self, *datasets: SubjectDataset) -> None:
-        """Also show subjects that are not scored: a bad fit harms training too."""
         for dataset in datasets:
             for index in range(len(dataset)):
                 if "alignment" not in (sample := dataset.prepared(index)):

@@ -1,7 +1,7 @@
 """A classifier's results: predictions, embeddings and scores."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,6 @@ import pandas as pd
 import torch
 
 from custom.audit.scored import read_labelled
-from custom.audit.shortcuts import audit
 from custom.data.classes import Classes
 from custom.data.subject import Subject
 from custom.files import read_csv, read_npz, write_csv, write_npz
@@ -25,12 +24,11 @@ UNFAMILIAR = "unlike the training data"
 class ClassifierResults(Results):
     """Writes `predictions.csv` from the output `logits`, and `embeddings.npz` from the outputs named in `arrays`.
 
-    It uses what a `Calibration` adds to the outputs, and its scores include the shortcut audit.
+    It uses what a `Calibration` adds to the outputs.
 
     Args:
         classes: the network's outputs.
         arrays: outputs to save, a row a subject. `disease` and `view` are NaN where `present` is false.
-        analyses: functions of the results' folder, whose returned dictionaries join the scores.
         extras: further results, such as explanations, which see the same samples.
     """
 
@@ -38,10 +36,9 @@ class ClassifierResults(Results):
         self,
         classes: Classes,
         arrays: Sequence[str] = ("disease",),
-        analyses: Sequence[Callable[[Path], dict[str, Any]]] = (),
         extras: Sequence[Results] = (),
     ) -> None:
-        self.classes, self.analyses, self.extras = classes, analyses, extras
+        self.classes, self.extras = classes, extras
         self.rows: list[dict[str, Any]] = []
         self.calibration: dict[str, float] = {}
         self.arrays: dict[str, list[np.ndarray]] = {name: [] for name in arrays}
@@ -107,16 +104,14 @@ class ClassifierResults(Results):
                 for fold, rows in table.groupby("fold").indices.items()
             }
         metrics["classes"] = self.classes
-        for analysis in [*(extra.score for extra in self.extras), *self.analyses]:
-            metrics |= analysis(folder)
+        for extra in self.extras:
+            metrics |= extra.score(folder)
         if (folder / "calibration.csv").exists():
             metrics["calibration"] = read_csv(folder / "calibration.csv").to_dict("records")
             predictions = read_csv(folder / "predictions.csv").drop_duplicates(["subject", "warning"])
             blank = predictions["prediction"].isna()
             metrics["unfamiliar"] = predictions.loc[predictions["warning"].notna() & ~blank, "subject"].tolist()
             metrics["undiagnosed"] = predictions[blank].set_index("subject")["warning"].to_dict()
-        if len(table):
-            metrics["audit"] = audit(folder, metrics)
         return metrics
 
 

@@ -1,24 +1,30 @@
-"""The running config, which a config cannot refer to itself, and users' text inside one."""
+"""A config's content: what refers to what, and users' text inside it."""
 
-import inspect
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from monai.bundle import ConfigWorkflow
-
 Config = dict[str, Any]
-
-
-def running_workflow() -> ConfigWorkflow:
-    """The innermost workflow on the call stack."""
-    frame = inspect.currentframe()
-    while frame is not None:
-        evaluating = frame.f_code.co_name in ("_run_expr", "_get_property")
-        if evaluating and isinstance(frame.f_locals.get("self"), ConfigWorkflow):
-            return frame.f_locals["self"]
-        frame = frame.f_back
-    raise RuntimeError("This must be called from a bundle's config, as `python -m monai.bundle run` does.")
+# `$@encoders[KEY]()` builds one of several components, each with `"_mode_": "callable"`.
+CHOICE = re.compile(r"\$@(\w+)\[(.+)\]\(\)")
+# What belongs to one run on one machine, and its value in a trained bundle.
+LOCAL: Config = {
+    "bundle_root": ".",
+    "dataset_dir": None,
+    "output_dir": "$@bundle_root + '/output'",
+    "device": "$'cuda' if torch.cuda.is_available() else 'cpu'",
+    "cache_dir": "$str(data.home() / 'samples')",
+    "num_workers": "$engines.default_workers(@device)",
+    "compile": False,
+    "label_table": None,
+    "series_table": None,
+    "pretrained": None,
+    "tracking_uri": None,
+    "fold": None,
+    "group": None,
+    "initialize": [],
+    "finalize": [],
+}
 
 
 def literal(value: Any) -> Any:

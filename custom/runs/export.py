@@ -1,45 +1,25 @@
-"""A trained network and its merged config, written as a bundle and read back."""
+"""A trained network and its merged config, written as a bundle."""
 
 import copy
-import io
-import pickle
+import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import torch
+from monai.bundle import ConfigParser
 from torch import nn
 
 from custom import __version__
 from custom.errors import InputError
-from custom.files import atomic, read_json, write_json
-from custom.runs.config import Config, literal, needed_by
+from custom.files import copy_file, read_json, write_json, write_text
+from custom.runs.config import CHOICE, LOCAL, Config, literal, needed_by, references
+from custom.weights.storage import FORMAT_VERSION, WEIGHTS, save_tensors
 
-FORMAT_VERSION = 1
-WEIGHTS = Path("models") / "model.pt"
-
-# What belongs to one run on one machine, and its value in a trained bundle.
-RESET: Config = {
-    "bundle_root": ".",
-    "dataset_dir": None,
-    "output_dir": "$@bundle_root + '/output'",
-    "device": "$'cuda' if torch.cuda.is_available() else 'cpu'",
-    "cache_dir": "$str(data.home() / 'samples')",
-    "num_workers": "$engines.default_workers(@device)",
-    "compile": False,
-    "label_table": None,
-    "series_table": None,
-    "pretrained": None,
-    "ensemble": None,
-    "tracking_uri": None,
-    "fold": None,
-    "group": None,
-    "initialize": [],
-    "finalize": [],
-}
 # inference.json keeps its own version of these.
 _NOT_SHARED = {"_desc_", "imports", "run", "steps", "subjects", "dataset"}
+# What MONAI and its Label server look for, beside the steps.
+_ENTRY_POINTS = ("_desc_", "imports", "run", "steps", "output_dir", "preprocessing", "inferer", "postprocessing")
 
 
 def export_bundle(
@@ -58,61 +38,32 @@ def export_bundle(
         data_format: what this training changes in the metadata's `network_data_format`.
         carry: settings that name a file which inference needs, with their values. The files are copied.
     """
-    train: Config = {key: RESET.get(key, value) for key, value in config.items() if key != "_meta_"}
+    train: Config = {key: LOCAL.get(key, value) for key, value in config.items() if key != "_meta_"}
     train |= {key: literal(value) for key, value in frozen.items()}
     for key, named in carry.items():
         if named:
             name = "models/" + key + re.sub(r"[^\w.]", "", "".join(Path(named).suffixes[-2:]))
-            _copy(Path(named), folder / name)
+            copy_file(Path(named), folder / name)
             train[key] = f"$@bundle_root + '/{name}'"
-
-    inference = read_json(source / "inference.json")
-    offered = {key: value for key, value in train.items() if key not in _NOT_SHARED}
-    shared = needed_by(inference.keys() & offered.keys(), offered)
-    inference |= {key: value for key, value in offered.items() if key in shared}
-    inference["_desc_"] |= {
-        key: text for key, text in train["_desc_"].items() if key in shared - inference["_desc_"].keys()
-    }
-    inference["imports"] = list(dict.fromkeys(inference["imports"] + train["imports"]))
+    chosen = _with_choices_made(train, train)
+    unchosen = references(train) - references(chosen) - train["_desc_"].keys()
+    train = {key: value for key, value in chosen.items() if key not in unchosen}
 
     metadata = copy.deepcopy(config["_meta_"]) | {"format_version": FORMAT_VERSION, "library_version": __version__}
     for side, tensors in data_format.items():
         for name, fields in tensors.items():
             metadata["network_data_format"][side][name].update(_inert(fields))
 
+    own = {"train.json": train, "inference.json": _inference(read_json(source / "inference.json"), train)}
     for file in source.iterdir():
-        if file.is_file():
-            _copy(file, folder / "configs" / file.name)
+        if file.suffix in (".json", ".conf", ".yaml") and file.name not in (*own, "metadata.json"):
+            copy_file(file, folder / "configs" / file.name)
     if (source.parent / "LICENSE").is_file():
-        _copy(source.parent / "LICENSE", folder / "LICENSE")
-    for name, content in {"train": train, "inference": inference, "metadata": metadata}.items():
-        write_json(folder / "configs" / f"{name}.json", content)
+        copy_file(source.parent / "LICENSE", folder / "LICENSE")
+    for name, content in own.items():
+        write_text(folder / "configs" / name, _formatted(content) + "\n")
+    write_json(folder / "configs" / "metadata.json", metadata)
     save_tensors(folder / WEIGHTS, {key: value.cpu().contiguous() for key, value in network.state_dict().items()})
-
-
-def save_tensors(path: Path, content: Any) -> None:
-    # torch.save reports a full disk as an obscure RuntimeError when it writes the file itself.
-    buffer = io.BytesIO()
-    torch.save(content, buffer)
-    with atomic(path) as partial:
-        partial.write_bytes(buffer.getbuffer())
-
-
-def load_weights(network: nn.Module, bundle_root: str | Path) -> None:
-    """Load a trained bundle's weights. Every one of them must fit."""
-    path, metadata = Path(bundle_root) / WEIGHTS, Path(bundle_root) / "configs" / "metadata.json"
-    if not path.is_file():
-        raise InputError(f"There are no weights at {path}. Train first, and give that run's folder as --bundle_root.")
-    if metadata.is_file() and read_json(metadata).get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise InputError(f"{bundle_root} was trained with a later release. Upgrade clinical-bundles.")
-    try:
-        network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
-    except (RuntimeError, pickle.UnpicklingError, EOFError, TypeError, OSError) as error:
-        detail = " ".join(str(error).split())[:200]
-        raise InputError(
-            f"The weights {path} are damaged or do not fit this network ({detail}). "
-            "Use the configs that were saved with them, with the network's settings unchanged."
-        ) from error
 
 
 def require_configs(source: Path) -> None:
@@ -121,9 +72,43 @@ def require_configs(source: Path) -> None:
         raise InputError(f"{source} has no {missing[0]}. Name the bundle's train.json first, then your overlay.")
 
 
-def _copy(source: Path, target: Path) -> None:
-    with atomic(target) as partial:
-        partial.write_bytes(source.read_bytes())
+def _inference(shipped: Config, train: Config) -> Config:
+    """`shipped` with the ids that it shares with `train`, and without those that nothing then needs."""
+    offered = {key: value for key, value in train.items() if key not in _NOT_SHARED}
+    shared = needed_by(shipped.keys() & offered.keys(), offered)
+    merged = {key: value for key, value in offered.items() if key in shared - shipped.keys()}
+    merged = {key: offered.get(key, value) for key, value in shipped.items()} | merged
+    needed = needed_by(_ENTRY_POINTS, merged) | shipped["_desc_"].keys()
+    words = set(re.findall(r"(?<![\w.@])(\w+)\.", str([merged.get(key) for key in needed - {"_desc_", "imports"}])))
+    theirs = [line for line in train["imports"] if "custom." not in line or line.split()[-1] in words]
+    merged["imports"] = list(dict.fromkeys(shipped["imports"] + theirs))
+    merged["_desc_"] = shipped["_desc_"] | {
+        key: text for key, text in train["_desc_"].items() if key in needed - shipped["_desc_"].keys()
+    }
+    return {key: value for key, value in merged.items() if key in needed}
+
+
+def _with_choices_made(content: Any, config: Config) -> Any:
+    """Each choice among several components is replaced by the one that was trained."""
+    if isinstance(content, dict):
+        return {key: _with_choices_made(value, config) for key, value in content.items()}
+    if isinstance(content, list):
+        return [_with_choices_made(value, config) for value in content]
+    if not (choice := CHOICE.fullmatch(str(content))):
+        return content
+    component = config[choice[1]][ConfigParser(config | {"key": f"${choice[2]}"}).get_parsed_content("key")]
+    return {key: value for key, value in component.items() if key != "_mode_"}
+
+
+def _formatted(content: Any, indent: str = "") -> str:
+    """JSON with whatever fits a line on one."""
+    line, inner = json.dumps(content), indent + "  "
+    if len(indent + line) < 100 or not isinstance(content, dict | list):
+        return line
+    if isinstance(content, list):
+        return "[\n" + ",\n".join(inner + _formatted(item, inner) for item in content) + f"\n{indent}]"
+    entries = (f"{inner}{json.dumps(str(key))}: {_formatted(item, inner)}" for key, item in content.items())
+    return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
 
 
 def _inert(content: Any) -> Any:

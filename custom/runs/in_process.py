@@ -13,9 +13,10 @@ from monai.bundle import ConfigWorkflow
 from custom.data.cohort import read_cohort
 from custom.data.names import safe_name
 from custom.data.subject import VIEWS, Subject
-from custom.errors import InputError
+from custom.errors import InputError, root_cause
 from custom.files import read_csv, read_npz
 from custom.runs.config import literal
+from custom.runs.job import Job
 
 logging.getLogger("monai.bundle.workflows").addFilter(lambda record: "is set to False" not in str(record.msg))
 
@@ -44,13 +45,7 @@ def predict(bundle_root: str | Path, inputs: Any, output_dir: str | Path | None 
 
 def run_inference(bundle: Path, subjects: Sequence[Subject], folder: Path, report: bool = False) -> None:
     """Run the bundle's own `inference.json` on `subjects`, so that the results are the command line's."""
-    try:
-        run_bundle(bundle, "inference.json", report=report, subjects=subjects, output_dir=folder)
-    except InputError:
-        if not (folder / "errors.csv").is_file():
-            raise
-        errors = read_csv(folder / "errors.csv")
-        raise InputError.listing([f"{name}: {text}" for name, text in errors.itertuples(index=False)]) from None
+    run_bundle(bundle, "inference.json", report=report, subjects=subjects, output_dir=folder)
 
 
 def run_bundle(
@@ -63,18 +58,19 @@ def run_bundle(
     workflow = ConfigWorkflow([str(file) for file in files], logging_file=False)  # the caller's logging stays
     for name, value in (settings | {"bundle_root": bundle}).items():
         workflow.parser.get()[name] = literal(str(value) if isinstance(value, Path) else value)
-    if subjects is not None:
-        # Not as content, which the run would record with every path.
-        workflow.parser.globals["given_subjects"], workflow.parser["subjects"] = list(subjects), "$given_subjects"
-    if not report:
-        workflow.parser["report"] = "$lambda folder, metrics: None"
     try:
         workflow.initialize()
-        workflow.run()
-    except SystemExit as stop:
-        if stop.__cause__ is None:
-            raise KeyboardInterrupt from None
-        raise InputError(str(stop).replace("error: ", "", 1)) from None
+        job = Job.of(workflow)
+        if subjects is not None:
+            # Not as content, which the run would record with every path.
+            job.parser.globals["given_subjects"], job.parser["subjects"] = list(subjects), "$given_subjects"
+        if not report:
+            job.parser["report"] = None
+        job.run()
+    except RuntimeError as error:  # as MONAI wraps whatever a step raises
+        if isinstance(cause := root_cause(error), InputError):
+            raise InputError.listing(cause.problems) from None
+        raise
 
 
 def results_table(subjects: Sequence[Subject], folder: Path) -> pd.DataFrame:

@@ -3,23 +3,22 @@
 import difflib
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import torch
 from fire.parser import DefaultParseValue
-from monai.bundle import ConfigWorkflow
 
 from custom.errors import InputError
-from custom.files import read_json
-from custom.runs.config import Config, literal, references
-from custom.runs.tracking import absorb_monai_tracking
+from custom.runs.config import CHOICE, Config, leaves, literal, needed_by, references
 
 Rule = tuple[Callable[[Any], bool], str]  # a test, and what passes it in words
 
 _ENTRY_POINTS = {"_meta_", "imports", "initialize", "finalize"}
+# Scripts pass these to every command alike.
+_ALWAYS_WELCOME = {"bundle_root", "output_dir", "tracking_uri", "device", "num_workers", "cache_dir", "seed"}
 _WORDS = {"true": True, "false": False, "null": None}
 _TEXT_SETTINGS = ("_dir", "_root", "_class", "_uri", "_table", "pretrained", "group")
 
@@ -65,25 +64,26 @@ _RULES: dict[str, Rule] = {
 }
 
 
-def check_settings(workflow: ConfigWorkflow) -> None:
-    """Refuse unknown settings and impossible values. Call it before anything in the config is built."""
-    config: Config = workflow.parser.get()
-    absorb_monai_tracking(config)
-    described = config.get("_desc_", {})
-    for name in described.keys() & config.keys():
+def read_as_meant(config: Config, bundle: Path) -> None:
+    """Put right what the command line made of the settings."""
+    for name in config.get("_desc_", {}).keys() & config.keys():
         config[name] = _as_meant(name, config[name])
     if config.get("bundle_root") == ".":
-        config["bundle_root"] = literal(str(workflow.config_root_path.parent))
-    workflow.parser.parse(reset=True)
+        config["bundle_root"] = literal(str(bundle))
 
+
+def check_settings(config: Config, declared: Config) -> None:
+    """Refuse unknown settings and impossible values. `declared` is the bundle's own file, before any override."""
+    described = config.get("_desc_", {})
     # An override looks like any other id, but the bundle doesn't declare it and nothing refers to it.
-    base = workflow.config_root_path / ("train.json" if "train" in config else "inference.json")
-    declared = read_json(base) if base.is_file() else config
-    known = declared.keys() | described.keys() | references(config) | _ENTRY_POINTS | {workflow.run_id}
+    known = declared.keys() | described.keys() | references(config) | _ENTRY_POINTS
     problems = [unknown_setting(name, list(described)) for name in config if name not in known]
     # A setting without a rule of its own must be of its default's kind.
     kinds = {bool: _SWITCH, int: _between(0), float: _between(0)}
     rules = {name: kinds[type(declared[name])] for name in described if type(declared.get(name)) in kinds} | _RULES
+    for _, value in leaves(config):
+        if (choice := CHOICE.fullmatch(str(value))) and choice[2][1:] in described:
+            rules[choice[2][1:]] = list(config[choice[1]]).__contains__, " or ".join(config[choice[1]])
     problems += [
         f"{name} is {config[name]!r}, but must be {meaning}."
         for name, (allowed, meaning) in rules.items()
@@ -94,6 +94,17 @@ def check_settings(workflow: ConfigWorkflow) -> None:
     ]
     if problems:
         raise InputError.listing(problems)
+
+
+def refuse_ignored(config: Config, steps: str, shipped: Sequence[Config]) -> None:
+    """Refuse a setting that was given a value from none of the `shipped` files, and that no step would read."""
+    idle = config.get("_desc_", {}).keys() & config.keys() - needed_by([steps], config) - _ALWAYS_WELCOME
+    if given := sorted(name for name in idle if not any(_same(file.get(name, ...), config[name]) for file in shipped)):
+        raise InputError.listing([f"This command makes no use of the setting {name}. Leave it out." for name in given])
+
+
+def _same(declared: Any, value: Any) -> bool:
+    return str(value).startswith(("$", "@")) or declared == (list(value) if isinstance(value, tuple) else value)
 
 
 def unknown_setting(name: str, known: list[str]) -> str:

@@ -1,34 +1,39 @@
-"""Runs a config's list of steps, and turns a user's mistake into one last line."""
+"""The way in from a config's `run`, and the way out: a user's mistake becomes one last line."""
 
 import errno
+import inspect
 import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 
 import torch
+from monai.bundle import ConfigWorkflow
 
-from custom.errors import InputError, root_cause
-from custom.runs.config import running_workflow
-from custom.runs.settings import check_settings
-
-
-class NothingLeftToDo(BaseException):
-    """Ends the steps early and well. It is no `Exception`, which MONAI would wrap."""
+from custom.errors import InputError, failure, root_cause
+from custom.runs.job import Job
+from custom.runs.stock_label import adopt_request, publish_weights
 
 
 def run_steps(steps: str, within: str | None = None) -> None:
-    """Check the running config's settings, then evaluate its list `steps` inside the context manager `within`."""
-    workflow = running_workflow()
-    parser = workflow.parser
-    with plain_errors(), ExitStack() as stack:
-        check_settings(workflow)
-        if within:
-            stack.enter_context(parser.get_parsed_content(within))
-        with suppress(NothingLeftToDo):
-            for index in range(len(parser[steps])):
-                parser.get_parsed_content(f"{steps}#{index}")
+    """Run the config's `steps`, in which `job` is this run's `Job`. Configs of format 1 also pass `within`."""
+    with plain_errors():
+        job = Job.of(_running_workflow())
+        requested = adopt_request(job)
+        job.run(steps)
+        if requested:
+            publish_weights(job)
+
+
+def _running_workflow() -> ConfigWorkflow:
+    """A config cannot refer to itself, so it is looked for on the call stack."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code.co_name == "_run_expr" and isinstance(frame.f_locals.get("self"), ConfigWorkflow):
+            return frame.f_locals["self"]
+        frame = frame.f_back
+    raise RuntimeError("This must be called from a bundle's config, as `python -m monai.bundle run` does.")
 
 
 @contextmanager
@@ -42,11 +47,10 @@ def plain_errors() -> Iterator[None]:
         try:
             yield
         except KeyboardInterrupt:
-            raise SystemExit("Stopped. The same command goes on from the last finished epoch.") from None
+            raise SystemExit("Stopped. The same command goes on from where it was.") from None
         except Exception as error:
             if message := _mend(root_cause(error)):
-                *listed, last = message.splitlines()
-                raise SystemExit("\n".join([*listed, f"error: {last}"])) from error
+                raise failure(message) from error
             raise
 
 

@@ -1,6 +1,5 @@
 """Training when MONAI Label's stock app asks for it, which patches a config instead of naming a cohort."""
 
-import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -10,25 +9,22 @@ from custom.data.cache import file_stamp
 from custom.data.identity import SEEN, digest
 from custom.data.masks import STRUCTURES
 from custom.data.names import stem_of
-from custom.files import atomic, read_json
-from custom.runs.config import literal, running_workflow
-from custom.runs.export import WEIGHTS
+from custom.files import atomic, copy_file, read_json
+from custom.runs.config import literal
+from custom.runs.job import Job
+from custom.weights.storage import WEIGHTS
 
 _FINE_TUNING_RATE = 0.001
 
 
-def accept_label_request() -> None:
-    """If the stock app started this training, make it an ordinary run in `BUNDLE/output`, on the app's files.
-
-    The run's weights then replace the bundle's, as the app expects. Call it before the steps.
-    """
-    workflow = running_workflow()
-    config = workflow.parser.get()
+def adopt_request(job: Job) -> bool:
+    """If the stock app started this training, make it an ordinary run in `BUNDLE/output`, on the app's files."""
+    config = job.config
+    if not isinstance(job.parser.get("train#dataset#data"), list):
+        return False
     train, validate = config["train"], config["validate"]
     parts = {"train": train["dataset"]["data"], "validation": validate["dataset"]["data"]}
-    if not isinstance(parts["train"], list):
-        return
-    root, declared = Path(config["bundle_root"]), read_json(workflow.config_root_path / "train.json")
+    root, declared = Path(job.get("bundle_root")), read_json(job.source / "train.json")
     rows = [
         {"subject": stem_of(item["image"]), "image": item["image"], "mask": item["label"], "split": part}
         for part, items in parts.items()
@@ -53,17 +49,14 @@ def accept_label_request() -> None:
         config[section]["dataset"]["data"] = declared[section]["dataset"]["data"]
     config |= literal({"dataset_dir": str(folder / "subjects.csv"), "output_dir": str(folder / "run")})
     config |= {"epochs": epochs, "labels": dict(STRUCTURES), "columns": None, "official_split": False}
-    config["finalize"] = [*config.get("finalize", []), "$runs.publish_weights(@output_dir, @bundle_root)"]
-    workflow.final_id = "finalize"
-    workflow.parser.parse(reset=True)
+    job.parser.parse(reset=True)
+    return True
 
 
-def publish_weights(run: str, bundle_root: str) -> None:
-    """Put a finished run's weights in the bundle. Those that they replace are kept beside the run."""
-    with FileLock(Path(run).parent / ".lock"):
-        if not (Path(run) / "metrics.json").exists() or (Path(run).parent / "replaced.pt").exists():
-            return
-        shutil.copyfile(Path(bundle_root) / WEIGHTS, Path(run).parent / "replaced.pt")
+def publish_weights(job: Job) -> None:
+    """Put the run's weights in the bundle, as the app expects. Those that they replace are kept beside the run."""
+    root, replaced = Path(job.get("bundle_root")), job.folder.with_name("replaced.pt")
+    if job.writes and not replaced.exists():
+        copy_file(root / WEIGHTS, replaced)
         for name in (SEEN, WEIGHTS):
-            with atomic(Path(bundle_root) / name) as partial:
-                shutil.copyfile(Path(run) / name, partial)
+            copy_file(job.folder / name, root / name)

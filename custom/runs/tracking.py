@@ -12,23 +12,21 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from mlflow import MlflowClient, MlflowException
 from mlflow.entities import LoggedModelOutput, Metric, Param, Run
 from monai.bundle.utils import DEFAULT_HANDLERS_ID
-from sqlalchemy import URL, make_url
 
 from custom import __version__
-from custom.data.home import home
 from custom.errors import root_cause
-from custom.files import atomic, read_csv, write_json
+from custom.files import read_csv
 from custom.runs.config import Config, literal
+from custom.runs.sharing import share_bundle, share_scores
+from custom.runs.store import ARTIFACTS, connect, database_of, default_uri
 
 OFF = "off"
 # Curves are sent at most this often, since an epoch can be shorter than a request.
@@ -45,45 +43,35 @@ _ENVIRONMENT = {
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
 }
 _PACKAGES = ("monai", "torch", "pytorch-ignite", "numpy", "scipy", "scikit-learn", "pandas", "nibabel", "pydicom")
-_BUNDLE_PARTS = ("configs", "models", "docs")
-_names: ContextVar[Mapping[str, str]] = ContextVar("names")
-
-
-def default_uri() -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or _sqlite_uri(home() / "mlflow.db")
-
-
-def open_default_store() -> str:
-    """The URI of the database that runs are logged to, made if it is missing."""
-    uri = default_uri() if _database(default_uri()) else _sqlite_uri(home() / "mlflow.db")
-    _connect(uri)
-    return uri
 
 
 class Tracker:
-    """One MLflow run. The URI `off` makes every method do nothing."""
+    """One MLflow run. The URI `off` makes every method do nothing.
+
+    A study's parts, which have its tracker as `parent`, share its store and its bad luck with it.
+    """
 
     _client: MlflowClient
     _experiment: str
 
-    def __init__(self, uri: str | None = OFF) -> None:
-        self.uri = uri or default_uri()
+    def __init__(self, uri: str | None, parent: "Tracker | None" = None, **names: str) -> None:
+        self.uri, self._names = uri or default_uri(), names
         self.run_id: str | None = None
-        self._root, self._live = self, False
+        self._parent = parent if parent and parent.uri != OFF else None
+        self._root: Tracker = self._parent._root if self._parent else self
+        self._live = False
         self._unsent: list[Metric] = []
         self._steps: set[int] = set()
         self._sent_at = self._failed_at = -math.inf
 
-    def start(
-        self, name: str, settings: dict[str, Any], tags: dict[str, str], run_id: str | None, parent: "Tracker | None"
-    ) -> None:
-        """Begin a run, or go on with `run_id`. A study's parts share its store, and its bad luck with it."""
+    def start(self, name: str, settings: dict[str, Any], tags: dict[str, str], run_id: str | None) -> None:
+        """Begin a run, or go on with `run_id`."""
         # Kept even if the store is out of reach now, so that a later continuation finds its run.
-        self.run_id, self._root = run_id, parent._root if parent else self
+        self.run_id, parent = run_id, self._parent
         if self.uri.lower() in (OFF, "false") or self._resting() or (parent and not parent._live):
             return
         with self._guarded():
-            self._client = parent._client if parent else _connect(self.uri)
+            self._client = parent._client if parent else connect(self.uri)
             run = self._earlier(run_id)
             if run:
                 self._client.update_run(run.info.run_id, "RUNNING")
@@ -104,8 +92,8 @@ class Tracker:
             with self._guarded():
                 self._send()
 
-    def log_results(self, folder: Path, metrics: dict[str, Any], trained: bool) -> None:
-        """The final scores and the report; for a `trained` folder, the bundle too."""
+    def log_results(self, folder: Path, metrics: dict[str, Any], report: Any, trained: bool) -> None:
+        """The scores, and for a `trained` folder the bundle: nothing that shows or names a patient."""
         if not self._live or not self._may_try():
             return
         with self._guarded(), tempfile.TemporaryDirectory() as scratch:
@@ -113,24 +101,20 @@ class Tracker:
                 self._queue_earlier_epochs(folder / "history.csv")
             self._queue(_scores(metrics), 0)
             self._send()
-            files = Path(scratch) / "files"
-            write_json(files / "metrics.json", metrics)
-            for name in ("report.html", "history.csv", "ablation.csv"):
-                if (folder / name).is_file():
-                    shutil.copyfile(folder / name, files / name)
+            share_scores(folder, metrics, files := Path(scratch) / "files")
+            if report:
+                report.of_scores(files)
             self._client.log_artifacts(self._id, str(files))
             if trained:
                 self._log_model(folder, Path(scratch))
 
-    def end(self, status: str) -> None:
-        """`status` is FINISHED, FAILED or KILLED."""
-        error = sys.exception()
+    def end(self, error: BaseException | None) -> None:
         if self._live and self._may_try():
             with self._guarded():
                 self._send()
-                if status == "FAILED" and error:
-                    cause = root_cause(error)
-                    self._client.set_tag(self._id, "error", f"{type(cause).__name__}: {cause}"[:5000])
+                if isinstance(error, Exception):  # its message may name subjects and files
+                    self._client.set_tag(self._id, "error", type(root_cause(error)).__name__)
+                status = "FAILED" if isinstance(error, Exception) else "KILLED" if error else "FINISHED"
                 self._client.set_terminated(self._id, status)
         self._live = False
 
@@ -154,15 +138,15 @@ class Tracker:
             return self._client.create_run(
                 parent._experiment, tags=tags | {"mlflow.parentRunId": parent._id}, run_name=name
             )
-        names = _names.get({})
+        names = self._names
         experiment = names.get("experiment_name") or os.environ.get("MLFLOW_EXPERIMENT_NAME") or tags["bundle"]
         return self._client.create_run(self._experiment_id(experiment), tags=tags, run_name=names.get("run_name", name))
 
     def _experiment_id(self, name: str) -> str:
         if self._client.get_experiment_by_name(name) is None:
             # A SQLite store would put its files under the working directory of whichever run came first.
-            database = _database(self.uri)
-            location = (database.parent / "mlartifacts").as_uri() if database else None
+            database = database_of(self.uri)
+            location = (database.parent / ARTIFACTS).as_uri() if database else None
             with suppress(MlflowException):  # another run has just made it
                 return self._client.create_experiment(name, location)
         experiment: Any = self._client.get_experiment_by_name(name)
@@ -192,10 +176,7 @@ class Tracker:
         from mlflow.models import Model, ModelSignature
         from mlflow.types import ParamSchema, ParamSpec
 
-        for part in _BUNDLE_PARTS:
-            shutil.copytree(folder / part, scratch / "bundle" / part)
-        if (folder / "LICENSE").is_file():
-            shutil.copyfile(folder / "LICENSE", scratch / "bundle" / "LICENSE")
+        share_bundle(folder, scratch / "bundle")
         model = self._client.create_logged_model(self._experiment, "model", source_run_id=self._id)
         pyfunc.save_model(
             scratch / "model",
@@ -244,12 +225,12 @@ class Tracker:
                 os.environ.pop(name, None)
 
 
-def absorb_monai_tracking(config: Config) -> None:
-    """Take out what `--tracking mlflow` patched into `config`, since a run tracks itself."""
-    names = {key: config.pop(key, None) for key in ("experiment_name", "run_name")}
-    _names.set({key: str(name) for key, name in names.items() if name not in (None, "monai_experiment")})
+def absorb_monai_tracking(config: Config) -> dict[str, str]:
+    """Take out what `--tracking mlflow` patched into `config`, since a run tracks itself. Returns the names given."""
+    given = {key: config.pop(key, None) for key in ("experiment_name", "run_name")}
+    names = {key: str(name) for key, name in given.items() if name not in (None, "monai_experiment")}
     if "is_not_rank0" not in config:
-        return
+        return names
     del config["is_not_rank0"]
     config.pop("save_execute_config", None)
     config["tracking_uri"] = config.get("tracking_uri") or literal(default_uri())
@@ -262,31 +243,11 @@ def absorb_monai_tracking(config: Config) -> None:
                 holder[key] = [handler for handler in holder[key] if not _is_monais(handler)]
                 if holder is engine and not holder[key]:
                     del holder[key]
+    return names
 
 
 def _is_monais(handler: Any) -> bool:
     return isinstance(handler, dict) and handler.get("_disabled_") == "@is_not_rank0"
-
-
-def _sqlite_uri(path: Path) -> str:
-    return URL.create("sqlite", database=str(path.absolute())).render_as_string()
-
-
-def _database(uri: str) -> Path | None:
-    return Path(make_url(uri).database or "").resolve() if uri.startswith("sqlite:///") else None
-
-
-def _connect(uri: str) -> MlflowClient:
-    database = _database(uri)
-    if database and not database.exists():
-        # Making the tables takes seconds, and a store that was left half made could never be opened again.
-        database.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{database}.lock"):
-            if not database.exists():
-                with tempfile.TemporaryDirectory() as scratch, atomic(database) as partial:
-                    MlflowClient(_sqlite_uri(Path(scratch) / "new.db"))
-                    shutil.copyfile(Path(scratch) / "new.db", partial)
-    return MlflowClient(uri)
 
 
 def _scores(metrics: dict[str, Any]) -> dict[str, float]:

@@ -2,39 +2,34 @@
 
 import json
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import torch.distributed as dist
 from monai.bundle import ConfigWorkflow
 from monai.utils import ensure_tuple
 
+from custom.data.datasets import check_cohort
 from custom.data.identity import digest
 from custom.data.names import safe_name
-from custom.data.splits import held_out_folds
-from custom.data.subject import Subject
 from custom.errors import InputError, root_cause
 from custom.files import read_json
-from custom.reports.comparison import comparison_table, pictures_side_by_side, rows_audited
-from custom.reports.page import Report
+from custom.reports import Report
 from custom.results.comparison import compare_runs
 from custom.runs.config import literal
-from custom.runs.folder import RunFolder
-from custom.runs.settings import check_settings
-from custom.runs.steps import NothingLeftToDo, plain_errors
-from custom.studies.cross_validation import CrossValidation
+from custom.runs.job import Job
+from custom.runs.steps import plain_errors
+from custom.studies.cross_validation import Folds, cross_validate, plan_folds, seen_in, subjects_of
 from custom.studies.rows import Row, read_rows
-from custom.weights.pretrained import weights_file
+from custom.weights.storage import weights_file
 
 # A pretraining bundle takes these from its row, whose folds and encoder it must match.
 _INHERITED = (
     *("dataset_dir", "columns", "label_table", "series_table", "keep_classes", "official_split"),
     *("seed", "folds", "repeats", "group", "size", "device", "tracking_uri"),
 )
-Folds = dict[int, list[Subject]]
 
 
-class _Job(NamedTuple):
+class _Variant(NamedTuple):
     """One cross-validation."""
 
     title: str
@@ -55,25 +50,25 @@ class Ablation(ConfigWorkflow):
     def __init__(self, config_file: Any, rows: str | None = None, **settings: Any) -> None:
         super().__init__(config_file, **settings)
         self._configs, self._given, self._rows = list(map(str, ensure_tuple(config_file))), settings, rows
-        self._jobs: dict[Path, _Job] = {}  # in the order in which they must run
+        self._variants: dict[Path, _Variant] = {}  # in the order in which they must run
 
     def run(self) -> None:
         with plain_errors():
-            check_settings(self)
-            self._root = Path(self.parser.get_parsed_content("output_dir"))
-            self.parser.get_parsed_content("steps#0")
+            self._job = Job.of(self)
+            self._root = self._job.folder
+            check_cohort(self._job.get("scans"))
             names, tests = self._plan()
-            if self.parser.get_parsed_content("fold") is not None:
-                self._run_jobs()
-                if not all((folder / "metrics.json").exists() for folder in self._jobs):
+            if self._job.get("fold") is not None:
+                self._run_variants()
+                if not all((folder / "metrics.json").exists() for folder in self._variants):
                     print("The rows are compared when all their folds are finished.")
                     return
-                self.parser.get()["fold"] = None
-                self._jobs.clear()
+                self._job.config["fold"], self._job.reuse = None, True
+                self._variants.clear()
             self._study(names, tests)
 
     def _plan(self) -> tuple[list[str], Folds]:
-        """Check every row, and list the jobs."""
+        """Check every row, and list the cross-validations."""
         path = Path(str(self._rows or "ablation.json")).expanduser()
         if not self._rows or (not path.exists() and (self.config_root_path / path).exists()):
             path = self.config_root_path / path
@@ -87,42 +82,41 @@ class Ablation(ConfigWorkflow):
                     raise InputError("Its subjects or folds differ from the first row's. Give all rows the same.")
             except Exception as error:  # a wrong setting can fail in any constructor
                 cause = root_cause(error)
-                reason = str(cause) if isinstance(cause, InputError) else f"{type(cause).__name__}: {cause}"
-                problems.append(f"Row {row['name']!r} of {path}: {reason.splitlines()[-1]}")
+                reason = cause.problems[0] if isinstance(cause, InputError) else f"{type(cause).__name__}: {cause}"
+                problems.append(f"Row {row['name']!r} of {path}: {' '.join(reason.split())}")
         if problems or first is None:
             raise InputError.listing(problems)
         return [row["name"] for row in rows], first
 
     def _add(self, folder: Path, title: str, configs: list[str], given: dict[str, Any], row: Row) -> Folds:
-        """Check a job, and list it after the pretraining that it needs."""
+        """Check a variant, and list it after the pretraining that it needs."""
         if missing := [name for name in configs if not Path(name).is_file()]:
             raise InputError(f"There is no config {missing[0]}. Correct its name.")
         settings = given | row.get("settings", {}) | {"output_dir": literal(str(folder))}
-        workflow = CrossValidation(configs, **settings)
-        check_settings(workflow)
-        get = workflow.parser.get_parsed_content
-        classes = get("classes") if "classes" in workflow.parser else None
-        tests = held_out_folds(get("cohort"), get("seed"), get("folds"), get("repeats"), get("group"), classes)
+        job = Job.of(ConfigWorkflow(configs, **settings))
+        tests = plan_folds(job)
         # A pretraining's weights do not exist yet, so such a row is checked without any.
-        start = None if "pretrain" in row else get("pretrained")
+        start = None if "pretrain" in row else job.get("pretrained")
         if start and (Path(start) / f"fold{min(tests)}").is_dir():
             start = str(Path(start) / f"fold{min(tests)}")
         if start:
             weights_file(start)
         if not (folder / "metrics.json").exists():
-            _build_network(configs, settings | {"fold": min(tests), "pretrained": literal(start)})
+            # A network's and a loss's own settings are checked by building them, as one fold would.
+            fold = job.part(fold=min(tests), pretrained=literal(start))
+            fold.get("network_def"), fold.get("loss")
         if "pretrain" in row:
-            settings["pretrained"] = literal(str(self._add_pretraining(row["pretrain"], workflow, tests)))
-        self._jobs[folder] = _Job(title, configs, settings)
+            settings["pretrained"] = literal(str(self._add_pretraining(row["pretrain"], job, tests)))
+        self._variants[folder] = _Variant(title, configs, settings)
         return tests
 
-    def _add_pretraining(self, entry: Row, row: ConfigWorkflow, tests: Folds) -> Path:
+    def _add_pretraining(self, entry: Row, row: Job, tests: Folds) -> Path:
         bundle = self.config_root_path.resolve().parents[1] / entry["bundle"]
         configs = [str(bundle / "configs" / name) for name in ("train.json", *entry.get("overlays", ()))]
         if not Path(configs[0]).is_file():
             raise InputError(f"pretrain names the bundle {entry['bundle']!r}, but there is no {configs[0]}.")
         known = read_json(configs[0])
-        inherited = {name: literal(row.parser.get_parsed_content(name)) for name in _INHERITED if name in row.parser}
+        inherited = {name: literal(row.get(name)) for name in _INHERITED if name in row.config}
         given = {name: value for name, value in (self._given | inherited).items() if name in known}
         recipe = json.dumps([entry, inherited.get("size")], sort_keys=True)
         folder = self._root / f"pretraining-{bundle.name}-{digest(recipe)[:6]}"
@@ -133,38 +127,25 @@ class Ablation(ConfigWorkflow):
             raise InputError("Its pretraining has other folds, and would see its test patients. Give both the same.")
         return folder
 
-    def _run_jobs(self) -> None:
-        for number, job in enumerate(self._jobs.values(), 1):
-            print(f"{job.title} ({number} of {len(self._jobs)})", flush=True)
-            CrossValidation(job.configs, reuse=True, **job.settings).run()
+    def _run_variants(self) -> None:
+        for number, variant in enumerate(self._variants.values(), 1):
+            print(f"{variant.title} ({number} of {len(self._variants)})", flush=True)
+            cross_validate(Job.of(ConfigWorkflow(variant.configs, **variant.settings), self._job))
             if dist.is_available() and dist.is_initialized():
-                dist.barrier()  # the next job may start from weights that the first process is still writing
+                dist.barrier()  # the next one may start from weights that the first process is still writing
 
     def _study(self, names: list[str], tests: Folds) -> None:
-        subjects = list({subject["subject"]: subject for test in tests.values() for subject in test}.values())
-        with RunFolder(self._root, reuse=not self._jobs, workflow=self) as folder:
-            try:
-                folder.start_scoring(subjects, "out-of-fold", self.parser.get_parsed_content("tracking_uri"))
-            except NothingLeftToDo:
+        job = self._job
+        with job.holding_folder():
+            job.begin(subjects_of(tests), "out-of-fold")
+            if job.done:
                 return
-            self._run_jobs()
-            if not folder.writes:
-                return
-            about = [read_json(self._root / safe_name(name) / "metrics.json")["about"] for name in names]
-            folder.flag_seen(list(dict.fromkeys(subject for row in about for subject in row["seen_in_training"])))
-            results: Any = SimpleNamespace(score=lambda root: compare_runs(root, names))
-            sections = [comparison_table, rows_audited, pictures_side_by_side]
-            folder.finish(results, Report(f"Ablation of {folder.about['bundle']}", sections))
+            self._run_variants()
+            if job.writes:
+                job.about.seen_in_training = seen_in([self._root / safe_name(name) for name in names])
+                job.metrics = compare_runs(self._root, names)
+                job.report(Report("ablation"))
 
 
 def _members(folds: Folds, key: str) -> dict[int, set[Any]]:
     return {number: {subject.get(key) for subject in test} for number, test in folds.items()}
-
-
-def _build_network(configs: list[str], settings: dict[str, Any]) -> None:
-    """A network's and a loss's own settings are checked by building them, as one fold would."""
-    workflow = ConfigWorkflow(configs, **settings)
-    check_settings(workflow)
-    for name in ("network_def", "loss"):
-        if name in workflow.parser:
-            workflow.parser.get_parsed_content(name)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from custom.data import write_connectomes, write_phantom
 from custom.errors import InputError
-from custom.files import read_csv, read_json, write_csv, write_text
+from custom.files import read_json, write_text
 from custom.reports.page import Page
 from custom.runs.in_process import run_bundle
 from custom.shipped import BUNDLES, SEGMENTATION
@@ -54,9 +54,6 @@ def run_demo(folder: Path, quick: bool = False) -> Path:
     phantom = write_phantom(data / "phantom", **plan["phantom"])
     new = write_phantom(data / "new", seed=1, **plan["phantom"] | plan["new"])
     connectomes = write_connectomes(data / "connectomes", **plan["connectomes"])
-    # Other people need other names, or they would be flagged as seen in training.
-    table = read_csv(new / "subjects.csv")
-    write_csv(new / "subjects.csv", table.assign(subject=table["subject"].str.replace("phantom", "new")))
 
     def run(step: str, bundle: Path, config: str, cohort: Path, **settings: Any) -> None:
         print(f"\n{list(STEPS).index(step) + 1} of {len(STEPS)}: {STEPS[step][0]}.", flush=True)

@@ -126,11 +126,29 @@ def _match_encoders(source: State, network: nn.Module, owner: str, match: Match)
             raise InputError(f"The pretrained segmenter doesn't fit: {misfit}. Build the decoder as it was trained.")
 
 
+def _match_parts(source: State, network: nn.Module) -> Match:
+    """MedIDL's `encoder` must fit, and each head is taken if it does. A network without one must fit whole."""
+    match, target, headed = Match(), network.state_dict(), hasattr(network, "encoder")
+    if headed and "conv1.weight" in source:  # an ImageNet ResNet, with a head of its own
+        source = {name: value for key, value in source.items() if (name := f"encoder.{key}") in target}
+    for part in dict.fromkeys(key.split(".")[0] for key in [*target, *source]):
+        if headed and part == "calibration":  # fitted after training
+            continue
+        misfit = _take(source, target, part, match)
+        if misfit and (part == "encoder" or not headed):
+            raise InputError(f"The pretrained weights don't fit: {misfit}. Build the network as they were trained.")
+    if not match.state:
+        raise InputError("Nothing in the pretrained weights fits this network. Pass a run of the same bundle.")
+    match.random = [key for key in target if key not in match.state]
+    match.unused = [key for key in source if key not in match.state]
+    return match
+
+
 def match_weights(source: State, network: nn.Module) -> Match:
     """Place saved weights in a network, which is left unchanged.
 
     A `CineEncoder` must fit, and so must a segmenter's decoder. Any other part beside it is taken if it fits whole: a
-    head for other classes does not. A network without that encoder must fit whole.
+    head for other classes does not.
     """
     match, target = Match(), network.state_dict()
     owner = next((key.removesuffix(MARK) for key in target if key.endswith(MARK)), None)
@@ -140,10 +158,7 @@ def match_weights(source: State, network: nn.Module) -> Match:
                 f"The pretrained weights are a cine encoder's, and {type(network).__name__} has none: "
                 "choose a network that has, such as ConvUNetR, or leave out pretrained."
             )
-        for part in dict.fromkeys(key.split(".")[0] for key in [*target, *source]):
-            if misfit := _take(source, target, part, match):
-                raise InputError(f"The pretrained weights don't fit: {misfit}. Build the network as they were trained.")
-        return match
+        return _match_parts(source, network)
 
     encoder = network.get_submodule(f"{owner}encoder")
     assert isinstance(encoder, CineEncoder)

@@ -11,8 +11,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from custom.audit import Audit
 from custom.files import write_csv, write_npz
-from custom.runs import ClassifierResults
+from custom.results import ClassifierResults
 
 COHORTS = 40
 RESULTS = ClassifierResults({"names": ["control", "sick"], "positive": "sick", "control": "control"})
@@ -30,7 +31,7 @@ def verdict(folder, rng, count, agreement, disease, shortcut):
     write_csv(folder / "predictions.csv", pd.DataFrame(table))
     write_csv(folder / "cohort.csv", pd.DataFrame({"subject": names, "patient": names, **covariates}))
     write_npz(folder / "embeddings.npz", subject=np.array(names))
-    return RESULTS.score(folder)["audit"]["verdict"]
+    return Audit()(folder, RESULTS.score(folder), [])["audit"]["verdict"]
 
 
 if __name__ == "__main__":

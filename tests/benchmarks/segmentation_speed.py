@@ -20,6 +20,7 @@ sys.path.insert(0, str(Path(__file__).parents[2]))
 
 from custom.data import read_image, write_like
 from custom.metrics.overlap import dice
+from custom.weights.pretrained import load_whole
 from tests.commands import BUNDLES
 from tests.sunnybrook import lv_dice, unpack
 
@@ -33,7 +34,7 @@ def segment(config, inferer, source, target):
     start = time.process_time()
     sample = config.get_parsed_content("preprocessing")({"image": str(source)})
     with torch.no_grad():
-        sample["pred"] = inferer(sample["image"][None], config.get_parsed_content("predictor").eval())
+        sample["pred"] = inferer(sample["image"][None], config.get_parsed_content("network_def").eval())
     masks = config.get_parsed_content("postprocessing")(sample)["pred"].movedim(0, 3).numpy()
     write_like(target, masks, sample["original"].image)
     return time.process_time() - start, masks
@@ -43,11 +44,11 @@ def main(data, folder):
     torch.set_num_threads(1)
     root = BUNDLES / "cardiac_segmentation"
     config = ConfigParser(ConfigParser.load_config_file(root / "configs" / "inference.json"))
-    config.update({"bundle_root": str(root), "device": "cpu"})
+    load_whole(config.get_parsed_content("network_def"), root)
     image = read_image(unpack(data, folder)["scans"][0]["source"])
     write_like(folder / "cine.nii.gz", image.array.astype(np.int16), image)
     with torch.no_grad():
-        config.get_parsed_content("predictor").eval()(torch.zeros(1, 1, *config["patch_size"]))
+        config.get_parsed_content("network_def").eval()(torch.zeros(1, 1, *config["patch_size"]))
 
     paths = folder / "cine.nii.gz", folder / "cine_seg.nii.gz"
     seconds, masks = segment(config, config.get_parsed_content("inferer"), *paths)

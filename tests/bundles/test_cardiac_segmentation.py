@@ -14,6 +14,7 @@ from custom.data import read_image, write_phantom
 from custom.metrics.overlap import dice
 from custom.metrics.ventricles import MEASURES
 from custom.networks import ConvUNetR
+from custom.weights.pretrained import load_whole
 from tests import sunnybrook
 from tests.browser import faults_of
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, study, train
@@ -172,19 +173,18 @@ def test_a_checkpoint_in_cinemas_format_gives_its_outputs_through_the_overlay(re
     config = ConfigParser()
     config.read_config([STARTER / "configs" / file for file in ("inference.json", overlay)])
     narrow = {"stem_channels": [8, 16], "width": 32, "depth": 2, "heads": 4, "channels": [4, 8, 16, 20, 24]}
-    config["networks#convunetr"] |= narrow
-    config.update({"pretrained": str(weights), "patch_size": list(image.shape[2:]), "box_percentiles": None})
-    found = config.get_parsed_content("inferer")(image, config.get_parsed_content("predictor").eval())
+    config["architectures#convunetr"] |= narrow
+    config.update({"patch_size": list(image.shape[2:]), "box_percentiles": None})
+    load_whole(network := config.get_parsed_content("network_def").eval(), weights)
+    found = config.get_parsed_content("inferer")(image, network)
     torch.testing.assert_close(found[0].float(), logits.softmax(1), atol=1e-3, rtol=0)  # kept in half precision
 
 
 def test_the_parts_serve_monai_labels_bare_paths(run, cohort):
     config = ConfigParser(ConfigParser.load_config_file(run / "configs" / "inference.json"))
-    config["bundle_root"] = str(run)
+    load_whole(network := config.get_parsed_content("network_def").eval(), run)
     data = config.get_parsed_content("preprocessing")({"image": str(cohort / "phantom001" / "sax.nii.gz")})
-    data["pred"] = config.get_parsed_content("inferer")(
-        data["image"][None], config.get_parsed_content("predictor").eval()
-    )[0]
+    data["pred"] = config.get_parsed_content("inferer")(data["image"][None], network)[0]
     mask = config.get_parsed_content("postprocessing")(data)["pred"][0].numpy()
     assert dice(mask == 3, voxels(cohort / "phantom001" / "sax_gt.nii.gz")[..., 0] == 3) > 0.8
 

@@ -21,7 +21,7 @@ from tests.commands import BUNDLES, evaluate, infer, metrics_of, study, train
 BUNDLE = "medidl_classification"
 BRIEF = {
     "report": "$lambda folder, metrics: None",
-    "results#analyses": [],
+    "steps#audit": None,
     "epochs": 3,
     "batch_size": 64,
     "learning_rate": 0.01,
@@ -170,7 +170,7 @@ def test_xrays_offline(xrays, tmp_path, monkeypatch):
         raise OSError
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    with pytest.raises(SystemExit, match="--encoder cnn"):
+    with pytest.raises(SystemExit, match="--pretrained FILE"):
         train(BUNDLE, xrays, tmp_path / "refused", image_side=64)
     resnet = resnet18(spatial_dims=2, n_input_channels=3, conv1_t_stride=2, shortcut_type="B", bias_downsample=False)
     save_file(resnet.state_dict(), weights := tmp_path / "model.safetensors")

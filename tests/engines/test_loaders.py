@@ -64,10 +64,9 @@ class Draws:
         return np.array(draw)
 
 
-@pytest.mark.parametrize("persistent", [True, False])
-def test_processes_read_into_the_next_epoch_yet_any_epoch_gets_its_own_batches(persistent, tmp_path):
+def test_processes_read_into_the_next_epoch_yet_any_epoch_gets_its_own_batches(tmp_path):
     sampler = EpochSampler(Draws(tmp_path), batch_size=3)
-    loader = ReadAheadLoader(Draws(tmp_path), batch_sampler=sampler, num_workers=1, persistent_workers=persistent)
+    loader = ReadAheadLoader(Draws(tmp_path), batch_sampler=sampler, num_workers=1)
     for epoch, steps in [(1, 3), (2, 3), (2, 3), (7, 1), (8, 3), (1, 3)]:
         sampler.set_epoch(epoch)
         assert [batch.tolist() for batch in islice(loader, steps)] == np.array(list(sampler))[:steps].tolist()

@@ -3,7 +3,7 @@ from torch import nn
 
 from custom.networks import SliceUNet
 from custom.networks.cine.unet import ConvNorm
-from custom.networks.segmenters import Ensemble
+from custom.networks.ensemble import Ensemble
 
 
 def test_slices_of_any_size_are_outlined_each_by_itself():
@@ -36,4 +36,6 @@ def test_a_folded_norm_equals_the_norm():
 
 def test_an_ensemble_averages_probabilities():
     members, x = [nn.Linear(3, 4), nn.Linear(3, 4)], torch.randn(5, 3)
-    torch.testing.assert_close(Ensemble(members)(x).softmax(1), sum(member(x).softmax(1) for member in members) / 2)
+    torch.testing.assert_close(
+        Ensemble(members[0], members)(x).softmax(1), sum(member(x).softmax(1) for member in members) / 2
+    )

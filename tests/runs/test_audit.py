@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 
+from custom.audit import Audit
 from custom.files import write_csv, write_npz
-from custom.reports import Report, audit_details, audit_verdict
-from custom.runs import ClassifierResults
+from custom.reports import Report
+from custom.reports.audit import audit_details, audit_verdict
+from custom.results import ClassifierResults
 
 CLASSES = {"names": ["control", "sick"], "positive": "sick", "control": "control"}
 LABELS = np.arange(120) % 2
@@ -26,12 +28,13 @@ def scored(folder, logits, labels=LABELS, absent=None, **covariates):
     if absent is not None:
         disease[absent.astype(bool), 1] = np.nan
     write_npz(folder / "embeddings.npz", subject=np.array(names), disease=disease)
-    return ClassifierResults(CLASSES).score(folder)
+    metrics = ClassifierResults(CLASSES).score(folder)
+    return metrics | Audit()(folder, metrics, [])
 
 
 def page_of(folder, metrics):
     about = {"subjects": 1, "part": "test", "warnings": []}
-    Report("Audit", [audit_verdict, audit_details])(folder, metrics | {"about": about})
+    Report("classifier", [audit_verdict, audit_details])(folder, metrics | {"about": about})
     return (folder / "report.html").read_text()
 
 

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 import torch
 
-from tests.commands import infer, metrics_of, study, train
+from tests.commands import infer, metrics_of, section, study, train
 from tests.evidence import CalibratedToy, write_bundle, write_cohort
 
-QUICK = {"epochs": 3, "batch_size": 32, "learning_rate": 0.1, "cache_dir": None, "results#analyses": []}
+QUICK = {"epochs": 3, "batch_size": 32, "learning_rate": 0.1, "cache_dir": None, "steps#audit": None}
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +42,7 @@ def test_probabilities_follow_the_prevalence_and_forward_agrees(root, tmp_path):
 
 
 def test_without_validation_subjects_only_the_prior_is_corrected_and_the_report_says_so(root, tmp_path):
-    sections = {"report#sections": ["$reports.audit_details"]}
+    sections = {"report#sections": [section("audit.audit_details")]}
     run = train(root / "toy", root / "rare", tmp_path / "run", fold=0, **QUICK, **sections)
     calibration = network_of(run).calibration
     assert calibration.scale == 1 and calibration.bias.exp().tolist() == pytest.approx([0.9, 0.1])
@@ -50,7 +50,7 @@ def test_without_validation_subjects_only_the_prior_is_corrected_and_the_report_
 
 
 def test_a_required_sensitivity_is_met_and_warned_of_when_cases_are_few(root, tmp_path):
-    sections = {"report#sections": ["$reports.audit_details"]}
+    sections = {"report#sections": [section("audit.audit_details")]}
     run = train(root / "toy", root / "rare", tmp_path / "run", required_sensitivity=0.95, **QUICK, **sections)
     table, threshold = predictions(run), metrics_of(run)["calibration"][0]["threshold"]
     assert metrics_of(run)["sensitivity"] == 1
@@ -106,7 +106,7 @@ def test_an_ensemble_has_seen_what_any_member_has(root, folds, tmp_path):
 
 
 def test_an_ensemble_of_no_runs_or_of_other_classes_is_refused(root, folds, tmp_path):
-    with pytest.raises(SystemExit, match="ensemble needs"):
+    with pytest.raises(SystemExit, match="no weights at"):
         infer(folds / "fold0", root / "new", tmp_path / "out", ensemble=str(root / "new"))
     other = train(root / "toy", root / "even", tmp_path / "other", control_class="sick", **QUICK)
     with pytest.raises(SystemExit, match=r"differs from .* in classes"):

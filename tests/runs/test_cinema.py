@@ -14,7 +14,7 @@ from torch import nn
 from custom.errors import InputError
 from custom.networks import CineEncoder, ConvUNetR, MaskedAutoencoder
 from custom.networks.cine.patches import Positions, Selection, take
-from custom.runs import load_pretrained
+from custom.weights import load_pretrained
 from custom.weights.adaptation import match_weights
 
 FIXTURES = Path(__file__).parents[3] / "shared" / "reference" / "cinema"

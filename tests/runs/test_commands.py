@@ -1,14 +1,19 @@
 """What all bundles share, through the commands, on a toy classifier."""
 
 import json
+import re
 import shutil
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from filelock import FileLock
 
+from custom.__main__ import main
+from custom.data import read_cohort
+from custom.data.identity import already_seen, read_seen, remember
 from custom.files import read_csv
 from tests.commands import evaluate, infer, metrics_of, study, train
 from tests.toy import NO_PLOTS, TOY, write_cohort
@@ -34,7 +39,7 @@ def test_a_trained_bundle_predicts_alone_what_it_predicted_in_training(run, data
     assert list(after) == ["prediction", "p_$1+1", "p_<b>grade#1", "label"]
     pd.testing.assert_frame_equal(after.loc[before.index], before)
     assert torch.load(run / "models" / "model.pt", weights_only=True)["head.weight"].shape == (2, 9)
-    assert json.loads((run / "configs" / "metadata.json").read_text())["format_version"] == 1
+    assert json.loads((run / "configs" / "metadata.json").read_text())["format_version"] == 2
     assert not [file for file in (run / "configs").iterdir() if str(data) in file.read_text()]
     assert "<b>" not in (run / "report.html").read_text()
 
@@ -74,6 +79,8 @@ def test_bad_scans_do_not_stop_inference_but_fail_it(run, data, tmp_path):
         ({"weight_decay": "0,1"}, "must be a number"),
         ({"size": "huge"}, "tiny, small or base"),
         ({"device": "cuda:99"}, "device is 'cuda:99'"),
+        ({"ensemble": "runs"}, "no setting 'ensemble'"),
+        ({"repeats": 3}, "makes no use of the setting repeats"),
         ({}, "--positive_class"),
     ],
 )
@@ -84,13 +91,67 @@ def test_a_wrong_setting_is_one_line(data, tmp_path, settings, message):
 
 def test_inputs_finished_runs_and_busy_folders_are_not_written_to(run, data, tmp_path):
     with pytest.raises(SystemExit, match="holds a finished run"):
-        train(TOY, data, run)
+        train(TOY, data, run, positive_class="<b>grade#1")
     with pytest.raises(SystemExit, match="output_dir is the dataset_dir"):
         infer(run, data, data)
     with FileLock(tmp_path / ".lock"), pytest.raises(SystemExit, match="Another run is using"):
         infer(run, data, tmp_path)
     with pytest.raises(SystemExit, match="Cannot write to output_dir"):
         infer(run, data, data / "subjects.csv" / "out")
+
+
+@pytest.mark.parametrize("name", ["cohort.csv", "predictions.csv", "run.json", "figures/roc.svg"])
+def test_a_users_file_in_the_output_folder_is_never_replaced(run, data, tmp_path, name):
+    (mine := tmp_path / name).parent.mkdir(exist_ok=True)
+    mine.write_text("mine")
+    draw = "$lambda page: page.figure(__import__('matplotlib.figure').figure.Figure(), 'roc', '')"
+    with pytest.raises(SystemExit, match=f"{name} is in the way"):
+        infer(run, data, tmp_path, **{"report#sections": [draw]})
+    assert mine.read_text() == "mine"
+
+
+def test_results_never_land_among_a_subjects_scans_but_may_among_other_files(run, data, tmp_path):
+    (tmp_path / "p1").mkdir()
+    shutil.copy(data / "s0.npy", tmp_path / "p1")
+    (table := tmp_path / "mine.csv").write_text("subject,image\np1,p1/s0.npy\n")
+    with pytest.raises(SystemExit, match="p1 holds scans"):
+        infer(run, table, tmp_path)
+    assert len(read_csv(infer(run, data, tmp_path) / "predictions.csv")) == 30
+
+
+def test_evaluation_refuses_a_setting_of_training(run, data, tmp_path):
+    with pytest.raises(SystemExit, match="makes no use of the setting epochs"):
+        evaluate(run, data, tmp_path, epochs=3)
+
+
+@pytest.mark.parametrize(
+    ("prefix", "columns", "seen"),
+    [("", {}, 0), ("", {"height": 170, "weight": 70}, 6), ("MRN4471", {}, 6)],
+    ids=["counted", "same bodies", "hospital numbers"],
+)
+def test_other_scans_under_the_same_ids_are_seen_only_if_those_name_a_person(tmp_path, prefix, columns, seen):
+    cohorts = []
+    for name in ("first", "second"):
+        (tmp_path / name).mkdir()
+        for number in range(6):
+            np.save(tmp_path / name / f"{number}.npy", np.random.default_rng([number, len(name)]).random((4, 4)))
+        table = {"subject": [f"{prefix}{n}" for n in range(6)], "image": [f"{n}.npy" for n in range(6)]}
+        pd.DataFrame(table | columns).to_csv(tmp_path / name / "subjects.csv", index=False)
+        cohorts.append(read_cohort(tmp_path / name))
+    assert len(already_seen(cohorts[1], remember(cohorts[0], read_seen(None)))) == seen
+
+
+def test_a_shared_bundle_predicts_the_same_and_names_no_subject(tmp_path):
+    data = write_cohort(tmp_path / "data", patient=[f"Surname{number}" for number in range(30)])
+    run = train(TOY, data, tmp_path / "run", validation_fraction=0, **NO_PLOTS)
+    main(["share", str(run), str(shared := tmp_path / "shared")])
+    files = [file for file in shared.rglob("*") if file.is_file()]
+    assert {file.suffix for file in files} == {".json", ".conf", ".md", ".pt"}
+    secrets = [rb"Surname", rb"\bs\d+\b", *(name.encode() for name in read_seen(run)["names"])]
+    assert not [file for file in files if file.suffix != ".pt" and re.search(b"|".join(secrets), file.read_bytes())]
+    out = infer(shared, data, tmp_path / "out", **NO_PLOTS)
+    assert read_csv(out / "predictions.csv")["p_sick"].tolist() == read_csv(run / "predictions.csv")["p_sick"].tolist()
+    assert len(metrics_of(out)["about"]["seen_in_training"]) == 30
 
 
 def test_weights_that_are_missing_or_do_not_fit_are_refused(run, data, tmp_path):

@@ -8,7 +8,7 @@ from torch import nn
 
 from custom.errors import InputError
 from custom.networks import CineEncoder, ConvUNetR, MaskedAutoencoder
-from custom.runs import load_pretrained, pretrained_setting
+from custom.weights import load_pretrained, pretrained_setting
 from custom.weights.adaptation import match_weights
 
 STEMS = ["cinema", "overlapping", "coarse"]
@@ -102,7 +102,7 @@ def test_a_network_without_the_encoder_loads_whole_or_not_at_all(tmp_path):
     ("name", "write", "message"),
     [
         ("runs/mae", lambda path: None, "doesn't exist"),
-        ("empty", lambda path: path.mkdir(), "has no models/model.pt"),
+        ("empty", lambda path: path.mkdir(), "no weights at"),
         ("page.safetensors", lambda path: path.write_text("<html>"), "can't be read as weights"),
         ("module.pt", lambda path: torch.save(nn.Linear(2, 2), path), "can't be read as weights"),
         ("tensor.pt", lambda path: torch.save(torch.ones(3), path), "other than named tensors"),

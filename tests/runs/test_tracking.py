@@ -1,6 +1,7 @@
 """Runs as MLflow shows them, in a real SQLite store and on a real server."""
 
 import json
+import re
 import shutil
 import socket
 import sys
@@ -15,12 +16,13 @@ import torch
 from custom.errors import InputError
 from custom.files import read_csv
 from custom.runs import tracking
+from custom.runs.store import connect, open_default_store
 from tests.commands import evaluate, infer, metrics_of, study, train
 from tests.servers import free_port, serving
 from tests.toy import ToyLoss, write_cohort
 
 TOY = Path(__file__).parents[1] / "toy_bundle"
-QUICK = {"report#sections": [], "results#analyses": []}
+QUICK = {"report#sections": [], "steps#audit": None}
 
 
 @pytest.fixture(scope="module")
@@ -94,8 +96,10 @@ def test_training_and_evaluation_log_what_their_folders_hold(store, cohort, home
     assert store.curve(run) == history(folder)
     assert run.data.metrics["auroc"] == metrics_of(folder)["auroc"]
     assert run.data.metrics["accuracy_low"] == metrics_of(folder)["intervals"]["accuracy"][0]
-    report = store.client.download_artifacts(run.info.run_id, "report.html", str(tmp_path))
-    assert Path(report).read_text() == (folder / "report.html").read_text()
+    sent = [file for file in (home / "mlartifacts").rglob("*") if file.is_file() and file.suffix != ".pt"]
+    assert {"report.html", "metrics.json", "README.md"} <= {file.name for file in sent}
+    assert evaluation.data.tags["part"] == "evaluation" and metrics_of(scored)["about"]["seen_in_training"]
+    assert not [file for file in sent if re.search(r"\bs\d+\b", file.read_text())]
     assert run.info.artifact_uri.startswith(home.as_uri()) and not (tmp_path / "mlruns").exists()
     assert evaluation.data.metrics["f1"] == metrics_of(scored)["f1"]
     assert evaluation.data.tags["data"] != run.data.tags["data"]
@@ -118,6 +122,21 @@ def test_logged_model_predicts_from_paths_after_the_run_is_deleted(store, cohort
     assert (files / "MLmodel").is_file() and not list(files.rglob("*.pkl"))
 
 
+def test_the_store_moves_out_of_the_cache_folder_with_its_runs(cohort, tmp_path, monkeypatch):
+    cache = tmp_path / ".cache" / "clinical-bundles"
+    train(TOY, cohort, tmp_path / "old", epochs=1, tracking_uri=f"sqlite:///{cache / 'mlflow.db'}", **QUICK)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("CLINICAL_BUNDLES_HOME", "MLFLOW_TRACKING_URI", "XDG_DATA_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    moved = Store(open_default_store(), "toy")
+    assert (cache / "mlflow.db").resolve() == tmp_path / ".local/share/clinical-bundles/mlflow.db"
+    shutil.rmtree(cache)
+    [run] = moved.runs()
+    assert moved.curve(run) == history(tmp_path / "old")
+    assert "report.html" in [file.path for file in moved.client.list_artifacts(run.info.run_id)]
+    assert len(moved.model(run).predict(str(cohort))) == 30
+
+
 def test_folds_are_children_of_their_study(store, cohort, tmp_path):
     folder = study("CrossValidation", TOY, cohort, tmp_path / "cv", folds=2, epochs=2, tracking="mlflow", **QUICK)
     parent, *folds = store.runs()
@@ -135,7 +154,7 @@ def test_failed_run_is_marked_and_its_continuation_is_the_same_run(store, cohort
         patch.setattr(tracking.Tracker, "_queue", lambda self, values, step: step == 2 or queue(self, values, step))
         train(TOY, cohort, tmp_path / "run", **QUICK)
     [failed] = store.runs()
-    assert (failed.info.status, failed.data.tags["error"]) == ("FAILED", "ZeroDivisionError: division by zero")
+    assert (failed.info.status, failed.data.tags["error"]) == ("FAILED", "ZeroDivisionError")
 
     folder = train(TOY, cohort, tmp_path / "run", **QUICK)
     [run] = store.runs()
@@ -176,7 +195,7 @@ def test_server_that_is_down_costs_a_study_one_warning(listening, cohort, tmp_pa
 
 
 def test_real_server_gets_the_run_and_may_die_during_the_next(store, cohort, home, tmp_path, monkeypatch, capsys):
-    tracking._connect(store.uri)
+    connect(store.uri)
     shutil.copyfile(home / "mlflow.db", tmp_path / "server.db")  # spares the server its migrations
     port = free_port()
     server = Store(f"http://127.0.0.1:{port}", store.experiment)

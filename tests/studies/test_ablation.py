@@ -9,16 +9,16 @@ from sklearn.metrics import roc_auc_score
 
 from custom.files import read_csv, read_json, write_csv, write_json
 from custom.results.comparison import compare_runs
+from custom.runs.job import Job
 from custom.runs.tracking import Tracker
-from custom.studies import CrossValidation
 from tests.commands import metrics_of, study
 from tests.evidence import write_bundle, write_cohort
 
-QUICK = {"folds": 2, "epochs": 2, "batch_size": 16, "learning_rate": 0.1, "cache_dir": None, "results#analyses": []}
+QUICK = {"folds": 2, "epochs": 2, "batch_size": 16, "learning_rate": 0.1, "cache_dir": None, "steps#audit": None}
 ODD = r"=1 <b>50% & $\more_"
 PLAIN = {"name": "plain"}
 PRETRAIN = {"bundle": "sibling", "settings": {"epochs": 1, "learning_rate": 1e-9}}
-FOLLOWING = "$runs.pretrained_setting(@pretrained, 'size', 6)"
+FOLLOWING = "$weights.pretrained_setting(@pretrained, 'size', 6)"
 ROWS = [
     # As in the real bundles, the network's settings follow the weights.
     {"name": "trained", "pretrain": PRETRAIN, "settings": {"network_def#width": FOLLOWING}},
@@ -92,16 +92,16 @@ def test_a_finished_study_is_not_overwritten(root, finished):
 
 
 def test_a_stopped_study_goes_on_as_one_mlflow_family_and_ends_as_cluster_jobs_do(root, tmp_path, monkeypatch):
-    uri, real = f"sqlite:///{tmp_path / 'runs.db'}", CrossValidation._train
+    uri, real = f"sqlite:///{tmp_path / 'runs.db'}", Job.part
     monkeypatch.setattr(Tracker, "_log_model", lambda *_: None)  # slow, and tested elsewhere
 
-    def stop_at_last_fold(self, folder, fold):
-        if fold == 1:
+    def stop_at_last_fold(self, **settings):
+        if settings["fold"] == 1:
             raise KeyboardInterrupt
-        real(self, folder, fold)
+        return real(self, **settings)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="Stopped"):
-        patch.setattr(CrossValidation, "_train", stop_at_last_fold)
+        patch.setattr(Job, "part", stop_at_last_fold)
         ablate(root, tmp_path / "out", [PLAIN], tracking_uri=uri)
     weights = tmp_path / "out" / "plain" / "fold0" / "models" / "model.pt"
     written = weights.stat().st_mtime_ns

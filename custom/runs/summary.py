@@ -1,9 +1,24 @@
-"""The model card of a trained bundle."""
+"""A finished run in a few lines: on the console, and as a trained bundle's model card."""
 
 from pathlib import Path
 from typing import Any
 
 from custom.files import write_text
+
+
+def print_summary(folder: Path, metrics: dict[str, Any]) -> None:
+    about = metrics["about"]
+    scores = ", ".join(f"{name} {value:#.3g}" for name, value in metrics.items() if isinstance(value, float))
+    lines = [f"Warning: {warning}" for warning in about["warnings"]]
+    lines += [f"{about['subjects']} {about['part']} subjects: {scores or 'done'}", *_audited(metrics)]
+    print(*lines, f"Report: {folder / 'report.html'}", sep="\n", flush=True)
+
+
+def _audited(metrics: dict[str, Any]) -> list[str]:
+    if not (audit := metrics.get("audit")):
+        return []
+    erased = ", ".join(audit.get("erased", ())) or "nothing"
+    return [f"Verdict: {audit['verdict']}. {audit['summary']}", f"Erased: {erased}."]
 
 
 def write_card(folder: Path, metadata: dict[str, Any], settings: dict[str, Any], metrics: dict[str, Any]) -> None:
@@ -24,8 +39,8 @@ def write_card(folder: Path, metadata: dict[str, Any], settings: dict[str, Any],
         "python -m monai.bundle run --config_file configs/inference.json --dataset_dir NEW --output_dir OUT",
         "```",
         "\n## Scores\n",
-        f"Trained on {about['trained_on']} subjects; scored on {about['subjects']} {about['part']} subjects. "
-        "`splits.csv` names them, and `report.html` has the figures.\n",
+        f"Trained on {about['trained_on']} subjects; scored on {about['subjects']} {about['part']} subjects.\n",
+        *(f"{_code(line)}\n" for line in _audited(metrics)),
         "| Score | Value | 95% interval |\n| --- | --- | --- |",
         *scores,
         "\n## Settings\n",

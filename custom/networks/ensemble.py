@@ -1,0 +1,31 @@
+"""Several trained networks, predicting together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+class Ensemble(nn.Module):
+    """Stands in for `own`, with logits whose softmax is the mean of the `members`'.
+
+    A classifier's threshold is their mean too; its embeddings and explanations stay those of `own`.
+    """
+
+    def __init__(self, own: nn.Module, members: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.own, self.members = own, nn.ModuleList(members)
+
+    def forward(self, image: Tensor, *others: Tensor) -> Tensor | dict[str, Tensor]:
+        members: Any = self.members
+        if not hasattr(members[0], "outputs"):
+            return _mean_logits([member(image) for member in members])
+        votes = [member.outputs(image, *others) for member in members]
+        shared = [key for key in ("operating_point", "unfamiliarity", "calibration") if key in votes[0]]
+        means = {key: torch.stack([vote[key] for vote in votes]).mean(0) for key in shared}
+        return self.own(image, *others) | means | {"logits": _mean_logits([vote["logits"] for vote in votes])}
+
+
+def _mean_logits(logits: Sequence[Tensor]) -> Tensor:
+    return torch.stack([one.float().log_softmax(1) for one in logits]).logsumexp(0)

@@ -1,0 +1,53 @@
+"""What of a run may leave its owner: the model and its scores, and no patient's picture, ID or row."""
+
+from pathlib import Path
+from typing import Any
+
+from custom.data.identity import SEEN, read_seen
+from custom.errors import InputError
+from custom.files import copy_file, read_json, write_json
+from custom.runs.summary import write_card
+from custom.weights.storage import WEIGHTS
+
+_SCORES = ("intervals", "classes", "rows")
+_ABOUT = ("bundle", "part", "subjects", "synthetic", "trained_on", "ensemble")
+
+
+def share_bundle(run: Path, target: Path) -> None:
+    """Copy a trained bundle into the new folder `target`."""
+    if not (run / WEIGHTS).is_file():
+        raise InputError(f"There are no weights at {run / WEIGHTS}. Give a training's output_dir, or one of its folds.")
+    if target.exists() and any(target.iterdir()):
+        raise InputError(f"{target} is not empty. Choose a new folder.")
+    config = read_json(run / "configs" / "train.json")
+    carried = [f"models/{name}.*" for name in config["_desc_"]]
+    for pattern in (str(WEIGHTS), *carried, "configs/*.json", "configs/*.conf", "docs/README.md", "LICENSE"):
+        for file in run.glob(pattern):
+            copy_file(file, target / file.relative_to(run))
+    # An ID can be guessed from its digest; a scan cannot.
+    write_json(target / SEEN, read_seen(run) | {"names": []})
+    if read_json(run / "configs" / "metadata.json").get("format_version") == 1 and (run / "metrics.json").is_file():
+        # Its card may name a subject.
+        metrics = impersonal(read_json(run / "metrics.json"))
+        write_card(target, read_json(run / "configs" / "metadata.json"), {}, metrics)
+
+
+def share_scores(run: Path, metrics: dict[str, Any], target: Path) -> None:
+    write_json(target / "metrics.json", impersonal(metrics))
+    for name in ("history.csv", "ablation.csv"):
+        if (run / name).is_file():
+            copy_file(run / name, target / name)
+
+
+def impersonal(metrics: dict[str, Any]) -> dict[str, Any]:
+    """Only what is known to be of the whole cohort, so that a new key stays at home."""
+    about = {key: value for key, value in metrics["about"].items() if key in _ABOUT}
+    seen = len(metrics["about"]["seen_in_training"])
+    about["warnings"] = [f"The model was trained or pretrained on {seen} of the scored subjects."] * bool(seen)
+    about["warnings"] += ["The data are synthetic."] * about["synthetic"]
+    kept = {key: value for key, value in metrics.items() if isinstance(value, float) or key in _SCORES}
+    if "audit" in metrics:
+        kept["audit"] = {
+            key: metrics["audit"][key] for key in ("verdict", "summary", "erased") if key in metrics["audit"]
+        }
+    return kept | {"about": about}

@@ -1,0 +1,103 @@
+"""What release 0.1 stored still opens, with its results. `tests/format1/make.py` made the archives."""
+
+import shutil
+from pathlib import Path
+
+import monai.bundle
+import nibabel as nib
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from custom.files import read_csv, read_json, read_npz
+from custom.runs import predict
+from tests.commands import evaluate, infer, metrics_of, train
+
+COHORTS = {
+    "mae": "new_cines",
+    "movid": "new_cines",
+    "segmentation": "new_cines",
+    "medidl": "graphs",
+    "logistic": "graphs",
+}
+QUICK = {"steps#report": None}
+
+
+@pytest.fixture(scope="module")
+def stored(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("format1")
+    for archive in (Path(__file__).parents[1] / "format1").glob("*.tar.xz"):
+        shutil.unpack_archive(archive, folder, filter="data")
+    return folder
+
+
+def assert_same_outputs(now, then):
+    masks = sorted(then.glob("*/*_seg.nii.gz"))
+    for mask in masks:
+        ours, theirs = (np.asarray(nib.load(file).dataobj) for file in (now / mask.relative_to(then), mask))
+        assert theirs.any() and np.mean(ours != theirs) < 1e-4  # another processor may round a voxel the other way
+    if not masks:
+        ours, theirs = read_npz(now / "embeddings.npz"), read_npz(then / "embeddings.npz")
+        assert ours.pop("subject").tolist() == theirs.pop("subject").tolist()
+        torch.testing.assert_close({key: ours[key] for key in theirs}, theirs, rtol=1e-3, atol=1e-4, equal_nan=True)
+    if (then / "predictions.csv").exists():
+        theirs = read_csv(then / "predictions.csv").filter(regex="^(subject|p_|prediction)")
+        pd.testing.assert_frame_equal(read_csv(now / "predictions.csv")[list(theirs)], theirs, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", COHORTS)
+def test_a_bundle_predicts_evaluates_and_loads_as_it_did(stored, name, tmp_path):
+    run, data = stored / name / "run", stored / COHORTS[name]
+    assert read_json(run / "configs" / "metadata.json")["format_version"] == 1
+    # As MLflow and MONAI Label call it.
+    predict(run, data, tmp_path / "predicted")
+    assert_same_outputs(tmp_path / "predicted", stored / name / "predicted")
+
+    now, then = metrics_of(evaluate(run, data, tmp_path / "evaluated")), metrics_of(stored / name / "evaluated")
+    score = next(key for key in ("auroc", "dice", "loss") if key in then)
+    assert now[score] == pytest.approx(then[score], abs=1e-3)
+
+    network = monai.bundle.load("run", bundle_dir=stored / name, workflow_type="inference", device="cpu")
+    torch.testing.assert_close(network.state_dict(), torch.load(run / "models" / "model.pt"), equal_nan=True)
+
+
+def test_the_command_takes_its_settings_and_flags_the_subjects_that_it_was_trained_on(stored, tmp_path):
+    out = infer(stored / "medidl" / "run", stored / "graphs", tmp_path, explain=0)
+    assert not (out / "counterfactual.csv").exists()
+    assert_same_outputs(out, stored / "medidl" / "predicted")
+    trained = read_csv(stored / "medidl" / "run" / "splits.csv").query("split == 'train'")["subject"]
+    assert set(metrics_of(out)["about"]["seen_in_training"]) >= set(trained)
+
+
+def test_its_configs_train_from_its_weights_into_todays_format(stored, tmp_path):
+    run, data = stored / "segmentation" / "run", stored / "new_cines"
+    settings = {"epochs": 1, "steps_per_epoch": 1, "learning_rate": 1e-9, "validation_fraction": 0}
+    tuned = train(run, data, tmp_path / "tuned", pretrained=str(run), **settings)
+    assert read_json(tuned / "configs" / "metadata.json")["format_version"] == 2
+    assert metrics_of(evaluate(tuned, data, tmp_path / "out"))["dice"] > 0.85
+
+
+@pytest.mark.parametrize(
+    ("bundle", "name"), [("movid_classification", "mae"), ("cardiac_segmentation", "segmentation")]
+)
+def test_it_serves_as_pretrained(stored, bundle, name, tmp_path, capsys):
+    small = {"image_size": [32, 32], "frames": 4} if name == "mae" else {"size": "tiny", "steps_per_epoch": 1}
+    settings = {"epochs": 1, "validation_fraction": 0, "steps#predict": None, "steps#score": None} | small | QUICK
+    settings |= {"steps#audit": None} if name == "mae" else {}
+    run = train(bundle, stored / "new_cines", tmp_path, pretrained=str(stored / name / "run"), **settings)
+    assert "Loaded: nothing" not in capsys.readouterr().out
+    before, after = (read_json(folder / "models" / "seen.json")["scans"] for folder in (stored / name / "run", run))
+    assert set(before) < set(after)
+
+
+def test_a_stopped_run_goes_on_or_starts_a_new_one(stored, tmp_path, capsys):
+    stopped, finished = shutil.copytree(stored / "stopped", tmp_path / "stopped"), stored / "medidl" / "run"
+    train(finished, stored / "graphs", tmp_path / "new", pretrained=str(stopped), epochs=1, explain=0)
+    assert "Left random: calibration" in capsys.readouterr().out
+    settings = {"size": "tiny", "epochs": 2, "validation_fraction": 0.25, "latent_size": 8, "epoch_subjects": 0}
+    with pytest.raises(SystemExit, match="latent_size was 8, is 4"):
+        train("medidl_classification", stored / "graphs", stopped, explain=1, **settings | {"latent_size": 4})
+    train("medidl_classification", stored / "graphs", stopped, explain=1, **settings)
+    assert "Going on after epoch 1" in capsys.readouterr().out
+    assert_same_outputs(stopped, finished)
