@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from custom.data.cache import file_stamp
+from custom.data.content import scan_digest
 from custom.data.subject import Subject, files_of
 from custom.files import read_json
 
@@ -50,11 +51,15 @@ def already_seen(subjects: Sequence[Subject], seen: Seen) -> list[str]:
     """
     names, scans = set(seen["names"]), set(seen["scans"])
     readable = [subject for subject in subjects if scans and "error" not in subject]
-    by_scan = {subject["subject"] for subject in readable if scans & _scans(subject)}
+    by_scan = {subject["subject"] for subject in readable if scans & _scans(subject, _is_scored(subject))}
     named = [subject for subject in readable if names & _names(subject)]
     same_cohort = any(subject["subject"] in by_scan for subject in named)
     by_name = {s["subject"] for s in named if same_cohort or names & (_names(s, distinctive=True) | _bodies(s))}
     return [subject["subject"] for subject in readable if subject["subject"] in by_scan | by_name]
+
+
+def _is_scored(subject: Subject) -> bool:
+    return "label" in subject or any("masks" in scan for scan in subject["scans"])
 
 
 def _names(subject: Subject, distinctive: bool = False) -> set[str]:
@@ -68,8 +73,10 @@ def _bodies(subject: Subject) -> set[str]:
     return {digest([subject["patient"], *body])} if all(body) else set()
 
 
-def _scans(subject: Subject) -> set[str]:
-    return {_content(file_stamp(files_of(scan)[0])) for scan in subject["scans"]}
+def _scans(subject: Subject, voxels: bool = True) -> set[str]:
+    """Of the files, and with `voxels` also of what they hold, which survives converting and costs a reading."""
+    files = {_content(file_stamp(files_of(scan)[0])) for scan in subject["scans"]}
+    return files | {scan_digest(scan)[:16] for scan in subject["scans"] if voxels}
 
 
 @lru_cache(maxsize=2**18)

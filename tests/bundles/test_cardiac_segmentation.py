@@ -132,7 +132,7 @@ def test_pretrained_chooses_the_network_that_fits_it(run, cohort, tmp_path):
     assert all(weights[key].equal(value) for key, value in source.items() if key.startswith("encoder."))
     out = infer(tuned, cohort / "phantom001" / "sax.nii.gz", tmp_path / "out")
     assert voxels(out / "sax" / "sax_seg.nii.gz").shape == voxels(cohort / "phantom001" / "sax.nii.gz").shape
-    with pytest.raises(SystemExit, match="no whole segmenter"):
+    with pytest.raises(SystemExit, match="no whole network"):
         infer(tuned, cohort, tmp_path / "half", pretrained=settings["pretrained"])
     again = train(NAME, cohort, tmp_path / "again", **settings | {"pretrained": str(run)})
     assert json.loads((again / "configs" / "inference.json").read_text())["architecture"] == "unet"

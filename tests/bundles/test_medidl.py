@@ -107,7 +107,7 @@ def test_evaluation_and_fine_tuning_on_another_cohort(run, tmp_path):
     other = write_connectomes(tmp_path / "other", 30, seed=1, disease=1.0)
     assert metrics_of(evaluate(run, other, tmp_path / "out", report=BRIEF["report"], explain=0))["auroc"] > 0.9
     train(BUNDLE, other, tmp_path / "tuned", pretrained=str(run), covariates="age", **QUICK)
-    with pytest.raises(SystemExit, match="another encoder"):
+    with pytest.raises(SystemExit, match="pretrained weights don't fit"):
         train(BUNDLE, other, tmp_path / "misfit", pretrained=str(run), encoder="gin", **QUICK)
 
 
