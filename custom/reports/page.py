@@ -22,6 +22,7 @@ STYLE: dict[Any, Any] = {
     "axes.prop_cycle": cycler(color=COLOURS),
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
+    "svg.fonttype": "none",  # text stays text, which a journal's editor can change
     "svg.hashsalt": "clinical-bundles",
 }
 
