@@ -88,16 +88,22 @@ class Calibrator:
             calibration.get_buffer(name).copy_(torch.tensor(values))
         train = sorted(self.parts["train"], key=lambda subject: subject["subject"])
         chosen = [train[index] for index in np.random.default_rng(0).permutation(len(train))[:_DESCRIBED]]
-        fit_familiarity(calibration.familiarity, self._images(chosen))
+        doubts: list[Any] = []
+        fit_familiarity(calibration.familiarity, self._images(chosen, doubts))
+        calibration.cines_only.fill_(2 * sum(map(bool, doubts)) <= len(doubts))
 
     def _labels(self, part: str) -> np.ndarray:
         return np.array([self.names.index(subject["label"]) for subject in self.parts[part]], int)
 
-    def _images(self, subjects: Sequence[Subject]) -> Iterator[torch.Tensor]:
+    def _images(self, subjects: Sequence[Subject], doubts: list[Any] | None = None) -> Iterator[torch.Tensor]:
+        """Each subject's input as a batch. Its `doubt`, or None, is added to `doubts`."""
         samples: Any = copy.copy(self.dataset.samples)
         samples.data = subjects
         for index in range(len(subjects)):
-            yield torch.as_tensor(samples[index]["image"]).as_subclass(torch.Tensor)[None]
+            sample = samples[index]
+            if doubts is not None:
+                doubts.append(sample.get("doubt"))
+            yield torch.as_tensor(sample["image"]).as_subclass(torch.Tensor)[None]
 
 
 def fit_familiarity(familiarity: Familiarity, images: Iterable[torch.Tensor]) -> None:

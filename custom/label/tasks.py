@@ -100,6 +100,8 @@ class Predict(InferTask):
         answer = {"subject": subject["subject"]}
         if "features" in row:
             return None, answer | {"features": row["features"]}
+        if not isinstance(row["prediction"], str):
+            raise InputError(f"{subject['subject']} gets no diagnosis: {row['warning']}.")
         scores = {str(name)[2:]: float(value) for name, value in row.items() if str(name).startswith("p_")}
         # `prediction` is MONAI Label's own form.
         listed = [{"idx": index, "label": name, "score": scores[name]} for index, name in enumerate(scores)]

@@ -94,6 +94,15 @@ def test_a_scan_that_is_no_heartbeat_gets_no_diagnosis(run, cohort, tmp_path, wi
     assert "No diagnosis is given or scored for 3" in (out / "report.html").read_text()
 
 
+def test_a_model_that_was_trained_on_other_scans_than_heartbeats_diagnoses_them(tmp_path):
+    data = write_phantom(tmp_path / "data", 6, views=["4ch"], frames=2, spacing=6, masks=None)
+    for file in data.glob("*/4ch.nii.gz"):
+        nib.save(nib.Nifti1Image(nib.load(file).get_fdata()[..., [0, 0]], nib.load(file).affine), file)
+    run = train(NAME, data, tmp_path / "run", **QUICK | NO_REPORT | {"epochs": 1, "explain": False})
+    assert not torch.load(run / "models/model.pt")["calibration.cines_only"]
+    assert probabilities(run).notna().all(axis=None)
+
+
 def test_loader_workers_change_nothing(run, cohort, tmp_path):
     again = train(NAME, cohort, tmp_path / "run", **QUICK, **NO_REPORT, num_workers=2, explain=False)
     pd.testing.assert_frame_equal(probabilities(again), probabilities(run), check_exact=True)
