@@ -8,7 +8,7 @@ ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 ITK_GLO
 # A path reaches the shell as a variable, so that spaces and quotes in it stay text.
 export STUDIES BUNDLE
 
-.PHONY: help install demo test lint installed label mlflow bench
+.PHONY: help install demo test lint installed label mlflow bench gpu-check
 
 help:
 	@echo 'make demo                  run all four bundles on generated data, into runs/demo'
@@ -17,6 +17,7 @@ help:
 	@echo 'make mlflow                open the pages of the local MLflow store; also PORT=5000'
 	@echo 'make installed             check the package as installed from a wheel and from git'
 	@echo 'make bench                 measure speed'
+	@echo 'make gpu-check             test on a GPU, and measure the share of its peak'
 	@echo 'make install               only make the environment, as each of the above does'
 
 install: $(READY)
@@ -53,3 +54,6 @@ mlflow: $(READY)
 
 bench: $(READY)
 	$(BIN)/python tests/benchmarks/speed.py $(ARGS)
+
+gpu-check: $(READY)
+	$(BIN)/python -m tests.benchmarks.gpu_check $(ARGS)

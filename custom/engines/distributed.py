@@ -1,6 +1,7 @@
 """Training in several processes as if in one: batch statistics and losses see the global batch."""
 
 import os
+from datetime import timedelta
 from typing import Any
 
 import ignite.distributed as idist
@@ -12,6 +13,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 from custom.networks.statistics import global_batch_norm, sum_over_processes
 from custom.processes import rank_and_world
+
+# In a study the others wait while the first predicts and reports, which can take hours; NCCL's own limit is ten
+# minutes. A process that fails still ends them all, since torchrun sees to that.
+_PATIENCE = timedelta(days=2)
 
 
 def local_device() -> str:
@@ -27,7 +32,7 @@ def join_processes(device: str) -> None:
     if gpu:
         torch.cuda.set_device(device)
     if not dist.is_initialized():
-        dist.init_process_group("nccl" if gpu else "gloo")
+        dist.init_process_group("nccl" if gpu else "gloo", timeout=_PATIENCE)
     # ignite's first rank query is a collective call, so every process makes it now.
     idist.sync()
 
@@ -46,7 +51,9 @@ def distribute(network: nn.Module) -> nn.Module:
         if isinstance(module, _BatchNorm):
             # torch's SyncBatchNorm runs on GPUs only, and would replace the modules that the optimiser holds.
             module.forward = global_batch_norm.__get__(module)  # type: ignore[method-assign]
-    return DistributedDataParallel(network, find_unused_parameters=True, broadcast_buffers=False)
+    shared = DistributedDataParallel(network, find_unused_parameters=True)
+    shared.broadcast_buffers = False  # they stay equal by themselves; the argument's name differs between versions
+    return shared
 
 
 class GlobalBatchLoss(nn.Module):

@@ -1,11 +1,14 @@
 """Mixed precision on any device."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from monai.inferers import Inferer
 from torch import Tensor, nn
+
+from custom.networks.devices import in_pieces, use_true_float32
 
 # Below this, casting costs a processor more than bfloat16 saves.
 _LARGE_NETWORK = 20_000_000
@@ -16,12 +19,18 @@ class AutocastInferer(Inferer):
 
     `precision` is `float32`, `bfloat16` or `auto`: on a GPU bfloat16, or float16 if it has none; on a processor
     bfloat16 if it is native there (emulated, it is several times slower) and the network is large.
+
+    Outside training, a batch that the device has no memory for goes through in smaller pieces.
     """
 
     def __init__(self, precision: str = "auto") -> None:
         self.precision = precision
+        use_true_float32()
 
     def __call__(self, inputs: Tensor, network: Callable, *args: Any, **kwargs: Any) -> Any:
+        return in_pieces(partial(self._run, network, **kwargs), inputs, *args)
+
+    def _run(self, network: Callable, inputs: Tensor, *args: Any, **kwargs: Any) -> Any:
         dtype = autocast_type(inputs.device, self.precision, network)
         if dtype is None:
             return network(inputs, *args, **kwargs)

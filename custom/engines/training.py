@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import torch
 from ignite.engine import Engine
 
 from custom.engines.checkpoints import Checkpoints
 from custom.engines.epochs import BestEpoch, History
+from custom.errors import InputError
 from custom.runs.job import Job
 
 
@@ -17,4 +19,8 @@ def train(job: Job, trainer: Any, validator: Engine, schedule: Any, best: BestEp
     state = {"network": network, "optimizer": trainer.optimizer, "schedule": schedule, "history": history, "best": best}
     for handler in (history, best, Checkpoints(job, state)):
         handler.attach(trainer)
-    trainer.run()
+    try:
+        trainer.run()
+    except torch.OutOfMemoryError as error:
+        mend = "Lower batch_size; accumulation_steps keeps the effective batch."
+        raise InputError(f"The GPU ran out of memory. {mend}") from error

@@ -1,5 +1,6 @@
 """Grad-CAM for each view of a MoViD, over the cardiac cycle."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from custom.networks.cine.movid import MoViD, spread_over_views, warp
+from custom.networks.devices import in_pieces
 
 
 def grad_cam(network: MoViD, image: Tensor, classes: Tensor) -> Tensor:
@@ -15,7 +17,14 @@ def grad_cam(network: MoViD, image: Tensor, classes: Tensor) -> Tensor:
     It is taken on the stem's last map, in each of the network's poses, and turned back.
     """
     present = network.present(image)
-    clips = image[present].detach().requires_grad_()  # so that a frozen encoder has gradients too
+    heat = in_pieces(partial(_clip_heat, network), image[present], classes[present.nonzero()[:, :1]])
+    heat = spread_over_views(heat, present)
+    return heat / heat.amax(dim=(1, 2, 3, 4), keepdim=True).clamp(min=1e-20)
+
+
+def _clip_heat(network: MoViD, clips: Tensor, classes: Tensor) -> Tensor:
+    """Clips (N, H, W, T) and their classes (N, 1) to unscaled heat (N, H, W, T)."""
+    clips = clips.detach().requires_grad_()  # so that a frozen encoder has gradients too
     maps: list[Tensor] = []
 
     def keep(module: nn.Module, inputs: Any, output: list[Tensor]) -> None:
@@ -23,14 +32,13 @@ def grad_cam(network: MoViD, image: Tensor, classes: Tensor) -> Tensor:
 
     with network.encoder.stem.register_forward_hook(keep), torch.enable_grad():
         logits = network.encode(clips)["view_logits"]
-        contrast = (logits - logits.mean(dim=1, keepdim=True)).gather(1, classes[present.nonzero()[:, :1]])
+        contrast = (logits - logits.mean(dim=1, keepdim=True)).gather(1, classes)
         gradients = torch.autograd.grad(contrast.sum(), maps)
     heat = torch.zeros_like(clips)
     for activation, gradient, matrix in zip(maps, gradients, network.pose_matrices(clips), strict=True):
         coarse = (gradient.float().mean(dim=(1, 2, 3), keepdim=True) * activation.detach()).sum(dim=4)
         heat += warp(functional.interpolate(coarse[:, None], clips.shape[1:], mode="trilinear")[:, 0], matrix.inverse())
-    heat = spread_over_views(heat.relu(), present)
-    return heat / heat.amax(dim=(1, 2, 3, 4), keepdim=True).clamp(min=1e-20)
+    return heat.relu()
 
 
 class Explained(nn.Module):

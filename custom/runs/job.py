@@ -17,6 +17,7 @@ from custom.data.splits import Parts
 from custom.data.subject import Subject
 from custom.errors import InputError, root_cause
 from custom.files import Ledger, read_json, write_csv, write_json
+from custom.networks.devices import use_true_float32
 from custom.networks.ensemble import Ensemble
 from custom.processes import rank_and_world
 from custom.results.base import Results
@@ -56,6 +57,7 @@ class Job:
         self._errors: dict[str, str] = {}
         self._weights: list[Path] = []
         parser.globals["job"] = self
+        use_true_float32()
 
     @classmethod
     def of(cls, workflow: ConfigWorkflow, study: "Job | None" = None) -> Self:

@@ -2,6 +2,7 @@
 
 import errno
 import inspect
+import re
 import signal
 import sys
 import threading
@@ -58,7 +59,9 @@ def _mend(cause: BaseException) -> str | None:
     if isinstance(cause, InputError):
         return str(cause)
     if isinstance(cause, torch.OutOfMemoryError):
-        return "The GPU ran out of memory. Lower batch_size; accumulation_steps keeps the effective batch."
+        return "The GPU has no memory for even the smallest piece of work. Free it, or run with --device cpu."
+    if isinstance(cause, RuntimeError) and re.search(r"shared memory|file </torch_", str(cause)):
+        return "The loader processes ran out of shared memory. Add --shm-size 8g in Docker, or lower num_workers."
     if isinstance(cause, torch._dynamo.exc.BackendCompilerFailed):
         return " ".join(f"Compiling failed, so run with --compile false. The cause: {cause.inner_exception}".split())
     if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):

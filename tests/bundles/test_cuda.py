@@ -4,6 +4,7 @@ import json
 import signal
 import warnings
 
+import monai.bundle
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -170,3 +171,16 @@ def test_running_out_of_memory_names_the_setting(cohorts, tmp_path):
             train(MAE, cohorts / "cines", tmp_path, size="base", batch_size=32)
     finally:
         torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+@pytest.mark.parametrize("case", ["movid", "mae", "tangent"])
+def test_a_trace_from_a_processor_runs_on_a_gpu(case, cohorts, tmp_path):
+    bundle, data, settings = CASES[case]
+    run = train(bundle, cohorts / data, tmp_path / "run", **BRIEF | settings)
+    network = monai.bundle.load("run", bundle_dir=tmp_path, workflow_type="inference", device="cpu").eval()
+    given = json.loads((run / "configs" / "metadata.json").read_text())["network_data_format"]["inputs"]["image"]
+    image = 0.1 * torch.rand(1, given["num_channels"], *given["spatial_shape"])
+    with torch.no_grad():
+        traced = torch.jit.trace(network, image, check_trace=False)
+        expected = network(image)
+        torch.testing.assert_close(traced.cuda()(image.cuda()).cpu(), expected, atol=1e-3, rtol=1e-3)

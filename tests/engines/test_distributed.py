@@ -44,7 +44,12 @@ def runs(request, tmp_path_factory):
     vectors = write_cohort(folder / "vectors", 13, split=["train"] * 8 + ["validation"] * 5)
     cines = write_phantom(folder / "cines", 9, views=("2ch", "4ch"), missing=0.3, frames=4, masks="ed_es")
     graphs = write_connectomes(folder / "graphs", 15)
+    # One of this cohort's two batches has no outlined frame in either process.
+    table = pd.read_csv(cines / "subjects.csv").assign(split=["train"] * 8 + ["validation"])
+    table.loc[1:, table.columns.str.startswith("mask")] = None
+    table.to_csv(cines / "one_mask.csv", index=False)
     cases = {
+        "one mask": ("movid_classification", cines / "one_mask.csv", {"poses": 1, "explain": False} | SMALL_CLIPS),
         "toy": (TOY, vectors, {"network_def#dropout": 0, "train#sampler#draws": 4}),
         "movid": (
             "movid_classification",
@@ -88,6 +93,11 @@ def test_gradients_statistics_and_validation_equal_one_processs(runs, name):
     learned = [{key: value for key, value in state.items() if not re.match(FITTED, key)} for state in weights]
     torch.testing.assert_close(*learned, rtol=1e-3, atol=1e-4)
     pd.testing.assert_frame_equal(*(pd.read_csv(run / "history.csv") for run in (two, one)), rtol=1e-3, atol=1e-4)
+
+
+def test_a_batch_without_outlines_leaves_the_statistics_finite(runs):
+    weights = torch.load(runs / "two" / "one mask" / "models" / "model.pt")
+    assert weights["anatomy.fitted"].any() and all(value.isfinite().all() for value in weights.values())
 
 
 def test_only_the_first_process_writes_results(runs):

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from custom.networks.cine.encoder import of_size
 from custom.networks.cine.patches import indices
+from custom.networks.devices import in_pieces
 
 CHANNELS = {"tiny": (8, 16, 16), "small": (16, 32, 48, 64), "base": (32, 64, 96, 128, 128)}
 SECTORS = 8
@@ -82,7 +83,7 @@ class Anatomy(nn.Module):
     def outline(self, clips: Tensor) -> Tensor:
         """Clips (N, H, W, T) to each structure's share of a pixel, (N, T, 3, H, W): RV, myocardium, LV."""
         frames = clips.movedim(3, 1)
-        shares = self.outliner(frames.flatten(0, 1)).float().softmax(dim=1)[:, 1:]
+        shares = in_pieces(self.outliner, frames.flatten(0, 1)).float().softmax(dim=1)[:, 1:]
         return shares.reshape(frames.shape[0], frames.shape[1], 3, frames.shape[2], frames.shape[3])
 
     def areas(self, shares: Tensor) -> Tensor:

@@ -16,6 +16,7 @@ from custom.networks.cine.interpolation import interpolate_hidden
 from custom.networks.cine.patches import Positions, Selection, Triple, divide, indices, patchify, take, unpatchify
 from custom.networks.cine.stems import Stem
 from custom.networks.cine.transformer import Block, CrossAttention, initialise_linear, run_block
+from custom.networks.devices import in_pieces
 from custom.networks.statistics import global_rand
 
 DECODERS = {"tiny": (32, 1, 2), "small": (64, 2, 4), "base": (512, 8, 16)}  # width, depth, heads
@@ -152,7 +153,7 @@ class MaskedAutoencoder(nn.Module):
         return take(self.patches(guess + change), hidden)
 
     def _paste(self, image: Tensor, hidden: Tensor, patches: Tensor) -> Tensor:
-        whole = self.patches(image.flatten(0, 1).float()).scatter(1, hidden[..., None].expand_as(patches), patches)
+        whole = self.patches(image.flatten(0, -4).float()).scatter(1, hidden[..., None].expand_as(patches), patches)
         return unpatchify(whole, self.encoder.grid, self.encoder.patch).reshape(image.shape)
 
     def forward(self, image: Tensor) -> Tensor:
@@ -165,14 +166,16 @@ class MaskedAutoencoder(nn.Module):
 
         The features are the mean token of the whole clip, with nothing hidden.
         """
-        clips = image.flatten(0, 1)
-        visible, hidden = self.draw(image)
+        outputs = in_pieces(self._clip_outputs, image.flatten(0, 1), *self.draw(image))
+        return {name: values.unflatten(0, image.shape[:2]) for name, values in outputs.items()}
+
+    def _clip_outputs(self, clips: Tensor, visible: Tensor, hidden: Tensor) -> dict[str, Tensor]:
         patches = self.predict(clips, visible, hidden).clamp(0, 1)
         return {
-            "reconstruction": self._paste(image, hidden, patches),
-            "interpolation": self.interpolate(clips, visible).reshape(image.shape),
-            "hidden": self._paste(torch.zeros_like(image), hidden, torch.ones_like(patches)).bool(),
-            "features": self.encoder(clips[:, None]).tokens.float().mean(dim=1).unflatten(0, image.shape[:2]),
+            "reconstruction": self._paste(clips, hidden, patches),
+            "interpolation": self.interpolate(clips, visible),
+            "hidden": self._paste(torch.zeros_like(clips), hidden, torch.ones_like(patches)).bool(),
+            "features": self.encoder(clips[:, None]).tokens.float().mean(dim=1),
         }
 
 

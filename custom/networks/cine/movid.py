@@ -10,6 +10,7 @@ from torch.nn import functional
 from custom.errors import InputError
 from custom.networks.calibration import Calibration
 from custom.networks.cine.anatomy import Anatomy
+from custom.networks.devices import in_pieces
 
 CUE_GAIN = 5.0  # brings the motion of a wall to about the range of the image
 
@@ -189,7 +190,7 @@ class MoViD(nn.Module):
     def _fuse(self, image: Tensor) -> dict[str, Tensor]:
         present = self.present(image)
         clips = image[present]
-        encoded = self.encode(clips)
+        encoded = in_pieces(self.encode, clips)
         out = {key: spread_over_views(encoded[key], present) for key in ("disease", "view", "view_logits")}
         out["disease"] = self.alignment(out["disease"]) * present[..., None]
         if self.anatomy is not None:
