@@ -1,4 +1,4 @@
-"""The `clinical-bundles` command. Training and inference are MONAI's own: `python -m monai.bundle run`."""
+"""Train, run and share MONAI bundles for cardiac and brain MRI and X-rays. Research software, not a medical device."""
 
 import argparse
 import os
@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from custom import __version__
+from custom.commands import COMMANDS, run_command
 from custom.errors import InputError, failure
 
 # Each command imports what it needs, since importing MONAI takes ten seconds.
@@ -55,6 +56,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("clinical-bundles", description=__doc__)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, command in COMMANDS.items():
+        commands.add_parser(name, help=command.help)
 
     get = commands.add_parser("get", help="copy the four bundles, with the starter weights, into a folder")
     get.add_argument("folder", type=_path)
@@ -85,9 +88,13 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(words: Sequence[str] | None = None) -> None:
-    arguments = _parser().parse_args(words)
+    words = list(sys.argv[1:] if words is None else words) or ["--help"]
     try:
-        arguments.run(arguments)
+        if words[0] in COMMANDS:  # their settings come from a bundle's configs
+            run_command(words[0], words[1:])
+        else:
+            arguments = _parser().parse_args(words)
+            arguments.run(arguments)
     except (InputError, OSError) as error:
         sys.stdout.flush()
         raise failure(str(error)) from None

@@ -1,5 +1,6 @@
 """The error that stands for a user's mistake, which commands print without a traceback."""
 
+import difflib
 from collections.abc import Sequence
 
 
@@ -27,6 +28,12 @@ def root_cause(error: BaseException) -> BaseException:
     while not isinstance(error, InputError) and error.__cause__ is not None:
         error = error.__cause__
     return error
+
+
+def unknown_setting(name: str, known: list[str]) -> str:
+    nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
+    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The settings are {', '.join(known)}."
+    return f"There is no setting {name!r}. {hint}"
 
 
 def failure(message: str) -> SystemExit:

@@ -30,7 +30,7 @@ from custom.runs.folder import RESULTS, TRAINED, hold, require_room
 from custom.runs.predictors import load_member, sources_of
 from custom.runs.record import INCIDENTAL, RECORD, changed_settings, make_record, read_record, refuse_changes
 from custom.runs.settings import check_settings, read_as_meant, refuse_ignored
-from custom.runs.summary import print_summary, write_card
+from custom.runs.summary import print_summary, showing, write_card
 from custom.runs.tracking import OFF, Tracker, absorb_monai_tracking
 from custom.weights.pretrained import load_whole
 from custom.weights.storage import CHECKPOINT, check_format
@@ -109,7 +109,8 @@ class Job:
         """Evaluate those of the config's `steps` that have these names, until there is nothing left to do."""
         for name in names:
             if name in self.config[steps] and not self.done:
-                self.get(f"{steps}#{name}")
+                with showing(name.replace("_", " ") if self.writes else ""):
+                    self.get(f"{steps}#{name}")
 
     @contextmanager
     def holding_folder(self) -> Iterator[None]:

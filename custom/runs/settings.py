@@ -1,17 +1,19 @@
 """What the command line gives a config: put right, then checked."""
 
-import difflib
+import inspect
 import math
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
+from pydoc import locate
 from typing import Any
 
 import torch
 from fire.parser import DefaultParseValue
+from monai.bundle import ConfigComponent
 
-from custom.errors import InputError
+from custom.errors import InputError, unknown_setting
 from custom.runs.config import CHOICE, Config, leaves, literal, needed_by, references
 
 Rule = tuple[Callable[[Any], bool], str]  # a test, and what passes it in words
@@ -78,6 +80,7 @@ def check_settings(config: Config, declared: Config) -> None:
     # An override looks like any other id, but the bundle doesn't declare it and nothing refers to it.
     known = declared.keys() | described.keys() | references(config) | _ENTRY_POINTS
     problems = [unknown_setting(name, list(described)) for name in config if name not in known]
+    problems += _unknown_arguments(config, declared)
     # A setting without a rule of its own must be of its default's kind.
     kinds = {bool: _SWITCH, int: _between(0), float: _between(0)}
     rules = {name: kinds[type(declared[name])] for name in described if type(declared.get(name)) in kinds} | _RULES
@@ -107,10 +110,22 @@ def _same(declared: Any, value: Any) -> bool:
     return str(value).startswith(("$", "@")) or declared == (list(value) if isinstance(value, tuple) else value)
 
 
-def unknown_setting(name: str, known: list[str]) -> str:
-    nearest = difflib.get_close_matches(name, known, n=1, cutoff=0.5)
-    hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The settings are {', '.join(known)}."
-    return f"There is no setting {name!r}. {hint}"
+def _unknown_arguments(content: Any, declared: Any, path: str = "") -> Iterator[str]:
+    """Of the components that an override or an overlay has changed."""
+    if content == declared or not isinstance(content, dict | list):
+        return
+    if isinstance(content, dict) and isinstance(content.get("_target_"), str):
+        name = ConfigComponent(content).resolve_module_name()
+        if not callable(target := locate(str(name))):
+            yield f"{path} names {content['_target_']}, which does not exist. Correct its _target_."
+            return
+        parameters = inspect.signature(target).parameters
+        if not any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
+            wrong = content.keys() - parameters.keys() - ConfigComponent.non_arg_keys
+            yield from (unknown_setting(f"{path}#{key}", [f"{path}#{one}" for one in parameters]) for key in wrong)
+    before = declared if isinstance(declared, dict) else dict(enumerate(declared if isinstance(declared, list) else []))
+    for key, value in content.items() if isinstance(content, dict) else enumerate(content):
+        yield from _unknown_arguments(value, before.get(key), f"{path}#{key}".lstrip("#"))
 
 
 def _as_meant(name: str, value: Any) -> Any:

@@ -1,9 +1,25 @@
-"""A finished run in a few lines: on the console, and as a trained bundle's model card."""
+"""A run in a few lines: on the console, and as a trained bundle's model card."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from custom.files import write_text
+
+
+@contextmanager
+def showing(step: str) -> Iterator[None]:
+    """On a terminal, name the step until it prints something of its own. A log gets nothing."""
+    terminal = step and sys.stderr.isatty()
+    if terminal:
+        print(f"\033[K{step}…", end="\r", file=sys.stderr, flush=True)
+    try:
+        yield
+    finally:
+        if terminal:
+            print("\033[K", end="", file=sys.stderr, flush=True)
 
 
 def print_summary(folder: Path, metrics: dict[str, Any]) -> None:
@@ -11,6 +27,13 @@ def print_summary(folder: Path, metrics: dict[str, Any]) -> None:
     scores = ", ".join(f"{name} {value:#.3g}" for name, value in metrics.items() if isinstance(value, float))
     lines = [f"Warning: {warning}" for warning in about["warnings"]]
     lines += [f"{about['subjects']} {about['part']} subjects: {scores or 'done'}", *_audited(metrics)]
+    doubtful = {
+        "with flags in measurements.csv": metrics.get("flagged_subjects", 0),
+        "without a diagnosis in predictions.csv": len(metrics.get("undiagnosed", ())),
+        "unlike the training data": len(metrics.get("unfamiliar", ())),
+    }
+    if looks := [f"{count} {what}" for what, count in doubtful.items() if count]:
+        lines.append(f"To look at: {'; '.join(looks)}.")
     print(*lines, f"Report: {folder / 'report.html'}", sep="\n", flush=True)
 
 

@@ -5,8 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from custom.errors import InputError
-from custom.runs.settings import unknown_setting
+from custom.errors import InputError, unknown_setting
 
 Row = dict[str, Any]
 

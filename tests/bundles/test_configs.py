@@ -1,0 +1,38 @@
+"""The shape that the four bundles' configs share, and what a saved one freezes."""
+
+import re
+
+import monai
+import pytest
+
+from custom.files import read_json
+from custom.runs.config import leaves
+from tests.commands import BUNDLES
+from tests.demo_run import TRAINED, demo_folder
+
+
+def test_monai_is_of_a_release_whose_call_stack_run_steps_is_known_to_read():
+    """`run_steps` finds its workflow in the frame of MONAI's private `_run_expr`. Check that before adding one."""
+    assert monai.__version__.rpartition(".")[0] in {"1.6"}
+
+
+def test_the_plumbing_is_the_same_in_all_four():
+    shared = ("train#dataloader", "train#trainer", "train#handlers#0", "train#handlers#1", "run", "check", "subjects")
+    found = [
+        {
+            key: value
+            for key, value in leaves(read_json(BUNDLES / name / "configs" / "train.json"))
+            if key.startswith(shared) and "prepare_batch" not in key
+        }
+        for name in TRAINED
+    ]
+    assert found[0] and all(one == found[0] for one in found)
+
+
+@pytest.mark.parametrize("run", TRAINED.values())
+def test_a_saved_inference_config_names_little_of_the_library(run, tmp_path_factory):
+    config = read_json(demo_folder(tmp_path_factory) / run / "configs" / "inference.json")
+    text = str({key: value for key, value in config.items() if key not in ("_desc_", "imports")})
+    names = set(re.findall(r"\b(?:custom\.\w+|job|data|results|runs|engines|transforms)\.\w+", text))
+    assert 10 < len(names) <= 25
+    assert "_mode_" not in text  # only the encoder and the loader that were trained
