@@ -200,6 +200,15 @@ def test_two_people_without_ids_never_become_one(tmp_path, folders, blanked, deg
         assert "several people's" in str(cohort[0]["error"])
 
 
+def test_folders_of_one_view_join_despite_a_stray_copy_and_those_of_several_do_not(tmp_path):
+    files = renewed(datasets(CINE, GRID), **BLANK)
+    for z in range(3):
+        save(tmp_path / "a" / str(z), files[8 * z : 8 * z + 9])
+    for view in ("2ch", "4ch"):
+        save(tmp_path / "b" / view, renewed(view_files(view, 1), **BLANK))
+    assert sorted([scan["view"] for scan in one["scans"]] for one in read_cohort(tmp_path)) == [["2ch", "4ch"], ["sax"]]
+
+
 @pytest.mark.parametrize("table", [False, True])
 def test_strays_are_named_and_fail_nothing(tmp_path, table):
     paths = save(tmp_path / "a", datasets(CINE, GRID))

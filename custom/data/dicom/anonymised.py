@@ -81,14 +81,12 @@ def _mixed(part: Part) -> bool:
 
 
 def _several_people(parts: Sequence[Part]) -> bool:
-    """Whether one image is in two parts, or one view is in two and nothing says that it was only repeated."""
+    """Whether the same images are in two parts, or one view is in two and nothing says that it was only repeated."""
     everything = [frame for part in parts for frame in part]
     numbered = all(frame.header.series_number for frame in everything)
-    owners: dict[Any, int] = {}
-    for number, part in enumerate(parts):
-        for frame in part:
-            if owners.setdefault(_place(frame), number) != number:
-                return True
+    owners = Counter(place for part in parts for place in set(map(_place, part)))
+    if any(2 * sum(owners[_place(frame)] > 1 for frame in part) > len(part) >= MIN_FRAMES for part in parts):
+        return True  # a stray copy or two is not enough
     planes = [(number, plane) for number, part in enumerate(parts) for plane in by_plane(part) if _moves(plane)]
     rivals = [
         (one[0], other[0])
@@ -102,6 +100,12 @@ def _several_people(parts: Sequence[Part]) -> bool:
     spaces = {frame.header.space for frame in everything}
     if numbered and (_is_known(everything) or (len(spaces) == 1 and all(spaces))):
         return False
+    # Several views, none of which goes on in another part, are a study by themselves.
+    normals = [[plane[0].normal for plane in by_plane(part)] for part in parts]
+    for number, views in Counter(number for number, _ in planes).items():
+        others = (normal for other, own in enumerate(normals) if other != number for normal in own)
+        if 1 < views < len(planes) and not any(parallel(one, own, 0.1) for one in others for own in normals[number]):
+            return True
     # Beside one short-axis stack, like long-axis planes are repeats or the right ventricle's.
     stacks = [plane for plane in by_plane(everything) if _moves(plane) and parallel(plane[0].normal, TOWARDS_APEX, 45)]
     return bool(rivals) and len(stacks) != 1
