@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigParser
-from torch import nn
+from torch import Tensor
 
 from custom import __version__
 from custom.errors import InputError
@@ -26,7 +26,7 @@ def export_bundle(
     folder: Path,
     source: Path,
     config: Config,
-    network: nn.Module,
+    state: Mapping[str, Tensor],
     frozen: Mapping[str, Any],
     data_format: Mapping[str, Any],
     carry: Mapping[str, str | None],
@@ -63,7 +63,7 @@ def export_bundle(
     for name, content in own.items():
         write_text(folder / "configs" / name, _formatted(content) + "\n")
     write_json(folder / "configs" / "metadata.json", metadata)
-    save_tensors(folder / WEIGHTS, {key: value.cpu().contiguous() for key, value in network.state_dict().items()})
+    save_tensors(folder / WEIGHTS, {key: value.cpu().contiguous() for key, value in state.items()})
 
 
 def require_configs(source: Path) -> None:

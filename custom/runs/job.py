@@ -162,7 +162,7 @@ class Job:
         """Make the folder a bundle: see `export_bundle`. Processes other than the first end here."""
         self.done = not self.writes
         if self.writes:
-            export_bundle(self.folder, self.source, self.config, network, frozen, data_format, carry)
+            export_bundle(self.folder, self.source, self.config, network.state_dict(), frozen, data_format, carry)
             write_json(self.folder / SEEN, self._seen)
             self._settings |= frozen
 

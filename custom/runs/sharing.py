@@ -6,30 +6,34 @@ from typing import Any
 from custom.data.identity import SEEN, read_seen
 from custom.errors import InputError
 from custom.files import copy_file, read_json, write_json
+from custom.runs import format1
+from custom.runs.export import export_bundle
 from custom.runs.summary import write_card
-from custom.weights.storage import WEIGHTS
+from custom.weights.storage import WEIGHTS, read_weights
 
 _SCORES = ("intervals", "classes", "rows")
 _ABOUT = ("bundle", "part", "subjects", "synthetic", "trained_on", "ensemble")
 
 
 def share_bundle(run: Path, target: Path) -> None:
-    """Copy a trained bundle into the new folder `target`."""
+    """Copy a trained bundle into the new folder `target`, in today's format."""
     if not (run / WEIGHTS).is_file():
         raise InputError(f"There are no weights at {run / WEIGHTS}. Give a training's output_dir, or one of its folds.")
     if target.exists() and any(target.iterdir()):
         raise InputError(f"{target} is not empty. Choose a new folder.")
-    config = read_json(run / "configs" / "train.json")
-    carried = [f"models/{name}.*" for name in config["_desc_"]]
-    for pattern in (str(WEIGHTS), *carried, "configs/*.json", "configs/*.conf", "docs/README.md", "LICENSE"):
-        for file in run.glob(pattern):
-            copy_file(file, target / file.relative_to(run))
+    config, metadata = (read_json(run / "configs" / name) for name in ("train.json", "metadata.json"))
+    patterns = [f"models/{name}.*" for name in config["_desc_"]]  # files that a setting names, such as an atlas
+    if metadata.get("format_version") == 1:
+        config, source = format1.migrate(config | {"_meta_": metadata})
+        export_bundle(target, source, config, read_weights(run), {}, {}, {})
+        if (run / "metrics.json").is_file():  # its own card may name a subject
+            write_card(target, metadata, {}, impersonal(read_json(run / "metrics.json")))
+    else:
+        patterns += [str(WEIGHTS), "configs/*.json", "configs/*.conf", "docs/README.md", "LICENSE"]
+    for file in (file for pattern in patterns for file in run.glob(pattern)):
+        copy_file(file, target / file.relative_to(run))
     # An ID can be guessed from its digest; a scan cannot.
     write_json(target / SEEN, read_seen(run) | {"names": []})
-    if read_json(run / "configs" / "metadata.json").get("format_version") == 1 and (run / "metrics.json").is_file():
-        # Its card may name a subject.
-        metrics = impersonal(read_json(run / "metrics.json"))
-        write_card(target, read_json(run / "configs" / "metadata.json"), {}, metrics)
 
 
 def share_scores(run: Path, metrics: dict[str, Any], target: Path) -> None:

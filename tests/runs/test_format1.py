@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from monai.bundle import ConfigWorkflow
 
+from custom.__main__ import main
 from custom.files import read_csv, read_json, read_npz
 from custom.runs import predict
 from tests.commands import evaluate, infer, metrics_of, train
@@ -68,6 +70,17 @@ def test_the_command_takes_its_settings_and_flags_the_subjects_that_it_was_train
     assert_same_outputs(out, stored / "medidl" / "predicted")
     trained = read_csv(stored / "medidl" / "run" / "splits.csv").query("split == 'train'")["subject"]
     assert set(metrics_of(out)["about"]["seen_in_training"]) >= set(trained)
+
+
+@pytest.mark.parametrize("name", ["medidl", "segmentation"])
+def test_sharing_it_gives_a_bundle_of_todays_format(stored, name, tmp_path):
+    main(["share", str(stored / name / "run"), str(shared := tmp_path / "shared")])
+    settings = {"bundle_root": str(shared), "dataset_dir": str(stored / COHORTS[name])}
+    workflow = ConfigWorkflow(str(shared / "configs" / "inference.json"), workflow_type="infer", **settings)
+    workflow.initialize()
+    assert workflow.check_properties() == []
+    out = infer(shared, stored / COHORTS[name], tmp_path / "out", **QUICK)
+    assert_same_outputs(out, stored / name / "predicted")
 
 
 def test_its_configs_train_from_its_weights_into_todays_format(stored, tmp_path):
