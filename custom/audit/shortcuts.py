@@ -1,105 +1,98 @@
-"""The shortcut audit: could something other than the disease explain a classifier's scores?"""
+"""Could something other than the disease explain a classifier's scores? Each variable is asked in turn."""
 
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from custom.audit.embeddings import USUAL, is_categorical
-from custom.audit.scored import Labelled, read_labelled
-from custom.audit.verdict import ENOUGH, MISSING_VIEWS, TOGETHER, judge
-from custom.files import read_npz
-from custom.metrics.calibration import judged_events, reliability
-from custom.metrics.probes import adjusted_p, group_effect, label_probe
+from custom.audit.scored import Labelled
+from custom.audit.verdict import ENOUGH, LEANING_P, TOGETHER, offers_shortcut
+from custom.data.subject import Subject
+from custom.data.variables import CONFOUNDER, DIAGNOSTIC, Variables, is_categorical
+from custom.metrics.associations import associations, auroc_alone, designs
+from custom.metrics.probes import adjusted_p, label_probe
 from custom.metrics.scores import classification_intervals, classification_scores
-from custom.metrics.subgroups import auroc_within, bands, predictive_values, wilson
+from custom.metrics.subgroups import auroc_within, bands, wilson
+
+Rows = dict[str, dict[str, Any]]  # by variable
 
 _SUBGROUP_SCORES = ("auroc", "sensitivity", "specificity", "accuracy")
 _MAX_GROUPS = 50
 
 
-def audit(folder: Path, metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """The `audit` of `metrics.json`, from the saved results and the `metrics` so far."""
-    scored, names = read_labelled(folder).once_each(), metrics["classes"]["names"]
-    table, labels, probabilities, called = scored
-    variables = _variables(folder, table, [row["target"] for row in metrics.get("probes", ())])
-    groups = {name: _groups(values) for name, values in variables.items()}
-    truth, probability = judged_events(labels, probabilities)
-    stated, observed, sizes = reliability(truth, probability).T
-    found = {
-        "patients": {name: int(table.loc[labels == k, "patient"].nunique()) for k, name in enumerate(names)},
-        "shortcuts": _shortcuts(scored, variables, groups),
-        "subgroups": [
-            {"variable": variable, "group": group} | _subgroup(scored, rows)
-            for variable, own in groups.items()
-            if len(own) <= _MAX_GROUPS
-            for group, rows in own.items()
-        ],
-        "predictive_values": {
-            names[k]: predictive_values(labels == k, called == k) for k in range(len(names) == 2, len(names))
-        },
-        "brier": float(np.mean((probability - truth) ** 2)),
-        "calibration_error": float(np.average(abs(stated - observed), weights=sizes)),
-    }
-    return judge(found, metrics) | found
+def predict_label(variables: Variables, subjects: Sequence[Subject]) -> Rows:
+    """How well each variable that varies, and the confounders together, give the labels of `subjects` away."""
+    subjects = [subject for subject in subjects if "label" in subject]
+    labels = np.unique([subject["label"].casefold() for subject in subjects], return_inverse=True)[1]
+    if not labels.any():
+        return {}
+    patients = [subject["patient"] for subject in subjects]
+    own = _designs(variables, [subject["subject"] for subject in subjects])
+    tests = associations(own, np.eye(labels.max() + 1)[labels], patients, labels, within_class=False)
+    rows = {}
+    for (name, (test, design)), p in zip(tests.items(), adjusted_p([test for test, _ in tests.values()]), strict=True):
+        shown = variables.roles[name] == CONFOUNDER or test.p < LEANING_P  # the rest would only cost time
+        auroc = auroc_alone(design, labels, patients) if shown else np.nan
+        rows[name] = {"variable": name, "auroc_alone": auroc, "p_alone": p, "p_unadjusted": test.p}
+    known = [own[name][0] for name in variables.having(CONFOUNDER) if name in own]
+    if len(known) > 1 and (found := label_probe(np.hstack(known), labels, patients)):
+        rows[TOGETHER] = {"variable": TOGETHER, "auroc_alone": found.score, "p_alone": found.p, "p_unadjusted": found.p}
+    return rows
 
 
-def _variables(folder: Path, table: pd.DataFrame, probed: list[str]) -> dict[str, pd.Series]:
-    """The covariates that vary, and which views each subject has."""
-    variables = {name: table[name] for name in (*USUAL, *probed) if name in table}
-    disease = read_npz(folder / "embeddings.npz").get("disease")
-    if disease is not None and disease.ndim == 3:
-        absent = np.isnan(disease[table["row"], :, 0])
-        patterns = [" ".join(str(view + 1) for view in np.flatnonzero(row)) or "none" for row in absent]
-        variables[MISSING_VIEWS] = pd.Series(patterns)
-    return {name: values for name, values in variables.items() if values.nunique(dropna=False) > 1}
+def find_shortcuts(scored: Labelled, variables: Variables, cohort: Sequence[Subject]) -> list[dict[str, Any]]:
+    """For each variable: does it predict the label, do the outputs follow it, and what is left where it is equal?"""
+    table, labels, probabilities, _ = scored
+    names, patients = table["subject"].tolist(), table["patient"].tolist()
+    rows = predict_label(variables, cohort)
+    # All rows have the most power, but a split can tie a variable to the label in its parts alone.
+    if (chosen := set(names)) < {subject["subject"] for subject in cohort if "label" in subject}:
+        for name, row in predict_label(variables, [s for s in cohort if s["subject"] in chosen]).items():
+            rows[name] = max(rows.get(name, row), row, key=lambda own: (offers_shortcut(own), -own["p_unadjusted"]))
+
+    logits = np.log(probabilities.clip(1e-12))
+    own = _designs(variables, names)
+    tests = associations(own, logits - logits.mean(1, keepdims=True), patients, labels, within_class=True)
+    for name in tests:  # without two classes there is no test of the label
+        rows.setdefault(name, {"variable": name, "auroc_alone": np.nan, "p_alone": 1.0, "p_unadjusted": 1.0})
+    # The few that lean towards a class are a family of their own, so that a wide table does not hide them.
+    for leaning in (True, False):
+        family = [name for name in tests if (rows[name]["p_unadjusted"] < LEANING_P) == leaning]
+        for name, p in zip(family, adjusted_p([tests[name][0] for name in family]), strict=True):
+            rows[name]["p_outputs"] = p
+
+    for name, row in rows.items():
+        if name != TOGETHER and (variables.roles[name] == CONFOUNDER or offers_shortcut(row)):
+            groups = list(_groups(variables.table[name].reindex(names)).values())
+            row["auroc_within"], row["within_interval"] = auroc_within(labels, probabilities, groups, patients)
+            row["contrasts"] = int(sum(len(group) - np.bincount(labels[group]).max() for group in groups))
+    return list(rows.values())
+
+
+def score_subgroups(scored: Labelled, variables: Variables) -> list[dict[str, Any]]:
+    """Scores for each value or band of each confounder."""
+    table = variables.table.reindex(scored.table["subject"])
+    groups = {name: _groups(table[name]) for name in variables.having(CONFOUNDER)}
+    return [
+        {"variable": variable, "group": group} | _subgroup(scored, rows)
+        for variable, own in groups.items()
+        if 1 < len(own) <= _MAX_GROUPS
+        for group, rows in own.items()
+    ]
+
+
+def _designs(variables: Variables, subjects: list[str]) -> dict[str, list[np.ndarray]]:
+    table = variables.table.drop(columns=variables.having(DIAGNOSTIC)).reindex(subjects)
+    return {name: designs(values) for name, values in table.items() if values.nunique(dropna=False) > 1}
 
 
 def _groups(values: pd.Series) -> dict[str, np.ndarray]:
+    values = values.reset_index(drop=True)
     kinds = values if is_categorical(values) else bands(values)
     rows = kinds.groupby(kinds, observed=True).indices
     groups = {f"{name:g}" if isinstance(name, float) else str(name): own for name, own in rows.items()}
     return groups | ({"(not given)": np.flatnonzero(values.isna())} if values.isna().any() else {})
-
-
-def _encode(values: pd.Series) -> np.ndarray:
-    """(N, size). A gap is a value of its own, since who lacks a value can give the label away too."""
-    if is_categorical(values):
-        return pd.get_dummies(values, dummy_na=True).to_numpy(float)
-    return np.stack([((values - values.mean()) / values.std()).fillna(0), values.isna()], axis=1).astype(float)
-
-
-def _shortcuts(
-    scored: Labelled, variables: dict[str, pd.Series], groups: dict[str, dict[str, np.ndarray]]
-) -> list[dict[str, Any]]:
-    """For each variable: does it predict the label, do the outputs follow it, and what is left where it is equal?"""
-    table, labels, probabilities, _ = scored
-    patients = table["patient"].tolist()
-    encoded = {name: _encode(values) for name, values in variables.items()}
-    if len(encoded) > 1:
-        encoded[TOGETHER] = np.hstack(list(encoded.values()))
-    alone = {name: found for name, values in encoded.items() if (found := label_probe(values, labels, patients))}
-    rows = {
-        name: {"variable": name, "auroc_alone": found.score, "p_alone": p}
-        for (name, found), p in zip(alone.items(), adjusted_p(list(alone.values())), strict=True)
-    }
-    logits = np.log(probabilities.clip(1e-12))
-    logits -= logits.mean(1, keepdims=True)
-    followed = {}
-    for name in (name for name in rows if name in groups):
-        members, kinds = list(groups[name].values()), np.zeros(len(labels), int)
-        for number, own in enumerate(members):
-            kinds[own] = number
-        rows[name]["auroc_within"], rows[name]["within_interval"] = auroc_within(
-            labels, probabilities, members, patients
-        )
-        if len(members) <= _MAX_GROUPS:
-            followed[name] = group_effect(logits, kinds, labels, patients)
-    for name, p in zip(followed, adjusted_p(list(followed.values())), strict=True):
-        rows[name]["p_outputs"] = p
-    return list(rows.values())
 
 
 def _subgroup(scored: Labelled, rows: np.ndarray) -> dict[str, Any]:

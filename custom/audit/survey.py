@@ -1,7 +1,6 @@
-"""What a cohort holds, found by opening every scan: sizes, problems, duplicates, and shortcuts to the label."""
+"""What a cohort holds, found by opening every scan: sizes, problems and duplicates."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,16 +17,6 @@ from custom.data.subject import Subject, files_of, is_dicom
 from custom.data.tables.rows import file_problem
 from custom.data.volumes import is_volume, read_image
 from custom.errors import InputError, root_cause
-from custom.metrics.probes import probe
-
-_MOST_LEVELS = 50
-_ACQUISITION = {
-    "pixel_mm": "pixel size",
-    "slice_mm": "slice step",
-    "slices": "number of slices",
-    "frames": "number of frames",
-    "views": "views present",
-}
 
 
 @dataclass
@@ -95,32 +84,3 @@ def find_duplicates(scans: pd.DataFrame) -> list[list[str]]:
         owners[row.content][row.subject] = row.patient
     groups = {tuple(sorted(group)) for group in owners.values() if len(set(group.values())) > 1}
     return [list(group) for group in sorted(groups)]
-
-
-def find_shortcuts(cohort: Sequence[Subject], scans: pd.DataFrame) -> pd.DataFrame:
-    """How well each covariate, and each fact of the acquisition, gives the label away to held-out patients."""
-    labelled = [subject for subject in cohort if "label" in subject]
-    names = [subject["subject"] for subject in labelled]
-    facts = pd.DataFrame([subject["covariates"] for subject in labelled], index=names)
-    first = scans.drop_duplicates("subject").set_index("subject")
-    acquisition = first.reindex(columns=list(_ACQUISITION))
-    acquisition["views"] = scans.groupby("subject")["view"].agg(" ".join)
-    facts = facts.assign(**acquisition.reindex(names).rename(columns=_ACQUISITION))
-    labels = np.array([subject["label"] for subject in labelled])
-    patients = np.array([subject["patient"] for subject in labelled])
-    rows = []
-    for name in facts:
-        known = facts[name].notna().to_numpy()
-        values = facts[name][known].infer_objects()
-        numeric = pd.api.types.is_numeric_dtype(values)
-        if values.nunique() < 2 or (not numeric and values.nunique() > _MOST_LEVELS):
-            continue
-        features = values.rank().to_frame() if numeric else pd.get_dummies(values.astype(str))
-        result = probe(
-            features.to_numpy(float), labels[known], patients[known].tolist(), categorical=True, linear=not numeric
-        )
-        if result:
-            p = (1 + np.sum(result.permuted >= result.score)) / (1 + len(result.permuted))
-            rows.append({"from": name, "balanced accuracy": result.score, "chance": result.chance, "p": float(p)})
-    table = pd.DataFrame(rows, columns=["from", "balanced accuracy", "chance", "p"])
-    return table.sort_values("balanced accuracy", ascending=False)

@@ -23,6 +23,7 @@ MISSING_VIEWS = "missing views"
 Names = Sequence[str] | str | None
 
 _FEW = 8  # so many different texts are categories in any cohort
+_SAMPLED = 50  # distinct values tell a meaning
 _MEASURE = re.compile(r"[<>≤≥~]?=?\s*([+-]?\d+(?:[.,]\d+)?)\s*[a-z%+/²]{0,6}", re.I)
 _DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T][\d:.]+)?")
 
@@ -46,19 +47,26 @@ class Variables(NamedTuple):
 
 
 def read_variables(
-    cohort: Sequence[Subject], confounders: Names = None, diagnostic: Names = None, files: bool = True
+    cohort: Sequence[Subject],
+    confounders: Names = None,
+    diagnostic: Names = None,
+    coded: Sequence[str] = (),
+    files: bool = True,
 ) -> Variables:
-    """What is demographic or of the acquisition is a confounder, and the rest undecided, unless the user says."""
+    """What is demographic or of the acquisition is a confounder, and the rest undecided, unless the user says.
+
+    Numbers in the columns `coded` stand for categories. Without `files`, no scan is opened.
+    """
     index = pd.Index([subject["subject"] for subject in cohort])
-    patients = np.array([subject.get("patient", subject["subject"]) for subject in cohort])
+    patients = pd.Index([subject.get("patient", subject["subject"]) for subject in cohort]).factorize()[0]
     columns = pd.DataFrame([subject.get("covariates", {}) for subject in cohort], index, dtype=object)
     facts = _facts(cohort, columns) if files else pd.DataFrame(index=index)
     said = dict.fromkeys(names_in(confounders, "confounders"), CONFOUNDER)
     said |= dict.fromkeys(names_in(diagnostic, "diagnostic"), DIAGNOSTIC)
     kept, roles, meanings, identifiers = {}, {}, {}, []
     for name, cells in [*columns.items(), *facts.items()]:
-        meaning = meaning_of(name, cells.dropna().unique().tolist())
-        values = _typed(cells, meaning)
+        meaning = meaning_of(name, cells.dropna().unique()[:_SAMPLED].tolist())
+        values = _typed(cells, name in coded or is_coded(meaning))
         if name in columns and _identifies(name, values, meaning, patients):
             identifiers.append(name)
             continue
@@ -116,19 +124,19 @@ def _facts(cohort: Sequence[Subject], columns: pd.DataFrame) -> pd.DataFrame:
     return facts.drop(columns=[name for name in facts if name in columns])
 
 
-def _typed(cells: pd.Series, meaning: str | None) -> pd.Series:
+def _typed(cells: pd.Series, coded: bool) -> pd.Series:
     known = cells.dropna()
-    texts = any(isinstance(cell, str) for cell in known)
-    if not is_coded(meaning) and (not texts or known.nunique() > _FEW):
+    distinct = known.unique()
+    if not coded and (len(distinct) > _FEW or not any(isinstance(cell, str) for cell in distinct)):
         numbers = cells.map(as_number).astype(float)
         if 2 * numbers.count() >= len(known):  # a few words among numbers are gaps
             return numbers
-    return cells.map(lambda cell: cell if isinstance(cell, str) else category_key(str(cell)), "ignore").astype(object)
+    return cells.map({c: c if isinstance(c, str) else category_key(str(c)) for c in distinct}).astype(object)
 
 
 def _identifies(name: str, values: pd.Series, meaning: str | None, patients: np.ndarray) -> bool:
     known, numeric = values.dropna(), pd.api.types.is_numeric_dtype(values)
-    count, people = known.nunique(), len(set(patients[values.notna()]))
+    count, people = known.nunique(), len(np.unique(patients[values.notna().to_numpy()]))
     if is_personal(name):
         return True
     if 2 * count <= people:

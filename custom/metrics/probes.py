@@ -96,25 +96,6 @@ def label_probe(
     return Probe(float(scores[0]), 0.5, scores[1:])
 
 
-def group_effect(
-    outputs: np.ndarray, kinds: np.ndarray, labels: np.ndarray, patients: Sequence[Any], permutations: int = 200
-) -> Probe:
-    """The share of the variance of `outputs` (N, size) within classes `labels` (N,) that groups `kinds` (N,) explain.
-
-    A probe would miss this: one number cannot name one of twenty sites, however far they shift it.
-    """
-    classes, groups = (np.eye(codes.max() + 1)[codes] for codes in (labels, kinds))
-    means = np.linalg.pinv(classes)
-    rest = outputs - classes @ (means @ outputs)
-    total, scores = max((rest**2).sum(), 1e-12), []
-    for order in _shuffles(np.asarray(patients), kinds, labels, permutations, np.random.default_rng(0)):
-        design = groups[order] - classes @ (means @ groups[order])
-        sums = design.T @ rest
-        # The small ridge solves for dependent columns, and for a group that is a class.
-        scores.append((sums * np.linalg.solve(design.T @ design + 1e-6 * np.eye(len(sums)), sums)).sum() / total)
-    return Probe(float(scores[0]), 0.0, np.array(scores[1:]))
-
-
 def _shuffles(
     patients: np.ndarray, codes: np.ndarray, strata: np.ndarray, permutations: int, rng: np.random.Generator
 ) -> np.ndarray:

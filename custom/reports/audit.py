@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from custom.audit.scored import read_labelled
-from custom.audit.verdict import CLEAN, ENOUGH, MISSING_VIEWS
+from custom.audit.verdict import CLEAN, ENOUGH
 from custom.metrics.calibration import judged_events, reliability
 from custom.metrics.subgroups import wilson
 from custom.reports.page import Page, with_interval
@@ -20,7 +20,8 @@ def audit_verdict(page: Page) -> None:
     """The verdict in plain words, and the scans that are unlike the training data. It belongs first."""
     if audit := page.metrics.get("audit"):
         passed = audit["verdict"] == CLEAN and not page.metrics["about"].get("seen_in_training")
-        page.verdict(f"Shortcut audit: {audit['verdict']}", [audit["summary"], *audit["findings"]], passed)
+        erased = f"Erased: {', '.join(audit['erased']) or 'nothing'}."
+        page.verdict(f"Shortcut audit: {audit['verdict']}", [audit["summary"], *audit["findings"], erased], passed)
     if strange := page.metrics.get("unfamiliar"):
         names = ", ".join(strange[:_NAMED]) + (f" and {len(strange) - _NAMED} more" if len(strange) > _NAMED else "")
         page.warning(
@@ -36,7 +37,7 @@ def audit_details(page: Page) -> None:
     """Shortcuts, scores by subgroup, calibration, the threshold and predictive values."""
     audit = page.metrics.get("audit")
     if audit:
-        _shortcuts(page, audit["shortcuts"])
+        _shortcuts(page, audit)
         _subgroups(page, audit["subgroups"])
     if audit or "calibration" in page.metrics:
         page.heading("Calibration and threshold")
@@ -46,16 +47,30 @@ def audit_details(page: Page) -> None:
         _predictive_values(page, audit)
 
 
-def _shortcuts(page: Page, rows: list[dict[str, Any]]) -> None:
-    if not rows:
-        return
-    page.heading("Shortcuts")
-    page.text(
-        "A variable offers a shortcut if it predicts the label without any scan. The model takes it if its "
-        "probabilities follow the variable within a class, or if its AUROC falls among subjects who are alike in it. "
-        "The p values come from shuffling, and allow for the number of variables."
-    )
-    lines = [
+def _shortcuts(page: Page, audit: dict[str, Any]) -> None:
+    if audit["shortcuts"]:
+        page.heading("Shortcuts")
+        page.text(
+            "A variable offers a shortcut if it predicts the label without any scan. The model takes it if its "
+            "probabilities follow the variable within a class, or if its AUROC falls among subjects who are alike in "
+            "it. The p values come from shuffling, and allow for the number of variables."
+        )
+        page.table(_variable_table(audit["shortcuts"]))
+    if audit["undecided"]:
+        page.heading("Undecided columns")
+        page.text(
+            "Each may be a confounder, or the diagnosis in disguise, as a symptom score is. Say which with "
+            "--confounders and --diagnostic. An AUROC is given only where a column leans towards a class."
+        )
+        rows = sorted(audit["undecided"], key=lambda row: (row.get("p_outputs", 1), row["p_alone"]))
+        page.table(_variable_table(rows))
+    for key, reason in {"diagnostic": "part of the diagnosis", "identifiers": "identifiers or free text"}.items():
+        if audit[key]:
+            page.text(f"Not examined, as {reason}: {', '.join(audit[key])}.")
+
+
+def _variable_table(rows: list[dict[str, Any]]) -> pd.DataFrame:
+    return pd.DataFrame(
         {
             "Variable": row["variable"],
             "AUROC of it alone": row["auroc_alone"],
@@ -64,23 +79,15 @@ def _shortcuts(page: Page, rows: list[dict[str, Any]]) -> None:
             "Model's AUROC among the alike": with_interval(row.get("auroc_within"), row.get("within_interval")),
         }
         for row in rows
-    ]
-    page.table(pd.DataFrame(lines))
+    )
 
 
 def _subgroups(page: Page, rows: list[dict[str, Any]]) -> None:
     if not rows:
         return
-    views = page.metrics.get("views")
-
-    def group(row: dict[str, Any]) -> str:
-        if row["variable"] != MISSING_VIEWS or row["group"] == "none" or not views:
-            return row["group"]
-        return ", ".join(views[int(number) - 1] for number in row["group"].split())
-
     scores = {"AUROC": "auroc", "Sensitivity": "sensitivity", "Specificity": "specificity", "Accuracy": "accuracy"}
     lines = [
-        {"Variable": row["variable"], "Group": group(row)}
+        {"Variable": row["variable"], "Group": row["group"]}
         | {"Subjects": "/".join(map(str, row["counts"])) + "†" * row["few"]}
         | {title: with_interval(row[key], row["intervals"][key], 2) for title, key in scores.items()}
         for row in rows

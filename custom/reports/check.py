@@ -9,9 +9,12 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from custom.audit.survey import describe_scans, find_duplicates, find_shortcuts, open_subject
+from custom.audit.shortcuts import predict_label
+from custom.audit.survey import describe_scans, find_duplicates, open_subject
+from custom.audit.verdict import TOGETHER, offers_shortcut
 from custom.data.datasets import SubjectDataset
 from custom.data.subject import Subject
+from custom.data.variables import CONFOUNDER, Variables, read_variables
 from custom.errors import InputError
 from custom.files import write_csv
 from custom.reports.page import Page
@@ -20,7 +23,6 @@ from custom.runs.job import Job
 
 _MOST_PICTURED = 100  # subjects
 _MOST_ROWS = 500
-_SIGNIFICANT = 0.01
 
 
 def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> None:
@@ -43,7 +45,8 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
         problems += job.problems_of("parts")
     problems = list(dict.fromkeys(problems))
     found = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["subject", "patient", "view", "content"])
-    duplicates, shortcuts = find_duplicates(found), find_shortcuts(cohort, found)
+    variables = read_variables(cohort, job.config.get("confounders"), job.config.get("diagnostic"))
+    duplicates, shortcuts = find_duplicates(found), list(predict_label(variables, cohort).values())
     warnings = _warnings(cohort, duplicates, shortcuts)
 
     page = Page(folder, "A look at the data")
@@ -57,12 +60,9 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
     left_out = getattr(cohort, "left_out", {}).items()
     _listing(page, "Left out", [{"what": name, "because": reason} for reason, names in left_out for name in names])
     _listing(page, "Duplicates", [{"subjects with the same scan": ", ".join(group)} for group in duplicates])
-    _classes(page, cohort)
+    _classes(page, cohort, variables)
     _sizes(page, found)
-    if len(shortcuts):
-        page.heading("What predicts the label")
-        page.text("A probe reads the label of held-out patients from each value alone; p is from 200 permutations.")
-        page.table(shortcuts)
+    _shortcuts(page, shortcuts, variables)
     series_file = _series(page, cohort)
     if tiles:
         page.heading("Pictures")
@@ -78,7 +78,7 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
         raise InputError.listing(problems)
 
 
-def _warnings(cohort: Sequence[Subject], duplicates: list[list[str]], shortcuts: pd.DataFrame) -> list[str]:
+def _warnings(cohort: Sequence[Subject], duplicates: list[list[str]], shortcuts: list[dict[str, Any]]) -> list[str]:
     warnings = []
     if any(subject.get("synthetic") for subject in cohort):
         warnings.append("The data are synthetic.")
@@ -87,10 +87,11 @@ def _warnings(cohort: Sequence[Subject], duplicates: list[list[str]], shortcuts:
             f"The same scan appears under different IDs, as with {' and '.join(duplicates[0][:2])}. "
             "They count as one patient in every split."
         )
-    if len(telling := shortcuts[shortcuts["p"] <= _SIGNIFICANT]):
+    offers = [row for row in shortcuts if offers_shortcut(row)]
+    if telling := [row for row in offers if row["variable"] != TOGETHER] or offers:
         warnings.append(
-            f"The label can be predicted from {', '.join(telling['from'])} alone. A model may learn that instead of "
-            f"the disease: compare its balanced accuracy with {telling['balanced accuracy'].max():.2f}."
+            f"The label can be predicted from {', '.join(row['variable'] for row in telling)} alone. A model may learn "
+            f"that instead of the disease: compare its AUROC with {max(row['auroc_alone'] for row in telling):.2f}."
         )
     return warnings
 
@@ -101,7 +102,7 @@ def _listing(page: Page, heading: str, rows: list[dict[str, Any]]) -> None:
         page.table(pd.DataFrame(rows))
 
 
-def _classes(page: Page, cohort: Sequence[Subject]) -> None:
+def _classes(page: Page, cohort: Sequence[Subject], variables: Variables) -> None:
     """A column for each class: its size, its parts, and its covariates."""
     labels = sorted({subject.get("label", "no label") for subject in cohort})
     groups = [[subject for subject in cohort if subject.get("label", "no label") == label] for label in labels]
@@ -109,10 +110,26 @@ def _classes(page: Page, cohort: Sequence[Subject]) -> None:
     for key in ("split", "fold"):
         if any(key in subject for subject in cohort):
             rows.append([key, *(_summary([str(s.get(key, "none")) for s in group]) for group in groups)])
-    for name in dict.fromkeys(name for subject in cohort for name in subject["covariates"]):
-        rows.append([name, *(_summary([s["covariates"].get(name) for s in group]) for group in groups)])
+    for name, values in variables.table[variables.covariates()].items():
+        rows.append([name, *(_summary(values[[s["subject"] for s in group]].tolist()) for group in groups)])
     page.heading("Classes and covariates")
     page.table(pd.DataFrame(rows, columns=["", *labels]))
+
+
+def _shortcuts(page: Page, rows: list[dict[str, Any]], variables: Variables) -> None:
+    if rows:
+        page.heading("What predicts the label")
+        page.text(
+            "The label of held-out patients is read from each variable alone; p is from shuffling, and allows for "
+            "their number. Name an undecided column in --confounders, or --diagnostic if it is part of the diagnosis."
+        )
+        lines = [
+            (row["variable"], variables.roles.get(row["variable"], CONFOUNDER), row["auroc_alone"], row["p_alone"])
+            for row in sorted(rows, key=lambda row: row["p_unadjusted"])
+        ]
+        page.table(pd.DataFrame(lines, columns=["Variable", "Role", "AUROC", "p"]))
+    if variables.identifiers:
+        page.text(f"Left out as identifiers or free text: {', '.join(variables.identifiers)}.")
 
 
 def _summary(values: Sequence[Any]) -> str:

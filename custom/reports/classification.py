@@ -8,6 +8,7 @@ from sklearn.decomposition import PCA
 from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
 from custom.audit.scored import read_labelled, read_predictions
+from custom.data.meanings import meaning_of
 from custom.files import read_csv, read_npz
 from custom.reports.page import Page, with_interval
 
@@ -69,7 +70,8 @@ def embedding_maps(page: Page) -> None:
         return
     table = table.iloc[rows]
     colourings = {"class": table["label"].astype(object).fillna("unlabelled")}
-    nuisance = next((name for name in ("site", "vendor", "sex") if name in table and table[name].nunique() > 1), None)
+    meanings = {meaning_of(name): name for name in table if table[name].nunique() > 1}
+    nuisance = next((meanings[kind] for kind in ("site", "scanner", "vendor", "sex") if kind in meanings), None)
     order = page.metrics["classes"]["names"]  # so that a class has the colour of its curves
     figure = Figure(figsize=(9, 3.2 * len(shown)))
     for name, line in zip(shown, figure.subplots(len(shown), 2, squeeze=False), strict=True):

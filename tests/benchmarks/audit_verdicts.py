@@ -1,42 +1,59 @@
-"""How often the audit gives each verdict on simulated predictions, with site, sex and age as covariates.
+"""How often the audit gives each verdict on simulated predictions. Run it from the repository's root.
 
-python tests/benchmarks/audit_verdicts.py
+python -m tests.benchmarks.audit_verdicts [COHORTS [SEED]]
+
+Each table has sex, age, twenty unrelated columns, and a variable that may be tied to the label: in turn a site, a
+measure of head motion, and both under headings that say nothing.
 """
 
+import sys
 import tempfile
 from collections import Counter
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
-from scipy.special import expit
 
-from custom.audit import Audit
-from custom.files import write_csv, write_npz
-from custom.results import ClassifierResults
+from tests.audits import audited, cohort_with
 
-COHORTS = 40
-RESULTS = ClassifierResults({"names": ["control", "sick"], "positive": "sick", "control": "control"})
-# The share of subjects whose site follows their label, and what the disease and the site add to the logit.
-CASES = {"clean": (0.5, 2, 0), "site shortcut": (0.85, 0, 3), "both": (0.85, 2, 2), "no signal": (0.5, 0, 0)}
+# The share of subjects whose variable follows their label, and what the disease and the variable add to the logit.
+CASES = {
+    "clean": (0.5, 2, 0),
+    "shortcut": (0.85, 0, 3),
+    "both": (0.85, 2, 2),
+    "both, weaker": (0.7, 2, 1),
+    "no signal": (0.5, 0, 0),
+}
+HEADINGS = {"study_centre": False, "mean_fd": True, "column_a": False, "column_b": True}  # whether it is a number
 
 
-def verdict(folder, rng, count, agreement, disease, shortcut):
-    names, labels = [f"s{number}" for number in range(count)], np.arange(count) % 2
-    sites = np.where(rng.random(count) < agreement, labels, 1 - labels)
-    sick = expit(rng.normal(size=count) + disease * (labels - 0.5) + shortcut * (sites - 0.5))
-    called, truth = np.where(sick > 0.5, "sick", "control"), np.where(labels, "sick", "control")
-    table = {"subject": names, "prediction": called, "p_control": 1 - sick, "p_sick": sick, "label": truth}
-    covariates = {"site": sites, "sex": rng.choice(["F", "M"], count), "age": rng.integers(20, 80, count)}
-    write_csv(folder / "predictions.csv", pd.DataFrame(table))
-    write_csv(folder / "cohort.csv", pd.DataFrame({"subject": names, "patient": names, **covariates}))
-    write_npz(folder / "embeddings.npz", subject=np.array(names))
-    return Audit()(folder, RESULTS.score(folder), [])["audit"]["verdict"]
+def unrelated(rng, count):
+    kinds = [
+        lambda: rng.normal(size=count),
+        lambda: rng.lognormal(size=count),
+        lambda: rng.choice(["yes", "no"], count, p=[0.2, 0.8]),
+        lambda: rng.choice(list("ABCDEFGH"), count),
+        lambda: np.where(rng.random(count) < 0.3, np.nan, rng.integers(0, 10, count)),
+    ]
+    return {f"extra_{number}": kinds[number % len(kinds)]() for number in range(20)}
+
+
+def verdict(folder, rng, count, heading, agreement, disease, shortcut):
+    labels = np.arange(count) % 2
+    hidden = np.where(rng.random(count) < agreement, labels, 1 - labels)
+    logits = rng.normal(size=count) + disease * (labels - 0.5) + shortcut * (hidden - 0.5)
+    shown = np.exp(hidden + rng.normal(0, 0.2, count)) if HEADINGS[heading] else np.where(hidden, "north", "south")
+    columns = {heading: shown, "sex": rng.choice(["F", "M"], count), "age": rng.integers(20, 80, count)}
+    return audited(folder, logits, cohort_with(labels, columns | unrelated(rng, count)))["audit"]["verdict"]
+
+
+def main(cohorts=100, seed=0):
+    rng, headings = np.random.default_rng(seed), list(HEADINGS)
+    with tempfile.TemporaryDirectory() as folder:
+        for count in (100, 30):
+            for name, case in CASES.items():
+                found = Counter(verdict(Path(folder), rng, count, headings[k % 4], *case) for k in range(cohorts))
+                print(count, name, dict(found), flush=True)
 
 
 if __name__ == "__main__":
-    rng = np.random.default_rng(0)
-    with tempfile.TemporaryDirectory() as folder:
-        for count in (30, 100):
-            for name, case in CASES.items():
-                print(count, name, dict(Counter(verdict(Path(folder), rng, count, *case) for _ in range(COHORTS))))
+    main(*map(int, sys.argv[1:]))

@@ -122,7 +122,7 @@ def test_the_check_finds_a_renamed_copy_and_a_telling_site(tmp_path, capsys):
         check(CLASSIFIER, folder, tmp_path / "out", size="tiny")
     page = (tmp_path / "out" / "check.html").read_text()
     assert "<td>phantom001, phantom002</td>" in page
-    assert "<td>site</td><td>1.000</td>" in page
+    assert "<td>site</td><td>confounder</td><td>1.000</td>" in page
     assert "data:image/jpeg" in page
     warning = next(line for line in capsys.readouterr().out.splitlines() if "can be predicted" in line)
     assert "site" in warning

@@ -26,6 +26,19 @@ def test_a_good_score_that_comes_from_the_site_is_flagged_at_the_top(planted):
     assert page.index("Shortcut audit: shortcut likely") < page.index("<h2")
 
 
+@pytest.mark.parametrize(("heading", "erased"), [("Study Centre", ["study_centre"]), ("room", [])])
+def test_a_site_under_another_heading_never_passes_and_no_name_is_copied(tmp_path, heading, erased):
+    cohort = write_connectomes(tmp_path / "cohort", 100, disease=0, site_bias=0.8, test_fraction=0.5)
+    table = pd.read_csv(cohort / "subjects.csv").rename(columns={"site": heading})
+    table.assign(Surname="Okafor", contact=table["subject"] + "@example.org").to_csv(cohort / "subjects.csv")
+    run = train("medidl_classification", cohort, tmp_path / "run", **QUICK, **VERDICT_ONLY)
+    audit = metrics_of(run)["audit"]
+    assert audit["erased"] == ["age", "sex", *erased] and audit["verdict"] != "no shortcut found"
+    assert (audit["flagged"], audit["to_decide"]) == (erased, [] if erased else [heading])
+    written = b"".join(file.read_bytes() for file in run.rglob("*") if file.is_file())
+    assert b"okafor" not in written.lower() and b"@example.org" not in written
+
+
 def test_a_clean_cohort_passes(tmp_path):
     cohort = write_connectomes(tmp_path / "cohort", 120, test_fraction=0.5)
     metrics = metrics_of(train("medidl_classification", cohort, tmp_path / "run", **QUICK, **VERDICT_ONLY))

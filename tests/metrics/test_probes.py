@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from custom.metrics.probes import Probe, adjusted_p, group_effect, label_probe, probe
+from custom.metrics.probes import Probe, adjusted_p, label_probe, probe
 
 PATIENTS = list(range(80))
 SITES, LABELS = np.arange(80) % 2, np.arange(80) // 40
@@ -62,12 +62,3 @@ def test_there_is_no_probe_of_too_few_patients_or_of_a_constant():
     assert probe(noise(), SITES, SITES, categorical=True) is None
     assert probe(noise(), np.ones(80), PATIENTS, categorical=True) is None
     assert label_probe(np.ones((80, 1)), LABELS, PATIENTS) is None
-
-
-def test_a_group_effect_is_the_share_of_variance_left_by_the_classes():
-    wobble = np.where(np.arange(80) // 2 % 2, 1.0, -1.0)  # variance 1, and the site's shift of 2 has variance 1
-    found = group_effect((wobble + 2 * SITES + 9 * LABELS)[:, None], SITES, LABELS, PATIENTS)
-    assert found.score == pytest.approx(0.5) and found.p == 1 / 201
-    for outputs, kinds in [(9.0 * LABELS, SITES), (wobble + 9 * LABELS, LABELS)]:
-        found = group_effect(outputs[:, None], kinds, LABELS, PATIENTS)
-        assert found.score == pytest.approx(0, abs=1e-6) and found.p == 1
