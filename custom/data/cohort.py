@@ -5,33 +5,18 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 
-from custom.data.dicom.cohort import read_dicom_cohort, read_dicom_folder, read_series_table
-from custom.data.dicom.headers import looks_like_dicom
-from custom.data.layouts.challenges import read_acdc, read_mnms, read_mnms2
-from custom.data.layouts.folders import Folder
-from custom.data.layouts.loose import read_files, read_loose
-from custom.data.layouts.studies import hide_names, read_studies
-from custom.data.names import VOLUME_SUFFIXES, suffix_of
-from custom.data.subject import Cohort, Subject, add_error, add_note, files_of, warn_left_out
+from custom.data.dicom.cohort import read_series_table
+from custom.data.finding import Search
+from custom.data.names import PICTURE_SUFFIXES, modality_named, suffix_of
+from custom.data.segments import note_segments
+from custom.data.sidecars import Sidecars
+from custom.data.subject import Cohort, Subject, add_error, add_note, files_of, is_dicom, warn_left_out
 from custom.data.synthetic.phantom import default_phantom
 from custom.data.tables.cells import category_key
-from custom.data.tables.labels import join_labels
-from custom.data.tables.rows import IMAGE_COLUMNS, Rows, file_problem, read_rows, subjects_of
-from custom.data.tables.text import TABLE_SUFFIXES
 from custom.data.voxels import give_voxel_size, has_own_size, parse_voxel_size
 from custom.errors import InputError
-
-# The first that finds subjects has the folder.
-LAYOUTS = {
-    "ACDC": read_acdc,
-    "M&Ms": read_mnms,
-    "M&Ms-2": read_mnms2,
-    "DICOM studies": read_studies,
-    "loose scans of another kind": read_files,
-}
 
 logger = logging.getLogger(__name__)
 
@@ -47,8 +32,10 @@ def read_cohort(
     label_table: str | Path | None = None,
     series_table: str | Path | None = None,
     voxel_size: Sequence[float] | str | None = None,
+    include: str | None = None,
+    modality: str | None = None,
 ) -> Cohort:
-    """The subjects of a table, of one scan, or of a folder: with a table, ACDC, M&Ms, M&Ms-2, DICOM or loose scans.
+    """The subjects of a table, of one scan, or of a folder or archive in any of the known layouts.
 
     No pixel data is read.
 
@@ -62,30 +49,15 @@ def read_cohort(
         label_table: labels and covariates for scans that are found without a table.
         series_table: the check's series.csv, with DICOM views corrected.
         voxel_size: millimetres, for the scans whose header has lost them.
+        include: of scans that no table names, use only those with this in their path.
+        modality: which kind of scan to take from a BIDS folder that has several.
     """
     root = default_phantom() if dataset_dir is None else _existing("dataset_dir", dataset_dir)
     views = read_series_table(_existing("series_table", series_table)) if series_table else {}
-    table = _table_in(root)
-    if label_table and table == root:
-        raise InputError(f"dataset_dir and label_table are both tables. Put the labels in {root}, or give a folder.")
-    if label_table:
-        table = _existing("label_table", label_table)
-    rows = read_rows(table, columns, strict=labelled) if table else None
-
-    if rows and not label_table and any(column in rows[0] for column in IMAGE_COLUMNS):
-        cohort = Cohort(subjects_of(rows, rows.path, partial(read_dicom_folder, views=views)))
-        if root.is_dir() and not any(subject.get("synthetic") for subject in cohort):
-            hide_names(folder := Folder.at(root))
-            folder.account(cohort, f"no row of {rows.path.name} names it")
-    else:
-        cohort = _discover(root.parent if root == table else root, views, rows)
-        _use_official_split(cohort, official_split)
-        cohort.leave_out("the row fits no scan", join_labels(cohort, rows, rows.path) if rows else ())
-        for subject in cohort:
-            for file in [] if "series" in subject or "error" in subject else files_of(subject):
-                if problem := file_problem(Path(file)):
-                    add_error(subject, f"Subject {subject['subject']}: {problem}")
-    cohort.leave_out("it lies outside the table's header and columns", rows.unread if rows else ())
+    labels = _existing("label_table", label_table) if label_table else None
+    kind = modality_named(modality) if modality else None
+    cohort, table = Search(labelled, columns, official_split, labels, views, include, kind).find(root)
+    _read_beside(cohort)
     if official_split and not any("split" in subject for subject in cohort):
         raise InputError(
             f"official_split is set, but {root} has none. Give the challenge's whole download, or unset it."
@@ -116,36 +88,22 @@ def _existing(setting: str, value: str | Path) -> Path:
     return path
 
 
-def _table_in(root: Path) -> Path | None:
-    if not root.is_dir():
-        if suffix_of(root) in (".xls", ".ods"):
-            raise InputError(f"{root} is in a spreadsheet format that is not read. Save it as xlsx or CSV.")
-        return root if suffix_of(root) in TABLE_SUFFIXES else None
-    tables = sorted(f for f in root.iterdir() if f.stem.lower() == "subjects" and suffix_of(f) in TABLE_SUFFIXES)
-    if len(tables) > 1:
-        raise InputError(f"{root} has both {tables[0].name} and {tables[1].name}. Give the right one as dataset_dir.")
-    return tables[0] if tables else None
-
-
-def _discover(root: Path, views: Mapping[str, str], rows: Rows | None) -> Cohort:
-    if not root.is_dir():
-        if problem := file_problem(root):
-            raise InputError(f"dataset_dir {problem}")
-        dicom = suffix_of(root) not in VOLUME_SUFFIXES and looks_like_dicom(root)
-        return Cohort((dicom and read_dicom_cohort([root], views)) or read_loose(root.parent, [root]))
-    folder = Folder.at(root, views)
-    for name, layout in LAYOUTS.items():
-        if cohort := Cohort(layout(folder)):
-            folder.account(cohort, f"the folder is read as {name}")
-            return cohort
-    if rows:
-        raise InputError(
-            f"{rows.path} has no column {', '.join(IMAGE_COLUMNS)}, only {', '.join(rows[0])}, and {root} holds no "
-            "scans. Rename a column, or name it with --columns \"{'image': 'YOUR COLUMN'}\"."
-        )
-    tables = [file for file in folder.files if suffix_of(file) in TABLE_SUFFIXES]
-    mend = f"To use {tables[0]}, give it as dataset_dir." if tables else "Correct the path, or unpack the archives."
-    raise InputError(f"dataset_dir {root} holds no subjects.csv, DICOM files or other scans. {mend}")
+def _read_beside(cohort: Cohort) -> None:
+    """Add what sidecars say of the repetition time, and what segmentations say that they outline."""
+    sidecars = Sidecars()
+    for subject in (subject for subject in cohort if subject["scans"] and "error" not in subject):
+        for mask in (mask for scan in subject["scans"] for mask in scan.get("masks", [])):
+            note_segments(mask)
+        source = subject["scans"][0]["source"]
+        if "tr" in subject or is_dicom(source) or suffix_of(file := files_of(source)[0]) in PICTURE_SUFFIXES:
+            continue
+        try:
+            tr = sidecars.of(Path(file)).get("RepetitionTime")
+        except InputError as error:
+            add_note(subject, f"a sidecar is not used: {error}".removesuffix("."))
+        else:
+            if isinstance(tr, int | float) and tr > 0:
+                subject["tr"] = float(tr)
 
 
 def _give_voxel_size(cohort: Cohort, size: list[float]) -> None:
@@ -155,11 +113,6 @@ def _give_voxel_size(cohort: Cohort, size: list[float]) -> None:
                 add_note(subject, f"{scan['stem']} keeps its own voxel size, which only a column voxel_size replaces")
             else:
                 give_voxel_size(scan, size)
-
-
-def _use_official_split(subjects: list[Subject], wanted: bool) -> None:
-    for subject in [] if wanted else subjects:
-        subject.pop("split", None)
 
 
 def _merge_repeats(subjects: list[Subject]) -> list[Subject]:

@@ -3,7 +3,11 @@
 import hashlib
 import os
 import re
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from pathlib import Path
+
+from custom.errors import InputError
 
 ITK_SUFFIXES = (".nrrd", ".nhdr", ".mha", ".mhd", ".gipl", ".gipl.gz", ".vtk", ".mrc", ".hdf5", ".lsm", ".pic", ".isq")
 # Of a pair of files, the header stands for both.
@@ -16,6 +20,9 @@ CIFTI_SUFFIXES = (".ptseries.nii", ".pconn.nii", ".pscalar.nii")
 MATRIX_SUFFIXES = (".npy", ".1d", ".csv", ".tsv", ".txt", ".mat", ".netts", *CIFTI_SUFFIXES)
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 _DOUBLE = tuple(one for one in (*VOLUME_SUFFIXES, *PAIRED_SUFFIXES, *CIFTI_SUFFIXES) if one.count(".") == 2)
+
+MODALITIES = ("fmri", "connectome", "t1", "xray")
+_MODALITY_ALIASES = {"dti": "connectome", "dwi": "connectome", "bold": "fmri", "mri": "t1", "t1w": "t1", "cxr": "xray"}
 
 _PLAIN = re.compile(r"\w([\w .+()-]*[\w)+-])?")
 # Windows' devices, and names that would take the place of a result file.
@@ -43,3 +50,16 @@ def stem_of(path: str | Path) -> str:
     """A file's name without its extension."""
     name = Path(path).name
     return name[: len(name) - len(suffix_of(path))]
+
+
+def modality_named(modality: str) -> str:
+    """One of `MODALITIES`, from any of its usual spellings."""
+    name = str(modality).lower().replace("-", "").replace("_", "")
+    if (name := _MODALITY_ALIASES.get(name, name)) not in MODALITIES:
+        raise InputError(f"modality is {modality!r}, but must be one of {', '.join(MODALITIES)}.")
+    return name
+
+
+def shared_length(sequences: Iterable[Sequence[str]]) -> int:
+    """How many letters, words or folders all of them begin with."""
+    return sum(1 for _ in takewhile(lambda items: len(set(items)) == 1, zip(*sequences, strict=False)))

@@ -29,9 +29,10 @@ Source = str | DicomSource | FileSource
 class Mask(TypedDict):
     """Outlines of a scan, on its grid."""
 
-    source: str
+    source: Source
     frame: NotRequired[int]  # 0-based frame of the cine that a 3D mask outlines; a 4D mask has none
     labels: NotRequired[dict[str, int]]  # the file's values of "rv", "myocardium", "lv", where the layout fixes them
+    either_order: NotRequired[bool]  # the LV is 1 or 3 and the RV the other, as the anatomy shows
 
 
 class Scan(TypedDict):

@@ -1,7 +1,6 @@
 """Loads fMRI and ready connectomes as graphs (1, N, N + F): the edges, then F features for each region."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import nibabel as nib
@@ -10,29 +9,23 @@ import torch
 from monai.transforms import Transform
 
 from custom.data.atlases import read_atlas
+from custom.data.confounds import read_confounds
 from custom.data.image import Image
 from custom.data.matrices import Matrix, read_matrix
-from custom.data.subject import Source, is_dicom
+from custom.data.regions import in_places, is_connectome, only_count, read_regions, region_places, runs_down
+from custom.data.subject import Source, files_of, is_dicom
 from custom.data.volumes import is_volume, read_image
 from custom.errors import InputError
 from custom.transforms.correlations import alff, centred, denoised, pearson
 
 LEAST_FRAMES = 10
 LONGEST_TR = 30.0
-# Of fMRIPrep's hundreds of columns: motion and its change, white matter, fluid, and drift.
-_CONFOUNDS = re.compile(r"(trans|rot)_[xyz](_derivative1)?|white_matter|csf|cosine_?\d+|non_steady_state_outlier_?\d+")
+_LARGEST_Z = 5.0  # a correlation of 0.9999
 
 
 def source_of(data: Mapping[str, Any]) -> Source:
     """A subject's scan, or the bare `image` path that MONAI Label passes."""
     return data["scans"][0]["source"] if "scans" in data else str(data["image"])
-
-
-def _order(found: Sequence[str] | None, wanted: Sequence[str] | None) -> Any:
-    """Indexes a file's regions in the training order, if it names the same ones."""
-    if found and wanted and len(set(found)) == len(found) and sorted(found) == sorted(wanted):
-        return [list(found).index(name) for name in wanted]
-    return slice(None)
 
 
 def _graph(edges: np.ndarray, *nodes: np.ndarray) -> torch.Tensor:
@@ -56,19 +49,16 @@ def region_series(bold: Image, atlas: str) -> np.ndarray:
 
 
 def without_confounds(series: np.ndarray, path: str) -> np.ndarray:
-    """Regress out the usual columns of an fMRIPrep table, or all columns of any other."""
+    """Regress out the usual columns of a table of confounds."""
     from nilearn.signal import clean
 
-    values, _, names, _ = read_matrix(path)
-    if usual := [index for index, name in enumerate(names or ()) if _CONFOUNDS.fullmatch(name)]:
-        values = values[:, usual]
+    values = read_confounds(path)
     if len(values) != len(series) or values.shape[1] > len(series) - LEAST_FRAMES:
         raise InputError(
             f"The confounds {path} have {len(values)} rows and {values.shape[1]} columns, but the scan has "
             f"{len(series)} frames. Give a row for each frame, and far fewer columns."
         )
-    confounds = np.nan_to_num(values, posinf=0, neginf=0)
-    return clean(centred(series), confounds=confounds, detrend=False, standardize=None, filter=False)
+    return clean(centred(series), confounds=values, detrend=False, standardize=None, filter=False)
 
 
 class LoadFMRId(Transform):
@@ -123,37 +113,44 @@ class LoadFMRId(Transform):
         return float(tr)
 
     def _read(self, source: Source) -> tuple[np.ndarray, float | None]:
-        tr = None
         if is_dicom(source):
             raise InputError("The scan is raw DICOM. Preprocess it, as with fMRIPrep, and give the 4D NIfTI file.")
+        path = files_of(source)[0]
         if is_volume(source):
             if self.atlas is None:
-                raise InputError(f"{source} is an image. Pass --atlas FILE, an image of numbered regions in its space.")
+                raise InputError(f"{path} is an image. Pass --atlas FILE, an image of numbered regions in its space.")
             bold = read_image(source)
-            matrix, tr, across = Matrix(region_series(bold, self.atlas)), bold.frame_seconds, False
+            matrix, across = Matrix(region_series(bold, self.atlas), seconds=bold.frame_seconds), False
         else:
-            matrix = read_matrix(source)
-            rows, columns = matrix.values.shape
-            named = bool(matrix.rows) if matrix.rows or matrix.columns else self.transposed
-            across = rows == self.regions and (columns != rows or named)
+            matrix = read_regions(path)
+            across = self._lies_across(path, matrix)
         series = matrix.values.T if across else matrix.values
+        if is_connectome(series):
+            raise InputError(f"{path} is a connectivity matrix, but the modality is fmri. Give the time series.")
+        series = in_places(series, region_places(path, matrix.rows if across else matrix.columns, self.headers))
         if series.shape[1] != self.regions:
             raise InputError(
-                f"{source} gives {' x '.join(map(str, matrix.values.shape))} numbers, but the model has "
+                f"{path} gives {len(series)} time points of {series.shape[1]} regions, but the model has "
                 f"{self.regions} regions. Use one atlas for all subjects."
             )
-        if is_connectome(series):
-            raise InputError(f"{source} is a connectivity matrix, but the modality is fmri. Give the time series.")
-        return series[:, _order(matrix.rows if across else matrix.columns, self.headers)], tr
+        return series, matrix.seconds
 
-
-def is_connectome(values: np.ndarray) -> bool:
-    """Square, and symmetric, triangular or without self-connections, as no time series is."""
-    if values.shape[0] != values.shape[1]:
-        return False
-    values = np.nan_to_num(values, posinf=0, neginf=0)
-    triangular = not (np.triu(values, 1).any() and np.tril(values, -1).any())
-    return triangular or np.allclose(values, values.T, rtol=1e-3, atol=0) or not values.diagonal().any()
+    def _lies_across(self, path: str, matrix: Matrix) -> bool:
+        """Whether the regions are the rows. A series of another atlas may happen to be as long as there are regions."""
+        rows, columns = matrix.values.shape
+        if matrix.columns and not only_count(matrix.columns) and not self.transposed:
+            return False
+        if matrix.rows and not (only_count(matrix.rows) and columns == self.regions):
+            return True
+        if rows != self.regions or columns == self.regions:
+            return rows == columns and self.transposed
+        numbered = matrix.columns and matrix.columns[0] != "0" and self.headers and matrix.columns[0] == self.headers[0]
+        if not self.transposed and (numbered or runs_down(matrix.values)):
+            raise InputError(
+                f"{path} holds {rows} time points of {columns} regions, but the model has {self.regions} regions. Use "
+                f"one atlas for all subjects. If it is {rows} regions of {columns} time points, save it transposed."
+            )
+        return True
 
 
 def adjacency(values: np.ndarray) -> np.ndarray:
@@ -164,33 +161,77 @@ def adjacency(values: np.ndarray) -> np.ndarray:
     return half + half.T
 
 
+def correlation_scale(values: np.ndarray) -> str | None:
+    """Whether a connectome holds correlations as "r", as Fisher's "z", or as "either"; None if it holds others."""
+    edges, diagonal = adjacency(values), values.diagonal()
+    if np.isinf(diagonal).all():
+        return "z"
+    largest, level = np.abs(edges).max(), np.nan_to_num(diagonal)
+    if largest <= 1 + 1e-4 and np.allclose(diagonal, 1, atol=1e-3):
+        return "r"
+    covariances = np.ptp(level) > 0.05 * np.abs(level).max() and level.min() <= largest
+    # Weights of tracts are never negative, and mostly near zero.
+    if covariances or largest > _LARGEST_Z or not (edges.min() < 0 or 0.1 < np.median(edges) < 1.2):
+        return None
+    # Correlations have no negative eigenvalue, and those of a short series have some of just zero.
+    as_r, as_z = (np.linalg.eigvalsh(one + np.eye(len(one)))[:2] for one in (edges, np.tanh(edges)))
+    if as_z[0] > -0.02 and (largest > 1 or level.min() > 1 or as_r[0] < -0.02):
+        return "z"
+    return None if largest > 1 or as_r[0] < -0.05 else "r" if np.abs(as_r).max() < 1e-4 else "either"
+
+
 class LoadConnectomed(Transform):
-    """Sets `image` to an adjacency matrix, full or triangular, and the `node_features` if training had them."""
+    """Sets `image` to an adjacency matrix, full or triangular, and the `node_features` if training had them.
+
+    A model of correlations gets them as r, also from Fisher's z.
+    """
 
     def __init__(self, inputs: Mapping[str, Any]) -> None:
         self.regions, self.features = inputs["shape"][1], inputs["shape"][2] - inputs["shape"][1]
         self.headers = inputs["headers"]
+        self.scale = inputs.get("scale", "r" if inputs.get("encoder") == "tangent" else None)
+        self.strict = "scale" in inputs
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        if isinstance(source := source_of(data), dict):
+        if is_dicom(source := source_of(data)):
             raise InputError("The scan is DICOM, but the model needs a connectome. Give a matrix.")
-        values, rows, columns, _ = read_matrix(source)
-        if values.shape != (self.regions, self.regions):
+        values, rows, columns, _ = read_regions(path := files_of(source)[0])
+        square = values.shape[0] == values.shape[1]
+        if square and rows and columns and rows != columns and sorted(rows) == sorted(columns):
+            values = in_places(values, region_places(path, columns, rows))
+        places = region_places(path, rows or columns, self.headers) if square else None
+        if not square or (places is None and len(values) != self.regions):
             raise InputError(
-                f"{source} is {' x '.join(map(str, values.shape))}, but the model needs a connectome of "
+                f"{path} is {' x '.join(map(str, values.shape))}, but the model needs a connectome of "
                 f"{self.regions} x {self.regions}. Use one atlas for all subjects."
             )
-        edges, order = adjacency(values[:, _order(columns, rows)]), _order(rows or columns, self.headers)
+        edges = adjacency(values)
         if not edges.any():
-            raise InputError(f"{source} has no edges. Compute it again.")
-        nodes = [self._node_features(data.get("node_features"), order)] if self.features else []
-        return {**data, "image": _graph(edges[order][:, order], *nodes)}
+            raise InputError(f"{path} has no edges. Compute it again.")
+        edges = np.nan_to_num(in_places(in_places(self._as_trained(path, values, edges), places).T, places))
+        nodes = [self._node_features(data.get("node_features"), places)] if self.features else []
+        return {**data, "image": _graph(edges, *nodes)}
 
-    def _node_features(self, path: str | None, order: Any) -> np.ndarray:
+    def _as_trained(self, path: str, values: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        own = correlation_scale(values) if self.scale else None
+        if self.scale and (own == "z" or (self.scale == "z" and own != "r" and np.abs(edges).max() <= _LARGEST_Z)):
+            return np.tanh(edges)
+        if self.scale and self.strict and np.abs(edges).max() > 1 + 1e-4:
+            raise InputError(
+                f"{path} has edges of up to {np.abs(edges).max():.3g}, but the model reads correlations. "
+                "Give them as r, or as Fisher's z without a threshold."
+            )
+        return edges
+
+    def _node_features(self, path: str | None, places: np.ndarray | None) -> np.ndarray:
         if path is None:
             raise InputError("node_features is empty, but the model uses them. Name each subject's file in the table.")
         values, rows, *_ = read_matrix(path)
-        values = values if values.shape[0] == self.regions else values.T
+        values = values if values.shape[1] == self.features else values.T
+        if rows and len(rows) == len(values):
+            places = region_places(path, rows, self.headers)
+        if (places is None or len(values) > places.max()) and values.shape[1] == self.features:
+            values = in_places(values.T, places).T
         if values.shape != (self.regions, self.features):
             raise InputError(f"{path} must hold {self.features} features for each of {self.regions} regions.")
-        return np.nan_to_num(values, posinf=0, neginf=0)[_order(rows, self.headers) if rows else order]
+        return np.nan_to_num(values, posinf=0, neginf=0)

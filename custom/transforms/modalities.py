@@ -8,13 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from custom.data.atlases import read_atlas, read_region_names
-from custom.data.matrices import MATRIX_SUFFIXES, Matrix, read_matrix
-from custom.data.names import suffix_of
+from custom.data.matrices import Matrix, read_matrix
+from custom.data.names import MATRIX_SUFFIXES, modality_named, suffix_of
+from custom.data.regions import is_connectome, only_count, read_regions, runs_down
 from custom.data.subject import Subject, files_of, is_dicom
 from custom.data.volumes import is_volume, read_image
 from custom.errors import InputError
 from custom.transforms.correlations import pearson
-from custom.transforms.graphs import adjacency, is_connectome, source_of
+from custom.transforms.graphs import adjacency, correlation_scale, source_of
 
 Found = TypeVar("Found")
 # Each modality's encoders: the default, the published one, and the others.
@@ -25,7 +26,6 @@ ENCODERS = {
     "xray": ("imagenet", "cnn", "pixels", "vit", "swin"),
 }
 MAX_REGIONS = 1200
-_ALIASES = {"dti": "connectome", "dwi": "connectome", "bold": "fmri", "mri": "t1", "t1w": "t1", "cxr": "xray"}
 _SAMPLED = 16
 
 
@@ -42,12 +42,13 @@ def describe_inputs(
     """The `modality`, the `encoder` and the network's input `shape`. For graphs also:
 
     `names` of the regions; `headers`, the names in the files, if any; `timed`, whether repetition times are known;
-    and `transposed`, whether a square time series has its regions in rows.
+    `transposed`, whether a square time series has its regions in rows; and `scale`, which is "r" or "z" for
+    connectomes of correlations.
     """
     subjects = [subject for subject in cohort if "error" not in subject]
     if not subjects:
         raise InputError.listing([problem for subject in cohort for problem in subject["problems"]])
-    modality = _named(modality) if modality else _modality(subjects)
+    modality = modality_named(modality) if modality else _modality(subjects)
     choices = ENCODERS[modality]
     if modality in ("t1", "xray"):
         side = _whole("image_side", image_side, 16, 1024 if modality == "xray" else 256)
@@ -67,13 +68,6 @@ def describe_inputs(
     if encoder not in (None, "paper", *choices):
         raise InputError(f"encoder is {encoder!r}, but those for {modality} are {', '.join(choices)} and paper.")
     return {"modality": modality, "encoder": {None: choices[0], "paper": choices[1]}.get(encoder, encoder), **inputs}
-
-
-def _named(modality: str) -> str:
-    name = str(modality).lower().replace("-", "").replace("_", "")
-    if (name := _ALIASES.get(name, name)) not in ENCODERS:
-        raise InputError(f"modality is {modality!r}, but must be one of {', '.join(ENCODERS)}.")
-    return name
 
 
 def _whole(name: str, value: Any, least: int, most: int) -> int | None:
@@ -118,7 +112,7 @@ def _modality(subjects: Sequence[Subject]) -> str:
 
 
 def _matrix(subject: Subject) -> Matrix:
-    return read_matrix(str(source_of(subject)))
+    return read_regions(files_of(source_of(subject))[0])
 
 
 def _connectome(subjects: Sequence[Subject]) -> dict[str, Any]:
@@ -128,12 +122,31 @@ def _connectome(subjects: Sequence[Subject]) -> dict[str, Any]:
     features = 0
     if featured := [subject for subject in subjects if "node_features" in subject]:
         features = _commonest(_sample(featured, lambda s: read_matrix(s["node_features"]).values.size)) // count
-    smallest = [np.linalg.eigvalsh(adjacency(matrix.values) + np.eye(count))[0] for matrix in matrices]
+    scales = [correlation_scale(matrix.values) for matrix in matrices]
+    # One evident z shows that the doubtful ones are z too, unless others are evidently r.
+    scale = (
+        None
+        if not scales or scales.count(None) > len(scales) / 2
+        else "z"
+        if "z" in scales and "r" not in scales
+        else "r"
+    )
     return {
         "shape": [1, count, count + features],
-        "headers": next((matrix.rows or matrix.columns for matrix in matrices if matrix.rows or matrix.columns), None),
-        "correlations": min(smallest, default=-1) > -0.05 and any((matrix.values < 0).any() for matrix in matrices),
+        "headers": _usual_names([matrix.rows or matrix.columns for matrix in matrices]),
+        "scale": scale,
+        "correlations": scale and None not in scales and any((adjacency(m.values) < 0).any() for m in matrices),
     }
+
+
+def _usual_names(names: Sequence[list[str] | None]) -> list[str] | None:
+    """The regions that most files have, in the order of the first."""
+    named = [own for own in names if own]
+    return (
+        next(own for own in named if sorted(own) == list(_commonest([tuple(sorted(o)) for o in named])))
+        if named
+        else None
+    )
 
 
 def _fmri(subjects: Sequence[Subject], count: int | None, tr: float | None) -> dict[str, Any]:
@@ -145,8 +158,8 @@ def _fmri(subjects: Sequence[Subject], count: int | None, tr: float | None) -> d
         matrices = [matrix for matrix in matrices if count in matrix.values.shape]
         across = [matrix.values.shape[1] != count for matrix in matrices]
         transposed = bool(np.mean(across) > 0.5)
-        names = (matrix.rows if own else matrix.columns for matrix, own in zip(matrices, across, strict=True))
-        headers = next(filter(None, names), None)
+        headers = _usual_names([m.rows if own else m.columns for m, own in zip(matrices, across, strict=True)])
+        timed = timed or any(matrix.seconds for matrix in matrices)
     elif count is None:
         raise InputError("The scans are 4D images. Pass --atlas FILE, an image of numbered regions in their space.")
     elif not timed:
@@ -158,7 +171,10 @@ def _fmri(subjects: Sequence[Subject], count: int | None, tr: float | None) -> d
 
 
 def _region_count(matrices: Sequence[Matrix]) -> int:
-    """The length that the series share. If they share both, the one with names, else with a network's structure."""
+    """The length with names, else the one that the series share; if both, the one that is not time."""
+    named = [names for matrix in matrices for names in (matrix.rows, matrix.columns) if names and not only_count(names)]
+    if len(named) == len(matrices) and len({name for names in named for name in names}) <= 1.2 * max(map(len, named)):
+        return max(map(len, named))  # some tools leave an empty region out
     lengths = Counter(length for matrix in matrices for length in set(matrix.values.shape)).most_common(2)
     if len(lengths) == 1 or lengths[0][1] > lengths[1][1] + len(matrices) // 8:
         return lengths[0][0]
@@ -167,6 +183,9 @@ def _region_count(matrices: Sequence[Matrix]) -> int:
     if alike[0].rows or alike[0].columns:
         return shape[0] if alike[0].rows else shape[1]
     arrays = [matrix.values for matrix in alike]
+    for axis in (0, 1):
+        if all(runs_down(array if axis else array.T) for array in arrays):
+            return shape[axis]
     return shape[0] if _shared_structure([a.T for a in arrays]) > _shared_structure(arrays) + 0.05 else shape[1]
 
 

@@ -1,7 +1,5 @@
 """Tables as people save them, and the folders of the public challenges."""
 
-import tracemalloc
-
 import nibabel as nib
 import numpy as np
 import openpyxl
@@ -162,18 +160,13 @@ def test_whatever_is_not_used_is_named(folder, caplog):
 
 
 def test_a_class_named_patient_makes_no_header_of_its_row(folder):
-    with pytest.raises(InputError, match="only who, scan, dx"):
-        cohort_of(folder, "who,scan,dx\n1,scans/a.nii,control\n2,scans/b.nii,patient\n3,scans/c.nii,control")
+    cohort = cohort_of(folder, "who,scan,dx\n1,scans/a.nii,control\n2,scans/b.nii,patient\n3,scans/c.nii,control")
+    assert [subject["covariates"]["dx"] for subject in cohort] == ["control", "patient", "control"]
 
 
-def test_too_many_rows_are_refused_before_any_is_kept(folder):
-    (folder / "subjects.csv").write_text("subject,image\n" + "s,scans/a.nii\n" * 1_000_000)
-    tracemalloc.start()
+def test_too_many_rows_are_refused_before_any_is_decoded(folder):
     with pytest.raises(InputError, match="more than 500,000 rows"):
-        read_cohort(folder)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 3e7
+        cohort_of(folder, "subject,image\n" + "s,a\n" * 600_000 + "\0 is no text")
 
 
 def test_views_masks_and_frames(folder):

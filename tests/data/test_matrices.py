@@ -1,9 +1,11 @@
+import h5py
 import numpy as np
 import pandas as pd
 import PIL.Image
 import pytest
 import scipy.io
 import scipy.sparse
+from nibabel import cifti2
 from pydicom.dataset import Dataset
 from pydicom.uid import generate_uid
 
@@ -32,6 +34,11 @@ PLAIN = FRAME.to_csv(index=False, header=False)
         (pd.DataFrame(VALUES).to_csv(index=False), list("01234")),
         ("10,11,17,201,202\n" + PLAIN, ["10", "11", "17", "201", "202"]),
         ("#1\t#2\t#3\t#4\t#5\n" + PLAIN.replace(",", "\t"), list("12345")),
+        (FRAME.assign(condition="rest", run=1).to_csv(index=False), NAMES),
+        (FRAME.to_csv(index=False).replace("e\n", "e\n-,-,-,-,-\n", 1), NAMES),
+        (FRAME.to_csv(index=False).replace("e\n", "e\na.u.,a.u.,a.u.,a.u.,a.u.\n", 1), NAMES),
+        (FRAME.rename_axis("Sub-brick").to_csv(sep="\t") + "# the end\n", NAMES),
+        ("TR 2\n" + "\n".join("".join(f"  {v:.3e}" for v in row) for row in VALUES).replace("e-", "e-0"), None),
         ("# a b c d e\n" + PLAIN.replace(",", " "), list("abcde")),
         (
             "File,Sub-brick,a,b,c,d,e\n" + "".join(f"x.nii,{n}[?],{row}\n" for n, row in enumerate(PLAIN.split())),
@@ -40,7 +47,7 @@ PLAIN = FRAME.to_csv(index=False, header=False)
     ],
 )
 def test_text_as_people_save_it_gives_the_same_numbers(tmp_path, text, columns):
-    (path := tmp_path / "series.txt").write_text(text, newline="")
+    (path := tmp_path / "series.txt").write_text(text, "utf-8", newline="")
     matrix = read_matrix(path)
     np.testing.assert_array_equal(matrix.values, VALUES)
     assert matrix.columns == columns
@@ -60,6 +67,39 @@ def test_matlab_and_numpy_files(tmp_path):
     np.save(tmp_path / "c.npy", VALUES[None])
     for name in ("a.mat", "b.mat", "c.npy"):
         np.testing.assert_array_equal(read_matrix(tmp_path / name).values, VALUES)
+
+
+def test_matlab_7_3_conn_and_cifti(tmp_path):
+    with h5py.File(tmp_path / "a.mat", "w", userblock_size=512) as file:
+        file.create_dataset("series", data=VALUES.T).attrs["MATLAB_class"] = np.bytes_("double")
+        file.create_dataset("names", data=np.ones((9, 9), np.uint16)).attrs["MATLAB_class"] = np.bytes_("char")
+    with (tmp_path / "a.mat").open("r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\2IM")
+    np.testing.assert_array_equal(read_matrix(tmp_path / "a.mat").values, VALUES)
+
+    z = np.where(np.eye(5, 12), np.nan, VALUES.T)
+    scipy.io.savemat(tmp_path / "conn.mat", {"Z": z, "SE": VALUES, "names": np.array(NAMES, object)})
+    np.testing.assert_equal(read_matrix(tmp_path / "conn.mat")[:3], (z[:, :5], NAMES, NAMES))
+
+    surfaces = [(name, cifti2.BrainModelAxis.from_surface([n], 5, "CortexLeft")) for n, name in enumerate(NAMES)]
+    axes = cifti2.SeriesAxis(0, 0.8, 12), cifti2.ParcelsAxis.from_brain_models(surfaces)
+    cifti2.Cifti2Image(VALUES, axes).to_filename(tmp_path / "a.ptseries.nii")
+    np.testing.assert_equal(tuple(read_matrix(tmp_path / "a.ptseries.nii")), (VALUES, None, NAMES, 0.8))
+
+
+@pytest.mark.parametrize("line", [1, 7, 12])
+@pytest.mark.parametrize("cell", ["#DIV/0!", "#1.5", "oops"])
+def test_a_line_that_cannot_be_read_is_no_comment(tmp_path, line, cell):
+    lines = FRAME.to_csv(index=False).splitlines()
+    lines[line] = f"{cell},{lines[line].partition(',')[2]}"
+    (tmp_path / "a.csv").write_text("\n".join(lines))
+    with pytest.raises(InputError, match=f"line {line + 1}:"):
+        read_matrix(tmp_path / "a.csv")
+
+
+def test_a_plain_list_of_names_still_counts_a_region_that_the_atlas_lacks(tmp_path):
+    (tmp_path / "a.txt").write_text("Background\nA\nB\nC\nD\n")
+    assert read_region_names(tmp_path / "a.txt", 3, np.array([1, 3, 4])) == ["A", "C", "D"]
 
 
 def test_faults_name_their_cause(tmp_path):

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from custom.data import read_cohort, write_connectomes
+from custom.data.confounds import read_confounds
 from custom.errors import InputError
 from custom.transforms import EncodeCovariatesd, LoadConnectomed, LoadFMRId, describe_inputs, infer_covariates
 from custom.transforms.correlations import alff, denoised, pearson
@@ -112,6 +113,59 @@ def test_every_form_of_a_connectome_gives_one_graph(tmp_path):
     assert (inputs["modality"], inputs["encoder"], inputs["names"]) == ("connectome", "edges", names)
     for path in tmp_path.iterdir():
         np.testing.assert_array_equal(LoadConnectomed(inputs)({"image": path})["image"][0], full, err_msg=path.name)
+
+
+def test_regions_are_matched_by_name_and_counters_are_none(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 10)), columns=list("abcdefghij"))
+    frame.to_csv(tmp_path / "a.csv", index=False)
+    load = LoadFMRId(describe_inputs(cohort_of(tmp_path / "a.csv")), denoise=False)
+
+    def edges(table):
+        table.to_csv(tmp_path / "b.csv", index=False)
+        return load({"image": tmp_path / "b.csv"})["image"][0]
+
+    for same in (frame.iloc[:, ::-1].rename(columns=str.upper), frame.assign(x=np.arange(30) * 0.72)):
+        np.testing.assert_allclose(edges(same), pearson(frame.to_numpy()), atol=1e-6)
+    np.testing.assert_allclose(edges(frame.drop(columns="c")), pearson(frame.assign(c=0).to_numpy()), atol=1e-6)
+    with pytest.raises(InputError, match="the region 'z'"):
+        edges(frame.rename(columns={"c": "z"}))
+
+
+def test_another_atlas_is_refused_when_its_length_is_the_model_s_regions(tmp_path):
+    random = np.random.default_rng(0)
+    load = LoadFMRId(describe_inputs(cohort_of(saved(tmp_path / "a.npy", random.normal(size=(50, 20))))))
+    other = random.normal(size=(20, 40)).cumsum(0)
+    with pytest.raises(InputError, match="20 time points of 40 regions"):
+        load({"image": saved(tmp_path / "b.npy", other)})
+    with pytest.raises(InputError, match="edges among 20 regions"):
+        load({"image": saved(tmp_path / "b.npy", random.normal(size=190))})
+
+
+@pytest.mark.parametrize("diagonal", [0, np.nan, np.inf, 7.25])
+def test_fisher_z_becomes_r(tmp_path, diagonal):
+    random = np.random.default_rng(0)
+    r = pearson(random.normal(size=(40, 2)) @ random.normal(size=(2, 12)) + 0.5 * random.normal(size=(40, 12)))
+    paths = (
+        saved(tmp_path / "r.npy", r + np.eye(12)),
+        saved(tmp_path / "z.npy", np.arctanh(r) + np.diag([diagonal] * 12)),
+    )
+    for trained in paths:
+        load = LoadConnectomed(describe_inputs(cohort_of(trained)))
+        for path in paths:
+            np.testing.assert_allclose(load({"image": path})["image"][0], r, atol=1e-6)
+    with pytest.raises(InputError, match="reads correlations"):
+        load({"image": saved(tmp_path / "counts.npy", np.abs(r) * 900)})
+
+
+def test_confounds_under_early_names_and_unknown_ones(tmp_path):
+    values = np.random.default_rng(0).normal(size=(40, 5))
+    names = {"early": "GlobalSignal WhiteMatter X RotX tCompCor00", "own": "a confound_1 Confound2 confounder b"}
+    for name, header in (names | {"unknown": "a b c x y"}).items():
+        np.savetxt(tmp_path / f"{name}.txt", values, header=header, comments="")
+    for name in names:
+        np.testing.assert_allclose(read_confounds(tmp_path / f"{name}.txt"), values[:, 1:4])
+    with pytest.raises(InputError, match="no known column, only a, b"):
+        read_confounds(tmp_path / "unknown.txt")
 
 
 def test_ready_correlations_get_the_tangent_encoder(tmp_path):

@@ -61,7 +61,7 @@ def read_mnms(download: Folder) -> list[Subject]:
     folders = [file.parent for file in download.volumes if stem_of(file) == f"{file.parent.name}_sa"]
     if not folders:
         return []
-    table = _information(download.root, download.files, "dataset_information")
+    table = _information(download, "dataset_information")
     columns = {"subject": "External code", "label": "Pathology", "vendor": "VendorName", "site": "Centre"}
     rows = {row["subject"]: row for row in read_rows(table, columns, strict=True)} if table else {}
     subjects = []
@@ -88,7 +88,7 @@ def read_mnms2(download: Folder) -> list[Subject]:
     folders = dict.fromkeys(folder for folder, match in matches if match and match[1] == folder.name)
     if not folders:
         return []
-    table = _information(download.root, download.files, "dataset_information")
+    table = _information(download, "dataset_information")
     found = read_rows(table, {"subject": "SUBJECT_CODE", "label": "DISEASE"}, strict=True) if table else []
     rows = {re.sub(r"[.,]0+$", "", row["subject"]).zfill(3): row for row in found if row["subject"]}
     subjects = []
@@ -134,10 +134,13 @@ def _scan(folder: Path, name: str, view: str, masks: Sequence[Mask] = ()) -> Sca
     return scan
 
 
-def _information(root: Path, files: Sequence[Path], name: str) -> Path | None:
-    """The challenge's table, which lies above `root` when the user points at one part of the download."""
-    above = [file for parent in root.parents[:3] for file in sorted(parent.glob("*.csv"))]
-    return next((file for file in [*files, *above] if suffix_of(file) == ".csv" and name in file.name.lower()), None)
+def _information(download: Folder, name: str) -> Path | None:
+    """The challenge's table, which lies above the root when the user points at one part of the download."""
+    above = [file for parent in download.root.parents[:3] for file in sorted(parent.glob("*.csv"))]
+    found = (file for file in [*download.files, *above] if suffix_of(file) == ".csv" and name in file.name.lower())
+    if table := next(found, None):
+        download.passed.pop(table, None)
+    return table
 
 
 def _row_of(subject: Subject, rows: dict[str, Row], table: Path | None) -> Row | None:

@@ -1,6 +1,8 @@
 """The files under a folder, as every layout gets them, and the account of those that none has used."""
 
+import fnmatch
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,6 +18,7 @@ from custom.files import read_json
 MAX_FILES = 5_000_000
 ARRAY_SUFFIXES = (".npy", ".1d", ".mat", ".netts", *CIFTI_SUFFIXES)
 SCAN_SUFFIXES = frozenset((*VOLUME_SUFFIXES, *ARRAY_SUFFIXES, *PICTURE_SUFFIXES))
+ARCHIVE = re.compile(r"\.(zip|tgz|tar(\.(gz|xz|bz2))?)$", re.I)
 _UNREAD_SUFFIXES = (".npz", ".h5", ".gii", ".pkl", ".pt", ".avi", ".mp4", ".gif", ".webp", ".jp2", ".7z", ".rar")
 _SYSTEM = ("__MACOSX", "lost+found", ".git", ".datalad", ".ipynb_checkpoints", "._", "~$", ".partial-")
 
@@ -27,14 +30,15 @@ class Folder:
     root: Path
     files: list[Path]
     views: Mapping[str, str] = field(default_factory=dict)  # of DICOM series, as the user has corrected them
+    modality: str | None = None  # the kind of scan that is wanted, where that is known
     passed: dict[Path, str] = field(default_factory=dict)  # why a file or folder is not used, where that is known
     archives: dict[Path, tuple[str, ...]] = field(default_factory=dict)  # where each was unpacked, and its own place
     hide: Callable[[str], str] = str  # takes patients' names out of a path
 
     @classmethod
-    def at(cls, root: Path, views: Mapping[str, str] | None = None) -> "Folder":
+    def at(cls, root: Path, views: Mapping[str, str] | None = None, modality: str | None = None) -> "Folder":
         passed: dict[Path, str] = {}
-        return cls(root, files_under(root, passed), views or {}, passed)
+        return cls(root, files_under(root, passed), views or {}, modality, passed)
 
     @cached_property
     def volumes(self) -> list[Path]:
@@ -51,15 +55,25 @@ class Folder:
                 return self.archives[parent] + file.parts[len(parent.parts) :]
         return file.parts[len(self.root.parts) :]
 
+    def keep(self, pattern: str) -> None:
+        """Only the scans whose path has `pattern` in it, which may hold wildcards."""
+        scans = [file for file in self.files if suffix_of(file) in SCAN_SUFFIXES or _is_series(file, self.root)]
+        others = {file for file in scans if not fnmatch.fnmatchcase("/".join(self.parts(file)), f"*{pattern}*")}
+        if len(others) == len(scans):
+            example = f" Their paths are like {self.hide('/'.join(self.parts(scans[0])))}." if scans else ""
+            raise InputError(f"include is {pattern!r}, which is in the path of no scan in {self.root}.{example}")
+        self.pass_over("it does not match include", sorted(others))
+        self.files = [file for file in self.files if file not in others]
+
     def pass_over(self, reason: str, files: Iterable[Path]) -> None:
         self.passed |= dict.fromkeys(files, reason)
 
-    def account(self, cohort: Cohort, otherwise: str) -> None:
-        """Name every scan that no subject has, with its own reason or else with `otherwise`."""
-        used = {os.path.normpath(file) for file in files_of(list(cohort))}
+    def account(self, cohort: Cohort, otherwise: str, tables: Sequence[Path] = ()) -> None:
+        """Name every scan that no subject has, with its own reason or else with `otherwise`. `tables` are used."""
+        used = {os.path.normpath(file) for file in files_of(list(cohort))} | set(map(str, tables))
         # Of a DICOM study, the check's table of series gives the account.
         dicom = any("series" in subject for subject in cohort)
-        studies = {os.path.dirname(file) for file in used}  # noqa: PTH120
+        studies = {os.path.dirname(file) for file in used - set(map(str, tables))}  # noqa: PTH120
         unused = [file for file in self.files if str(file) not in used]
         stems = {os.path.splitext(file.removesuffix(".gz"))[0] for file in used} if unused else ()  # noqa: PTH122
         reasons: dict[Path, str] = {}
@@ -69,6 +83,8 @@ class Folder:
                 reasons |= {} if half else {file: otherwise}
             elif suffix in _UNREAD_SUFFIXES:
                 reasons[file] = "the format is not read"
+            elif ARCHIVE.search(file.name):
+                reasons[file] = otherwise
             elif not dicom and str(file.parent) not in studies and looks_like_dicom(file):
                 reasons[file.parent] = otherwise
         by_reason: dict[str, list[str]] = {}
@@ -111,6 +127,10 @@ def is_run(folder: Path) -> bool:
     with suppress(OSError, ValueError, TypeError):
         return {"settings", "data", "mlflow_run"} <= set(read_json(folder / "run.json"))
     return False
+
+
+def _is_series(file: Path, root: Path) -> bool:
+    return suffix_of(file) in (".csv", ".tsv", ".txt") and file.parent != root and "confounds" not in file.name
 
 
 def _holds_scans(folder: Path) -> bool:

@@ -10,11 +10,12 @@ from custom.data.tables.delimited import read_cells
 from custom.data.tables.text import Cells
 from custom.errors import InputError
 
-# Headings of columns that are no region: whatever they hold, and where their values never fall.
+# Headings of columns that are no region: where they hold whole numbers, and where their values never fall.
 _FACTS = re.compile(r"|unnamed.*|(subject|sub|participant|session|run|condition|task|block|trial)(.?id)?|sub.?brick")
 _COUNTERS = re.compile(
     r"(time|t|tr|sec|seconds|frame|vol|volume|scan|index|time.?point|row|sample|onset)s?([ _(\[].*)?"
 )
+_ID_HEADING = re.compile(r"(?<![a-z])(subject|patient|participant|label|age|sex|e?id)(?![a-z])", re.I)
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])|#{4,}")
 
 Names = list[str] | None
@@ -49,6 +50,19 @@ def read_numbers(path: Path) -> tuple[np.ndarray, Names, Names]:
     return values, distinct[-1] if distinct else None, named if all(named) else None
 
 
+def holds_numbers(path: Path) -> bool:
+    """Whether a text file is evidently a matrix and no cohort's table, by its first lines."""
+    try:
+        with path.open(errors="replace") as file:
+            lines = [line for line in (file.readline(2**16) for _ in range(12)) if line.strip()]
+    except OSError:
+        return False
+    if len(lines) < 4 or _ID_HEADING.search(lines[0]):
+        return False
+    cells = [cell for line in lines[2:] for cell in re.findall(r"[^\s,;|\"]+", line)]
+    return len(cells) >= 4 * len(lines[2:]) and sum(map(_is_word, cells)) <= len(cells) / 5
+
+
 def _is_number(cell: str) -> bool:
     return looks_numeric(cell) or cell.lower().lstrip("+-") in ("inf", "infinity")
 
@@ -77,8 +91,8 @@ def _counts(cells: list[str]) -> bool:
 def _is_counter(title: str | None, column: list[str], index: int) -> bool:
     if title is None or (not title and index):
         return False
-    if _FACTS.fullmatch(title.lower()):
-        return True
+    if _FACTS.fullmatch(title.lower()):  # Sub may also be the subiculum
+        return not title or all(re.fullmatch(r"\d+([.,]0+)?", cell) for cell in column)
     if not _COUNTERS.fullmatch(title.lower()) or not all(map(looks_numeric, column)):
         return False
     steps = np.diff([float(re.sub(r"[^\d.eE+-]", "", cell.replace(",", "."))) for cell in column])

@@ -1,39 +1,43 @@
-"""A cohort table's rows as subjects."""
+"""A cohort table's rows, and what they say of a subject."""
 
-import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from custom.data.names import safe_name, stem_of
-from custom.data.subject import VIEWS, Mask, Scan, Subject, add_error, add_note
-from custom.data.tables.cells import categories, decimal_mark, is_gap, looks_numeric, to_number, to_sex
+from custom.data.layouts.abide import adapt_abide
+from custom.data.layouts.chexpert import adapt_chexpert
+from custom.data.layouts.nih import adapt_nih
+from custom.data.subject import VIEWS, Subject, add_error, add_note
+from custom.data.tables.cells import is_gap
+from custom.data.tables.columns import Column, is_numeric, read_categories, read_measures
 from custom.data.tables.text import column_name, read_table
-from custom.data.voxels import give_voxel_size, parse_voxel_size
 from custom.errors import InputError
 
+# Each gives a data set's own table in our columns, or None for any other. It is told which column is to be the label,
+# and whether labels are needed. It may add the columns _note and _left_out, which holds a reason.
+PUBLISHED = (adapt_abide, adapt_nih, adapt_chexpert)
 IMAGE_COLUMNS = ("image", *VIEWS)
-_MASK_COLUMNS = ("mask", *(f"mask_{view}" for view in VIEWS))
-_FILE_COLUMNS = (*IMAGE_COLUMNS, *_MASK_COLUMNS, "node_features", "confounds")
+MASK_COLUMNS = ("mask", *(f"mask_{view}" for view in VIEWS))
+_FILE_COLUMNS = (*IMAGE_COLUMNS, *MASK_COLUMNS, "node_features", "confounds")
 _KEY_COLUMNS = ("subject", "patient", "accession")
 _WHOLE_NUMBERS = ("fold", "mask_frame", "ed_frame", "es_frame")
 _NUMBERS = (*_WHOLE_NUMBERS, "tr", "age", "height", "weight")
 _CATEGORIES = ("label", "patient", "split", "synthetic", "sex", "site", "centre", "center", "vendor", "scanner")
 _NOT_COVARIATES = {*_FILE_COLUMNS, *_KEY_COLUMNS, *_WHOLE_NUMBERS, "label", "split", "tr", "synthetic", "voxel_size"}
-_SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
+SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("validation", "val", "valid", "validate"), "validation"
 )
 _ALIASES = {f"{key}{gap}id": key for key in ("subject", "patient") for gap in ("_", "")} | {
+    "participant_id": "subject",
     "accession_number": "accession",
     "accessionnumber": "accession",
 }
 _PRIVATE = re.compile(
     r"((patient|subject|first|last|full|given|family|middle|maiden|sur)('?s)?_?)?name|.*birth_?(date|day)|.*of_?birth|d\.?o\.?b\.?|born"
 )
-_UNITS = {"age": "y|yrs?|years?", "height": "cm", "weight": "kg", "tr": "s|sec"}
+_REMARKS = ("_note", "_left_out")
+_DIAGNOSES = ("diagnosis", "dx", "group")  # in BIDS, which has no name for the label
 
 
 class Row(dict[str, Any]):
@@ -43,17 +47,25 @@ class Row(dict[str, Any]):
         self.where = where
         self.problems: list[str] = []
         self.notes: list[str] = []
+        self.left_out = ""  # the reason, if there is one
 
 
 class Rows(list[Row]):
-    """The rows of the table at `path`. `unread` names its other rows and sheets that hold data."""
+    """The rows of the table at `path`."""
 
-    def __init__(self, path: Path, table: pd.DataFrame) -> None:
-        super().__init__(Row(f"{path}, row {number}") for number in table.index)
-        self.path, self.unread = path, table.attrs["unread"]
+    path: Path
+    texts: dict[str, list[str]]  # each column's cells, as written
+    unread: list[str]  # the table's other rows and sheets that hold data
+    published: bool  # whether it is a known data set's own table
+
+    @property
+    def names_images(self) -> bool:
+        return any(column in self.texts for column in IMAGE_COLUMNS)
 
 
-def read_rows(path: Path, columns: Mapping[str, str] | None = None, strict: bool = False) -> Rows:
+def read_rows(
+    path: Path, columns: Mapping[str, str] | None = None, strict: bool = False, labelled: bool = False
+) -> Rows:
     """The typed rows of a table, without patients' names and birth dates.
 
     `columns` maps our column names to the table's own. A trained bundle keeps that setting, so a table that has our
@@ -62,51 +74,48 @@ def read_rows(path: Path, columns: Mapping[str, str] | None = None, strict: bool
     if not isinstance(columns, Mapping | None):
         raise InputError(f"The setting columns is {columns!r}. Write it like \"{{'label': 'Diagnosis'}}\".")
     asked = {column_name(str(ours)): column_name(str(theirs)) for ours, theirs in (columns or {}).items()}
-    table = read_table(path, expected={*_KEY_COLUMNS, *IMAGE_COLUMNS, *_ALIASES, *asked.values()})
+    own = read_table(path, expected={*_KEY_COLUMNS, *IMAGE_COLUMNS, *_ALIASES, *asked.values()})
+    if own.empty:
+        raise InputError(f"{path} has a header but no rows. Add a row for each subject.")
+    own.attrs["path"], unread = path, own.attrs.pop("unread")
+    adapted = (adapt(own, asked.get("label"), labelled) for adapt in PUBLISHED)
+    table = next((known for known in adapted if known is not None), own)
+    for theirs in (theirs for theirs in asked.values() if theirs in own and theirs not in table):
+        table[theirs] = own[theirs]
     if strict and (absent := [theirs for ours, theirs in asked.items() if theirs not in table and ours not in table]):
         raise InputError(
             f"{path} has no column {absent[0]!r}, only {', '.join(table.columns)}. "
             "The setting columns maps our name to the table's, as in \"{'label': 'Diagnosis'}\"."
         )
-    renames = {ours: theirs for theirs, ours in _ALIASES.items() if theirs in table and ours not in table}
+    renames = {ours: theirs for theirs, ours in reversed(_ALIASES.items()) if theirs in table and ours not in table}
+    if path.stem == "participants" and "label" not in table and "label" not in asked:
+        renames |= dict([("label", name) for name in _DIAGNOSES if name in table][:1])
     renames |= {ours: theirs for ours, theirs in asked.items() if theirs in table}
-    if table.empty:
-        raise InputError(f"{path} has a header but no rows. Add a row for each subject.")
-    texts = {
-        name: list(table[name])
-        for name in table.columns
-        if name not in renames.values() and not _PRIVATE.fullmatch(name)
-    }
-    texts |= {ours: list(table[theirs]) for ours, theirs in renames.items()}
-    rows = Rows(path, table)
-    for name, cells in texts.items():
-        _fill_column(rows, name, cells, table)
+    rows = Rows(Row(f"{path}, row {number}") for number in table.index)
+    rows.path, rows.unread, rows.published = path, unread, table is not own
+    for row, note, reason in zip(rows, *(table.get(name, [""] * len(rows)) for name in _REMARKS), strict=True):
+        row.notes, row.left_out = [note] if note else [], reason
+    kept = (name for name in table if name not in (*renames.values(), *_REMARKS) and not _PRIVATE.fullmatch(name))
+    rows.texts = {ours: table[theirs].tolist() for ours, theirs in ({name: name for name in kept} | renames).items()}
+    for name, cells in rows.texts.items():
+        values, problems, notes = _column(name, cells, own.attrs["delimiter"])
+        for row, value in zip(rows, values, strict=True):
+            row[name] = value
+        for index, problem in problems.items():
+            rows[index].problems.append(f"{rows[index].where}: {problem}")
+        for index, note in notes.items():
+            rows[index].notes.append(f"{path.name}, row {table.index[index]}: {note}")
     return rows
 
 
-def _fill_column(rows: list[Row], name: str, cells: list[str], table: pd.DataFrame) -> None:
-    values: list[Any]
+def _column(name: str, cells: list[str], delimiter: str) -> Column:
     if name in ("subject", "accession"):
-        values = [cell or None for cell in cells]
-    elif name in (*_FILE_COLUMNS, "voxel_size"):
-        values = [None if is_gap(cell) else cell for cell in cells]
-    elif name in _NUMBERS or (name not in _CATEGORIES and all(is_gap(c) or looks_numeric(c) for c in cells)):
-        if name in _UNITS:
-            cells = [re.sub(rf"(?<=\d)\s*({_UNITS[name]})$", "", cell, flags=re.I) for cell in cells]
-        decimal = decimal_mark(cells, table.attrs["delimiter"])
-        values = [None] * len(cells)
-        for index, cell in enumerate(cells):
-            try:
-                values[index] = None if is_gap(cell) else to_number(cell, decimal)
-            except ValueError as error:
-                rows[index].problems.append(f"{rows[index].where}: {name} {cell!r} {error}.")
-    else:
-        odd = [(row, cell) for row, cell in zip(rows, cells, strict=True) if not (is_gap(cell) or looks_numeric(cell))]
-        if name not in _CATEGORIES and 3 * len(odd) <= sum(map(looks_numeric, cells)):
-            odd[0][0].notes.append(f"{odd[0][0].where}: {name} {odd[0][1]!r} is not a number, so that column is text")
-        values = categories([to_sex(cell) for cell in cells] if name == "sex" else cells)
-    for row, value in zip(rows, values, strict=True):
-        row[name] = value
+        return Column([cell or None for cell in cells], {}, {})
+    if name in (*_FILE_COLUMNS, "voxel_size"):
+        return Column([None if is_gap(cell) else cell for cell in cells], {}, {})
+    if name in _NUMBERS or (name not in _CATEGORIES and is_numeric(cells)):
+        return read_measures(name, cells, delimiter, coded=name != "fold")
+    return read_categories(name, cells, expected=name in _CATEGORIES)
 
 
 def annotate(subject: Subject, row: Row) -> None:
@@ -120,8 +129,8 @@ def annotate(subject: Subject, row: Row) -> None:
     if str(row.get("synthetic")).lower() in ("true", "yes", "1"):
         subject["synthetic"] = True
     if split := row.get("split"):
-        if split.lower() in _SPLITS:
-            subject["split"] = _SPLITS[split.lower()]
+        if split.lower() in SPLITS:
+            subject["split"] = SPLITS[split.lower()]
         else:
             problems.append(f"{row.where}: split is {split!r}. Write train, validation or test.")
     for name in _WHOLE_NUMBERS:
@@ -144,30 +153,6 @@ def annotate(subject: Subject, row: Row) -> None:
         add_note(subject, note)
 
 
-def subjects_of(rows: list[Row], path: Path, open_folder: Callable[..., list[Scan]]) -> list[Subject]:
-    """A subject for each row of a table that names its images. `open_folder` gives the scans of a DICOM folder."""
-    if "subject" not in rows[0]:
-        raise InputError(
-            f"{path} has no column 'subject', only {', '.join(rows[0])}. "
-            "Rename one, or name it with --columns \"{'subject': 'YOUR COLUMN'}\"."
-        )
-    subjects = []
-    for row in rows:
-        name = row["subject"] or f"({row.where})"
-        subject = Subject(subject=name, patient=row.get("patient") or name, scans=[], covariates={})
-        if not row["subject"]:
-            add_error(subject, f"{row.where} has no subject. Fill it in, or delete the row.")
-        annotate(subject, row)
-        try:
-            subject["scans"] = _scans(row, path.parent, open_folder, subject)
-        except InputError as error:
-            add_error(subject, f"{row.where} (subject {name}): {error}")
-        else:
-            attach_files(subject, row, path.parent)
-        subjects.append(subject)
-    return subjects
-
-
 def file_problem(file: Path, folder_allowed: bool = False) -> str | None:
     """What is wrong with a path, as far as can be told without opening it."""
     try:
@@ -181,71 +166,3 @@ def file_problem(file: Path, folder_allowed: bool = False) -> str | None:
     if not file.is_file():
         return f"{file} is not a file. Correct the path."
     return None if size else f"{file} is empty (0 bytes). Copy it again."
-
-
-def _locate(subject: Subject, row: Row, column: str, folder: Path) -> Path:
-    """The file that a cell names. If there is none, the subject is given that error."""
-    file = folder / re.sub(r"^~(?=/)", lambda _: str(Path.home()), row[column].replace("\\", "/"))
-    if problem := file_problem(file, folder_allowed=column in IMAGE_COLUMNS):
-        add_error(subject, f"{row.where} (subject {subject['subject']}): the {column} {problem}")
-    return file
-
-
-def _scans(row: Row, folder: Path, open_folder: Callable[..., list[Scan]], subject: Subject) -> list[Scan]:
-    scans: list[Scan] = []
-    for column in (column for column in IMAGE_COLUMNS if row.get(column)):
-        file = _locate(subject, row, column, folder)
-        view = str(row.get("view")).lower() if column == "image" else column
-        if os.path.isdir(file):  # noqa: PTH112 (unlike Path's, it takes any text without raising)
-            scans += open_folder(file, view if view in VIEWS else None, subject)
-            continue
-        scan = Scan(source=str(file), stem=safe_name(stem_of(file)))
-        if view in VIEWS:
-            scan["view"] = view
-        scans.append(scan)
-    if not scans:
-        raise InputError(f"no image is given. Fill in {' or '.join(c for c in IMAGE_COLUMNS if c in row)}.")
-    stems = [scan["stem"] for scan in scans]
-    for scan in scans:
-        if stems.count(scan["stem"]) > 1:  # as with 2ch/001.nii and 4ch/001.nii
-            scan["stem"] += f"_{scan.get('view', 'image')}"
-    return scans
-
-
-def attach_files(subject: Subject, row: Row, folder: Path) -> None:
-    """Give a subject that has its scans the masks and other files that its row names."""
-    try:
-        for scan in subject["scans"] if row.get("voxel_size") else ():
-            give_voxel_size(scan, parse_voxel_size(row["voxel_size"]))
-    except InputError as error:
-        add_error(subject, f"{row.where}: {error}")
-    if row.get("node_features"):
-        subject["node_features"] = str(_locate(subject, row, "node_features", folder))
-    if row.get("confounds"):
-        subject["confounds"] = str(_locate(subject, row, "confounds", folder))
-    for column in (column for column in _MASK_COLUMNS if row.get(column) and subject["scans"]):
-        mask = Mask(source=str(_locate(subject, row, column, folder)))
-        if row.get("mask_frame"):
-            mask["frame"] = int(row["mask_frame"]) - 1
-        try:
-            _outlined_scan(subject["scans"], column, row)["masks"] = [mask]
-        except InputError as error:
-            add_error(subject, f"{row.where} (subject {subject['subject']}): {error}")
-
-
-def _outlined_scan(scans: list[Scan], mask_column: str, row: Row) -> Scan:
-    offered = [column for column in IMAGE_COLUMNS if column in row]
-    if mask_column != "mask":
-        view = mask_column.removeprefix("mask_")
-    elif not offered or row.get("image"):
-        return scans[0]
-    elif len(offered) == 1 or "sax" in offered:
-        view = "sax" if "sax" in offered else offered[0]
-    else:
-        raise InputError(
-            f"the column mask could outline any of {', '.join(offered)}. Rename it like mask_{offered[-1]}."
-        )
-    for scan in scans:
-        if scan.get("view") == view:
-            return scan
-    raise InputError(f"{mask_column} is given, but no {view} image. Add the image, or remove the mask.")

@@ -1,0 +1,84 @@
+"""A scan that was converted to a file for each slice, or for each frame."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from custom.data.formats import Stored, open_volume
+from custom.data.names import VOLUME_SUFFIXES, shared_length, stem_of, suffix_of
+from custom.data.subject import FileSource, Source
+from custom.errors import InputError
+
+_FRAME = re.compile(r"((?:.*[\W_\d])?(?:frame|fr|phase|ph|time|t|dyn)[_-]?|vol(?=0\d{3}))(\d+)(_gt|_mask|_seg|)", re.I)
+_LEAST_FRAMES = 5  # fewer may be visits
+
+
+class Whole(NamedTuple):
+    """A scan, in one file or several."""
+
+    stem: Path  # its file without the extension, or what its files' names share
+    source: Source
+    problem: str | None = None
+
+
+def join_pieces(files: Sequence[Path]) -> list[Whole]:
+    """The scans in files. Only positions make slices of them, and only a name such as frame01 makes frames."""
+    slices, frames = defaultdict(list), defaultdict(list)
+    headers: dict[Path, Stored] = {}
+    for file in files if len(files) > 1 else ():
+        with suppress(InputError):  # listed when it is read
+            if suffix_of(file) in VOLUME_SUFFIXES:
+                stored = headers[file] = open_volume(file)
+                ending = re.sub(r".*?(_gt|_mask|_seg|)$", r"\1", stem_of(file), count=1)
+                if stored.shape[2] == 1 and stored.placed:
+                    plane = tuple(stored.affine[:3, :2].round(2).ravel())
+                    slices[file.parent, ending, stored.shape, plane].append(file)
+                if stored.shape[3] == 1 and (match := _FRAME.fullmatch(stem_of(file))):
+                    frames[file.parent, ending, match[1], stored.shape, *stored.affine.round(2).flat].append(file)
+    wholes = [_stack(group, headers) for group in slices.values()] + [_cine(group) for group in frames.values()]
+    joined = {str(file): whole for whole in wholes if whole for file in whole.source["files"]}  # type: ignore[index, typeddict-item]
+    found = (joined.get(str(file)) or Whole(file.with_name(stem_of(file)), str(file)) for file in files)
+    return list({id(whole): whole for whole in found}.values())
+
+
+def _stack(files: list[Path], headers: dict[Path, Stored]) -> Whole | None:
+    affine = headers[files[0]].affine
+    normal = np.cross(affine[:3, 0], affine[:3, 1])
+    axes = np.transpose([affine[:3, 0], affine[:3, 1], normal / np.linalg.norm(normal)])
+    files = sorted(files, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(12), file.name))
+    places = np.linalg.solve(axes, np.transpose([headers[file].affine[:3, 3] - affine[:3, 3] for file in files]))
+    order = np.argsort(places[2] * np.sign(places[2, -1] - places[2, 0]))  # in the direction of the names
+    steps = np.abs(np.diff(places[2, order]))
+    if len(files) < 2 or np.abs(places[:2]).max() > 0.5 or not 0.1 < np.median(steps) <= 30:
+        return None
+    problem = None
+    if np.abs(steps - np.median(steps)).max() > 0.1 * np.median(steps):
+        odd = np.abs(steps - np.median(steps)).argmax()
+        problem = (
+            f"its slices {files[order[odd]]} and {files[order[odd + 1]].name} lie {steps[odd]:.3g} mm apart, and "
+            f"others {np.median(steps):.3g} mm. Add the missing slice, or remove the repeated one."
+        )
+    return Whole(_shared_stem(files), FileSource(files=[str(files[n]) for n in order], axis=2), problem)
+
+
+def _cine(files: list[Path]) -> Whole | None:
+    by_number = dict(sorted((int(re.findall(r"\d+", stem_of(file))[-1]), file) for file in files))
+    missing = sorted(set(range(min(by_number), min(max(by_number), min(by_number) + 2 * len(files)))) - set(by_number))
+    if len(by_number) < _LEAST_FRAMES or len(missing) > len(files) / 2:
+        return None
+    problem = f"frame {missing[0]} is missing beside {files[0]}. Add it." if missing else None
+    return Whole(_shared_stem(files), FileSource(files=list(map(str, by_number.values())), axis=3), problem)
+
+
+def _shared_stem(files: list[Path]) -> Path:
+    stems = [stem_of(file) for file in files]
+    start = re.sub(
+        r"[\W_]*((?<![a-z])(slice|sl|frame|fr|phase|ph|t|z))?[\W_]*\d*$", "", stems[0][: shared_length(stems)]
+    )
+    ending = next((ending for ending in ("_gt", "_mask", "_seg") if stems[0].endswith(ending)), "")
+    return files[0].with_name((start or "scan") + ending)
