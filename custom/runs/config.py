@@ -18,6 +18,8 @@ LOCAL: Config = {
     "compile": False,
     "label_table": None,
     "series_table": None,
+    "include": None,
+    "voxel_size": None,
     "pretrained": None,
     "tracking_uri": None,
     "fold": None,

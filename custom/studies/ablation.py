@@ -24,8 +24,8 @@ from custom.weights.storage import weights_file
 
 # A pretraining bundle takes these from its row, whose folds and encoder it must match.
 _INHERITED = (
-    *("dataset_dir", "columns", "label_table", "series_table", "keep_classes", "official_split"),
-    *("seed", "folds", "repeats", "group", "size", "device", "tracking_uri"),
+    *("dataset_dir", "columns", "label_table", "series_table", "keep_classes", "official_split", "include"),
+    *("seed", "folds", "repeats", "group", "size", "device", "tracking_uri", "voxel_size"),
 )
 
 
