@@ -24,6 +24,8 @@ def digest(content: Any) -> str:
 def subject_digest(subject: Subject) -> str:
     """Changes with the subject's files, label or covariates, but not with where the files lie."""
     facts = [subject.get(key) for key in ("patient", "label", "covariates", "phases", "tr")]
+    sources: list[Any] = [scan["source"] for scan in subject["scans"] if isinstance(scan["source"], dict)]
+    facts += [source["voxel_size"] for source in sources if "voxel_size" in source]
     return digest([facts, [_content(file_stamp(file)) for file in files_of(subject)]])
 
 
