@@ -22,7 +22,7 @@ class SliceSampler(EpochSampler):
     def __iter__(self) -> Iterator[list[Draw]]:
         if not self.counted:  # not before the run has checked every subject
             stacks = (self.dataset.prepared(index)["_outlined"] for index in range(len(self.dataset)))
-            counts = [sum(len(stack["filled"]) for stack in own) for own in stacks]
+            counts = [sum(len(stack["image"]) for stack in own) for own in stacks]
             self.groups, self.counted = [np.repeat(np.arange(len(counts)), counts).tolist()], True
         return super().__iter__()
 

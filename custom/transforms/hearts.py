@@ -95,7 +95,7 @@ class LoadOutlinesd(Transform):
             "mask": labels.contiguous(),
             "spacing": (field / labels.shape[1:]).tolist(),
             "centre": ((inside.min(0) + inside.max(0) + 1) / 2 / mask.shape[:2] * field).tolist(),
-            "filled": mask.any((0, 1)).tolist(),
+            "structures": np.stack([(mask == label).any((0, 1)) for label in STRUCTURES.values()], axis=1).tolist(),
         }
 
 

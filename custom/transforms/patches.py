@@ -42,8 +42,8 @@ class RandHeartPatchd(Randomizable, Transform):
     """Draw `image` (1, *patch_size) and its soft one-hot `target` (4, *patch_size) from a subject's outlined stacks.
 
     The patch has pixels of `spacing` mm and is turned by any angle, mirrored, scaled, stretched and warped. It lies
-    near the heart, or with probability `anywhere` at any place. The slices at the base and apex, where outlines begin
-    and end, are drawn `end_weight` times as often as the others.
+    near the heart, or with probability `anywhere` at any place. The slices at the base and apex, where a structure
+    begins or ends, are drawn `end_weight` times as often as the others.
 
     With `context`, a patch of one slice has that many neighbours on either side as further channels, as `SliceUNet`
     takes them. They come in either order, and at times from twice as far or not at all, as in other people's stacks.
@@ -72,7 +72,7 @@ class RandHeartPatchd(Randomizable, Transform):
         stacks = data["_outlined"]
         slices = np.array([len(stack["image"]) for stack in stacks])
         stack = stacks[self.R.choice(len(stacks), p=slices / slices.sum())]
-        chosen = self._slices(stack["filled"])
+        chosen = self._slices(stack["structures"])
         image, mask = stack["image"][chosen, None].float(), stack["mask"][chosen, None]
         planes = torch.cat([image, *(mask == label for label in range(1, CLASSES))], dim=1)
         grid = self._grid(stack)
@@ -99,15 +99,15 @@ class RandHeartPatchd(Randomizable, Transform):
             planes[place, ..., 0] = functional.grid_sample(plane, moved, align_corners=False)[0, 0]
         return planes
 
-    def _slices(self, filled: Sequence[bool]) -> slice:
+    def _slices(self, structures: Sequence[Sequence[bool]]) -> slice:
+        """`structures` says which of them each slice holds."""
         depth = self.patch_size[2]
         if depth > 1:
-            start = self.R.randint(max(len(filled) - depth, 0) + 1)
+            start = self.R.randint(max(len(structures) - depth, 0) + 1)
         else:
-            padded = np.pad(filled, 1)
-            at_end = (padded[1:-1] != padded[:-2]) | (padded[1:-1] != padded[2:])
-            weights = np.where(at_end, self.end_weight, 1.0)
-            start = self.R.choice(len(filled), p=weights / weights.sum())
+            changes = np.diff(structures, axis=0, prepend=False, append=False).any(1)
+            weights = np.where(changes[:-1] | changes[1:], self.end_weight, 1.0)
+            start = self.R.choice(len(structures), p=weights / weights.sum())
         return slice(start, start + depth)
 
     def _grid(self, stack: Mapping[str, Any]) -> Tensor:
