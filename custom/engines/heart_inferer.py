@@ -1,7 +1,6 @@
 """Segment a cine by finding the heart once and then looking only there."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,19 @@ from custom.engines.precision import AutocastInferer
 from custom.transforms.masks import islands, likeliest
 
 Box = tuple[slice, slice]
+Pose = tuple[tuple[int, ...], bool]
 PIXELS_AT_ONCE = {"cpu": 100_000, "cuda": 4_000_000}  # a CPU is fastest while a batch's maps fit its cache
+# The axes to mirror, and whether to transpose then. The first four are two turns and two mirror images.
+POSES: list[Pose] = [
+    ((), False),
+    ((2,), True),
+    ((2, 3), True),
+    ((3,), False),
+    ((2, 3), False),
+    ((3,), True),
+    ((), True),
+    ((2,), False),
+]
 
 
 class HeartInferer(Inferer):
@@ -29,10 +40,11 @@ class HeartInferer(Inferer):
         patch_size: what the network was trained on, and the smallest box.
         margin: pixels between the heart and the box's edge.
         windows: the network takes only `patch_size`, so anything larger goes through half-overlapping windows.
-        augment: average over the four mirror images and their transposes.
+        augment: average over all eight `POSES`.
         box_percentiles: clip each frame to these percentiles of the box and scale it to 256 greys, as CineMA does.
         locate: false segments the whole of every frame.
         precision: as for `AutocastInferer`.
+        poses: how many of them to average over otherwise.
     """
 
     def __init__(
@@ -44,14 +56,21 @@ class HeartInferer(Inferer):
         box_percentiles: Sequence[float] | None = None,
         locate: bool = True,
         precision: str = "auto",
+        poses: int = 1,
     ) -> None:
         self.patch_size, self.margin, self.windows = tuple(patch_size), margin, windows
-        self.augment, self.box_percentiles, self.locate = augment, box_percentiles, locate
+        self.poses, self.box_percentiles, self.locate = POSES if augment else POSES[:poses], box_percentiles, locate
         self.autocast = AutocastInferer(precision)
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-        scans = [self._scan(frames[:, None], network) for frames in inputs.as_subclass(Tensor)]
+        scans = []
+        for frames in inputs.as_subclass(Tensor)[:, :, None]:
+            # A network that sees neighbouring slices would answer a little differently to the same stack upside down.
+            if not self.windows and frames[..., 0].sum() < frames[..., -1].sum():
+                scans.append(self._scan(frames.flip(4), network).flip(4))
+            else:
+                scans.append(self._scan(frames, network))
         return scans[0][None] if len(scans) == 1 else torch.stack(scans)
 
     def _scan(self, frames: Tensor, network: Callable[..., Tensor]) -> Tensor:
@@ -62,11 +81,11 @@ class HeartInferer(Inferer):
             found = self._find(frames[len(frames) // 2, None], network)
         if found is not None and found.any():
             box = self._box(found)
-        inside = self._predict(frames[:, :, *box], network, self.augment)
+        inside = self._predict(frames[:, :, *box], network, self.poses)
         if found is not None and (cut := _cut_frames(inside, box, size)):
             wider = self._box(np.maximum(found, self._find(frames[cut[:: len(cut) // 3 + 1]], network)))
             if wider != box:
-                box, inside = wider, self._predict(frames[:, :, *wider], network, self.augment)
+                box, inside = wider, self._predict(frames[:, :, *wider], network, self.poses)
         probabilities = inside.new_zeros((*inside.shape[:2], *frames.shape[2:]))
         probabilities[:, 0] = 1
         probabilities[:, :, *box] = inside
@@ -74,7 +93,7 @@ class HeartInferer(Inferer):
 
     def _find(self, frames: Tensor, network: Callable[..., Tensor]) -> np.ndarray:
         """The highest label (X, Y) that any slice of these frames has at each pixel."""
-        masks = map(likeliest, self._predict(frames, network, augment=False))
+        masks = map(likeliest, self._predict(frames, network, POSES[:1]))
         return np.max([np.where(islands(mask), 0, mask) for mask in masks], axis=(0, 3))
 
     def _box(self, found: np.ndarray) -> Box:
@@ -90,7 +109,7 @@ class HeartInferer(Inferer):
             box.append(slice(start, start + side))
         return box[0], box[1]
 
-    def _predict(self, frames: Tensor, network: Callable[..., Tensor], augment: bool) -> Tensor:
+    def _predict(self, frames: Tensor, network: Callable[..., Tensor], poses: Sequence[Pose]) -> Tensor:
         """(T, 1, X, Y, Z) to half-precision probabilities (T, classes, X, Y, Z)."""
         if self.box_percentiles:
             frames = torch.stack([_rescale(frame, self.box_percentiles) for frame in frames])
@@ -99,16 +118,15 @@ class HeartInferer(Inferer):
         if by_slice:
             frames = frames.movedim(4, 1).reshape(-1, 1, width, height, 1)
         batch = max(PIXELS_AT_ONCE.get(frames.device.type, 1_000_000) // frames[0].numel(), 1)
-        predict = partial(self._averaged if augment else self._probabilities, network=network)
-        result = torch.cat([predict(part).half() for part in frames.split(batch)])
+        result = torch.cat([self._averaged(part, network, poses).half() for part in frames.split(batch)])
         return result[..., 0].unflatten(0, (count, depth)).movedim(1, 4) if by_slice else result
 
-    def _averaged(self, images: Tensor, network: Callable[..., Tensor]) -> Tensor:
+    def _averaged(self, images: Tensor, network: Callable[..., Tensor], poses: Sequence[Pose]) -> Tensor:
         total: Any = 0
-        for axes in ((), (2,), (3,), (2, 3)):
-            total += self._probabilities(images.flip(axes), network).flip(axes)
-            total += self._probabilities(images.flip(axes).transpose(2, 3), network).transpose(2, 3).flip(axes)
-        return total / 8
+        for axes, transposed in poses:
+            swap = (2, 3 if transposed else 2)
+            total += self._probabilities(images.flip(axes).transpose(*swap), network).transpose(*swap).flip(axes)
+        return total / len(poses)
 
     def _probabilities(self, images: Tensor, network: Callable[..., Tensor]) -> Tensor:
         def softmax(batch: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from custom.errors import InputError
+from custom.networks.cine import mamba, unet
 from custom.networks.cine.convunetr import ConvUNetR
 from custom.networks.cine.encoder import TRANSFORMERS, CineEncoder
 from custom.networks.cine.patches import resize_positions, waves
@@ -16,6 +17,7 @@ from custom.weights import cinema
 
 State = Mapping[str, Tensor]
 MARK = "encoder.transformer.cls_token"  # every network with a `CineEncoder` has a key that ends so
+UNET_ENTRY, MAMBA_ENTRY = "down.0.0.0.weight", "down.0.0.cells.weight"  # their first kernels
 
 
 @dataclass
@@ -56,6 +58,8 @@ def _fit(key: str, value: Tensor, shape: torch.Size) -> tuple[Tensor, str] | Non
     if value.shape != shape and value.ndim == len(shape):
         if key.endswith("positions.table") and value.shape[0] == shape[0]:
             return _fit_table(value.float(), shape)
+        if key == UNET_ENTRY and len(value) == shape[0] and (extra := shape[1] - value.shape[1]) > 0:
+            return functional.pad(value, (0, 0, 0, 0, extra // 2, extra // 2)), "neighbouring slices start at zero"
         if value.ndim == 5 and value.shape[4] != shape[4]:
             value, how = _fit_depth(value.float(), shape[4])
     return (value, how) if value.shape == shape else None
@@ -97,6 +101,18 @@ def describe_encoder(state: State) -> dict[str, Any] | None:
     stem = "cinema" if theirs or "stages" in parts else "coarse" if "frames" in parts else "overlapping"
     size = next((name for name, preset in TRANSFORMERS.items() if preset[:2] == (width, depth)), None)
     return {"stem": stem, "width": width, "depth": depth, "size": size}
+
+
+def describe_segmenter(state: State) -> dict[str, Any] | None:
+    """The `architecture` and `size` of a segmenter without that encoder, and a UNet's `context`."""
+    if UNET_ENTRY in state:
+        width, channels = state[UNET_ENTRY].shape[:2]
+        size = next((name for name, widths in unet.WIDTHS.items() if widths[0] == width), None)
+        return {"architecture": "unet", "size": size, "context": channels // 8}  # four channels a slice
+    if MAMBA_ENTRY in state:
+        size = next((name for name, shape in mamba.SHAPES.items() if shape[0] == len(state[MAMBA_ENTRY])), None)
+        return {"architecture": "mamba", "size": size}
+    return None
 
 
 def _refusal(source: State, target: State, misfit: str) -> str:

@@ -3,19 +3,21 @@
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from torch import nn
 
 from custom.errors import InputError
 from custom.processes import rank_and_world
-from custom.weights.adaptation import Match, describe_encoder, match_weights
+from custom.weights.adaptation import Match, describe_encoder, describe_segmenter, match_weights
 from custom.weights.storage import download, read_weights
 
 
-def pretrained_setting(pretrained: str | Path | None, name: str, default: str | None) -> str | None:
-    """The `size` or the `stem` of the encoder in `pretrained`, so that a config can follow it; else `default`."""
-    encoder = describe_encoder(read_weights(pretrained)) if pretrained else None
-    return (encoder and encoder[name]) or default
+def pretrained_setting(pretrained: str | Path | None, name: str, default: Any) -> Any:
+    """What the shapes in `pretrained` tell of a setting such as `size`, for a config to follow; else `default`."""
+    state = read_weights(pretrained) if pretrained else {}
+    value = (describe_encoder(state) or describe_segmenter(state) or {}).get(name)
+    return default if value is None else value
 
 
 def _parts(keys: Iterable[str]) -> str:

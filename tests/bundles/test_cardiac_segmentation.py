@@ -13,8 +13,8 @@ from safetensors.torch import load_file
 from custom.data import read_image, write_phantom
 from custom.metrics.overlap import dice
 from custom.metrics.ventricles import MEASURES
-from custom.networks import ConvUNetR
-from custom.weights.pretrained import load_whole
+from custom.networks import ConvUNetR, SliceUNet
+from custom.weights.pretrained import load_whole, pretrained_setting
 from tests import sunnybrook
 from tests.browser import faults_of
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, study, train
@@ -136,6 +136,26 @@ def test_pretrained_chooses_the_network_that_fits_it(run, cohort, tmp_path):
         infer(tuned, cohort, tmp_path / "half", pretrained=settings["pretrained"])
     again = train(NAME, cohort, tmp_path / "again", **settings | {"pretrained": str(run)})
     assert json.loads((again / "configs" / "inference.json").read_text())["architecture"] == "unet"
+
+
+def test_a_unet_without_context_predicts_and_is_tuned_as_it_is_or_given_some(cohort, tmp_path):
+    torch.manual_seed(0)
+    flat, scan = SliceUNet("tiny").eval(), cohort / "phantom001" / "sax.nii.gz"
+    torch.save(flat.state_dict(), tmp_path / "flat.pt")
+    start = {"pretrained": str(tmp_path / "flat.pt"), "spacing": 6.0} | NO_PLOTS
+    masks = [
+        voxels(infer(STARTER, scan, tmp_path / str(index), **start, **more) / "sax" / "sax_seg.nii.gz")
+        for index, more in enumerate([{}, {"context": 1}])
+    ]
+    assert masks[0].any() and (masks[0] == masks[1]).mean() > 0.999
+    tuned = train(NAME, cohort, tmp_path / "tuned", **start, epochs=1, steps_per_epoch=1, patch_size=[32, 32, 1])
+    flat.load_state_dict(torch.load(tuned / "models" / "model.pt"))
+
+
+def test_mamba_unet_trains_and_its_run_is_followed_as_pretrained(cohort, tmp_path):
+    run = train(NAME, cohort, tmp_path / "run", **QUICK, **NO_PLOTS, architecture="mamba", views="4ch")
+    assert "down.0.1.0.log_rates" in torch.load(run / "models" / "model.pt")
+    assert [pretrained_setting(run, name, None) for name in ("architecture", "size")] == ["mamba", "tiny"]
 
 
 @pytest.mark.parametrize("overlay", ["paper.json", "full.json"])

@@ -5,6 +5,7 @@ from torch import nn
 
 from custom.engines import HeartInferer, Muon
 from custom.engines.muon import orthogonalise
+from custom.networks import SliceUNet
 from tests.hearts import disc_heart
 
 
@@ -24,13 +25,22 @@ def cine(*centres):
     return torch.from_numpy(np.stack([disc_heart((200, 170), centre) for centre in centres])).float()[None]
 
 
-@pytest.mark.parametrize("options", [{}, {"augment": True}, {"windows": True}, {"locate": False}])
+@pytest.mark.parametrize("options", [{}, {"augment": True}, {"poses": 3}, {"windows": True}, {"locate": False}])
 @pytest.mark.parametrize("patch_size", [(64, 64, 1), (32, 32, 4), (224, 64, 8)])
 def test_every_way_of_looking_puts_labels_back_in_place(options, patch_size):
     frames, network = cine((150, 20), (148, 22)), ReadsLabels()
     assert HeartInferer(patch_size, **options)(frames, network).max(2).indices.equal(frames.long())
     if options.get("windows"):
         assert {image.shape[2:] for image in network.inputs} == {patch_size}
+
+
+def test_all_poses_and_either_slice_order_give_one_answer():
+    torch.manual_seed(0)
+    frames, network = torch.rand(1, 2, 16, 16, 3), SliceUNet("tiny", context=1).eval()
+    infer = HeartInferer((16, 16, 1), augment=True, locate=False)
+    found = infer(frames, network)
+    assert infer(frames.flip(4), network).flip(5).equal(found)
+    torch.testing.assert_close(infer(frames.rot90(1, (2, 3)), network).rot90(-1, (3, 4)), found)
 
 
 def test_only_the_first_frame_is_seen_whole():
