@@ -98,7 +98,7 @@ class SubjectDataset(Dataset):
 
 
 class SubjectStream(IterableDataset):
-    """The samples of each subject in turn. A subject that cannot be read is skipped, and noted in `errors`."""
+    """The samples of each subject in turn; `last` marks its last. One that cannot be read is noted in `errors`."""
 
     def __init__(
         self,
@@ -114,6 +114,9 @@ class SubjectStream(IterableDataset):
     def prepared(self, index: int) -> Sample:
         return self.samples.prepared(index)
 
+    def narrow(self, subjects: Sequence[Any]) -> None:
+        self.data = self.samples.data = subjects
+
     def __iter__(self) -> Iterator[Sample]:
         for index, subject in enumerate(tqdm(self.data, "Predicting", unit="subject", leave=False, disable=None)):
             try:
@@ -121,7 +124,8 @@ class SubjectStream(IterableDataset):
             except Exception as error:
                 self.errors[_name(subject)] = _reason(error)
             else:
-                yield from result if isinstance(result, list) else [result]
+                samples = result if isinstance(result, list) else [result]
+                yield from (sample | {"last": sample is samples[-1]} for sample in samples)
 
 
 def check_cohort(dataset: SubjectDataset) -> None:

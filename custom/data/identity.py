@@ -21,6 +21,10 @@ def digest(content: Any) -> str:
     return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
 
+def weights_digest(file: Path) -> str:
+    return _content(file_stamp(file))
+
+
 def subject_digest(subject: Subject) -> str:
     """Changes with the subject's files, label or covariates, but not with where the files lie."""
     facts = [subject.get(key) for key in ("patient", "label", "covariates", "phases", "tr")]

@@ -6,7 +6,6 @@ import logging
 import os
 import shutil
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ import torch
 from monai.data import DataLoader
 
 from custom.data.samplers import Draw, EpochSampler
+from custom.processes import helper_thread
 
 logger = logging.getLogger(__name__)
 _SHARED_MEMORY = Path("/dev/shm")
@@ -106,13 +106,7 @@ class _EveryEpoch:
 
 
 def _one_ahead(batches: Iterator[Any]) -> Iterator[Any]:
-    with ThreadPoolExecutor(1) as thread:
-        # A second team of OpenMP threads would halve the network's speed. A thread's first query resets its limit,
-        # so it asks before it sets; the limit also becomes the default of later threads, so that is put back.
-        threads = torch.get_num_threads()
-        thread.submit(torch.get_num_threads)
-        thread.submit(torch.set_num_threads, 1).result()
-        torch.set_num_threads(threads)
+    with helper_thread() as thread:
         coming = thread.submit(next, batches, None)
         while (batch := coming.result()) is not None:
             coming = thread.submit(next, batches, None)

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
-import torch.distributed as dist
 from ignite.engine import Engine, Events
 
 from custom.metrics.scores import auroc
-from custom.processes import rank_and_world
+from custom.processes import gather
 from custom.results.collecting import samples_of
 
 
@@ -31,10 +30,7 @@ class SubjectMetric:
 
         @engine.on(Events.EPOCH_COMPLETED)
         def complete() -> None:
-            shares: list[Any] = [measured] * rank_and_world()[1]
-            if len(shares) > 1:
-                dist.all_gather_object(shares, measured)
-            once = {subject: values for share in shares for subject, values in share.items()}
+            once = {subject: values for share in gather(measured) for subject, values in share.items()}
             engine.state.metrics[name] = self.reduce([value for subject in sorted(once) for value in once[subject]])
             measured.clear()
 

@@ -10,11 +10,16 @@ import pandas as pd
 from custom.data.datasets import SubjectDataset
 from custom.data.subject import Subject
 from custom.files import read_csv, read_npz, write_csv, write_npz
-from custom.results.base import Results
+from custom.results.base import Record, Results
 from custom.transforms.images import central_slices
 from custom.transforms.registration import template
 
 _SHOWN = 12
+
+
+def _record(sample: Mapping[str, Any]) -> Record:
+    slices = sample["alignment"].cpu().numpy().copy()
+    return {"subject": sample["subject"], "agreement": float(sample["agreement"]), "slices": slices}
 
 
 class Alignments(Results):
@@ -29,17 +34,17 @@ class Alignments(Results):
             for index in range(len(dataset)):
                 if "alignment" not in (sample := dataset.prepared(index)):
                     return
-                self._note(sample)
+                self._note(_record(sample))
 
-    def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
-        if "alignment" in sample:
-            self._note(sample)
+    def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
+        return _record(samples[0]) if "alignment" in samples[0] else {}
 
-    def _note(self, sample: Mapping[str, Any]) -> None:
-        self.agreements[sample["subject"]] = float(sample["agreement"])
-        self.slices[sample["subject"]] = sample["alignment"].cpu().numpy().copy()
+    def _note(self, record: Record) -> None:
+        self.agreements[record["subject"]], self.slices[record["subject"]] = record["agreement"], record["slices"]
 
-    def save(self, folder: Path) -> None:
+    def save(self, records: list[Record], folder: Path) -> None:
+        for record in records:
+            self._note(record)
         if not self.agreements:
             return
         table = pd.DataFrame(self.agreements.items(), columns=["subject", "agreement"]).sort_values("agreement")
@@ -53,7 +58,7 @@ class Alignments(Results):
             table, arrays = read_csv(fold / "alignment.csv"), read_npz(fold / "alignment.npz")
             self.agreements.update(zip(table["subject"], table["agreement"], strict=True))
             self.slices.update(zip(arrays["subject"].tolist(), arrays["slices"], strict=True))
-        self.save(folder)
+        self.save([], folder)
 
     def score(self, folder: Path) -> dict[str, Any]:
         if not (folder / "alignment.csv").exists():

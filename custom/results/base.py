@@ -1,7 +1,7 @@
 """What a bundle does with its network's outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +10,28 @@ import pandas as pd
 from custom.data.subject import Subject
 from custom.files import read_csv, write_csv
 
+Record = dict[str, Any]  # JSON data and numpy arrays
+
 
 class Results(ABC):
-    """Collects outputs into files, and scores those files."""
+    """Turns outputs into files, and scores those files."""
+
+    # Whether `add` may run in another thread, while the network goes on to the next subject.
+    beside_network = False
+
+    def expect(self, subjects: Sequence[Subject]) -> None:  # noqa: B027
+        """Hear of the whole cohort first, to choose those that get more than the others."""
 
     @abstractmethod
-    def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
-        """Take one sample: the loader's keys, and the post-processed output as `pred`."""
+    def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
+        """Write a subject's own files, and return what `save` needs of it, which may be in a later run.
+
+        A sample has the loader's keys, and the post-processed output as `pred`.
+        """
 
     @abstractmethod
-    def save(self, folder: Path) -> None:
-        """Write what was collected."""
+    def save(self, records: list[Record], folder: Path) -> None:
+        """Write the cohort's files."""
 
     @abstractmethod
     def pool(self, fold_folders: list[Path], folder: Path) -> None:

@@ -1,5 +1,6 @@
 """What MoViD saves beside its predictions: clips, heat maps, area curves, and scores for subsets of the views."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import combinations
@@ -22,7 +23,7 @@ from custom.errors import InputError
 from custom.files import read_csv, read_npz, write_csv, write_npz
 from custom.metrics.scores import auroc, classification_intervals
 from custom.networks.cine.anatomy import MEASUREMENTS
-from custom.results.base import Results, pool_table
+from custom.results.base import Record, Results, pool_table
 from custom.transforms.clips import resample_plane
 
 EXAMPLES = "examples.npz"
@@ -48,19 +49,21 @@ class CineResults(Results):
 
     def __init__(self, views: Sequence[str]) -> None:
         self.views = list(views)
-        self.rows: dict[str, list[dict[str, Any]]] = {name: [] for name in _TABLES}
-        self.examples: dict[tuple[str | None, int], dict[str, np.ndarray]] = {}
+        self.shown: list[str] = []
 
-    def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
+    def expect(self, subjects: Sequence[Subject]) -> None:
+        """The classes take turns to be pictured."""
+        labels = pd.Series({subject["subject"]: subject.get("label", "") for subject in subjects})
+        self.shown = list(labels.groupby(labels).cumcount().sort_values(kind="stable").index[:_MOST_EXAMPLES])
+
+    def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
+        (sample,), rows = samples, defaultdict[str, list](list)
         outputs = {key: torch.as_tensor(value).cpu() for key, value in sample["pred"].items()}
         placement = sample["placement"].cpu()
         present = outputs["present"].nonzero().flatten().tolist()
         for view in present:
-            self._tabulate({"subject": subject["subject"], "view": self.views[view]}, outputs, view)
-        label = subject.get("label")
-        turn = sum(key[0] == label for key in self.examples)
-        # The first subject of each class, and a few more while there is room.
-        shown = turn == 0 or len(self.examples) < _MOST_EXAMPLES
+            _tabulate(rows, {"subject": subject["subject"], "view": self.views[view]}, outputs, view)
+        shown = subject["subject"] in self.shown
         example = {"subject": np.array(subject["subject"]), "clips": _bytes(sample["image"].cpu())}
         example |= {"overview": np.zeros((len(self.views), OVERVIEW_SIDE, OVERVIEW_SIDE), np.uint8)}
         example |= {"box": np.zeros((len(self.views), 4), np.float32)}
@@ -73,29 +76,16 @@ class CineResults(Results):
                 overview = _overview(cine, placement[view], example["clips"].shape[1:3])
                 example["overview"][view], example["box"][view] = overview
             if "heat" in outputs:
-                self._write_heat(subject["subject"], cine, views, outputs["heat"], placement, folder)
-        if shown:
-            self.examples[label, turn] = example
-
-    def _tabulate(self, row: dict[str, Any], outputs: dict[str, Tensor], view: int) -> None:
-        for branch, key in {"both": "view_logits", "image": "image_logits", "anatomy": "anatomy_logits"}.items():
-            if key in outputs:
-                logits = {f"logit_{k}": value for k, value in enumerate(outputs[key][view].tolist())}
-                self.rows["view_logits.csv"].append(row | {"branch": branch} | logits)
-        if "areas" in outputs:
-            self.rows["anatomy.csv"].append(
-                row | dict(zip(MEASUREMENTS, outputs["measurements"][view].tolist(), strict=True))
-            )
-            self.rows["areas.csv"] += [
-                row
-                | {"phase": frame / outputs["areas"].shape[1]}
-                | {f"{name}_cm2": area for name, area in zip(STRUCTURES, areas, strict=True)}
-                for frame, areas in enumerate(outputs["areas"][view].tolist())
-            ]
+                rows["heat.csv"] += self._write_heat(
+                    subject["subject"], cine, views, outputs["heat"], placement, folder
+                )
+        return {"rows": rows, "example": example if shown else None}
 
     def _write_heat(
         self, name: str, cine: Cine, views: list[int], heat: Tensor, placement: Tensor, folder: Path
-    ) -> None:
+    ) -> list[dict[str, Any]]:
+        """Returns each outlined view's share of heat on the heart."""
+        rows = []
         volume = np.zeros_like(cine.image.array)
         planes, masks = cine.planes(volume), {}
         with suppress(InputError):  # a prediction needs no mask, so a faulty one only goes unscored
@@ -110,16 +100,17 @@ class CineResults(Results):
                 warm = planes[index][..., list(masks)]
                 if heart.any() and warm.any():
                     shares = {"on_heart": warm[heart].sum() / warm.sum(), "chance": seen[heart].sum() / seen.sum()}
-                    self.rows["heat.csv"].append({"subject": name, "view": self.views[view]} | shares)
+                    rows.append({"subject": name, "view": self.views[view]} | shares)
         for (scan, image), frames in zip(cine.files, np.split(_bytes(volume), len(cine.files), axis=3), strict=True):
             path = folder / safe_name(name) / f"{scan['stem']}_gradcam.nii.gz"
             write_like(path, frames.reshape(image.array.shape), image)
+        return rows
 
-    def save(self, folder: Path) -> None:
-        for name, rows in self.rows.items():
-            if rows:
+    def save(self, records: list[Record], folder: Path) -> None:
+        for name in _TABLES:
+            if rows := [row for record in records for row in record["rows"].get(name, ())]:
                 write_csv(folder / name, pd.DataFrame(rows))
-        examples = [self.examples[key] for key in sorted(self.examples, key=lambda key: key[1])[:_MOST_EXAMPLES]]
+        examples = [record["example"] for record in records if record["example"]][:_MOST_EXAMPLES]
         if examples:
             write_npz(folder / EXAMPLES, **{key: np.stack([one[key] for one in examples]) for key in examples[0]})
 
@@ -145,6 +136,21 @@ class CineResults(Results):
             shares = read_csv(folder / "heat.csv").groupby("view", sort=False)[["on_heart", "chance"]]
             metrics["heat"] = shares.mean().to_dict("index")
         return metrics
+
+
+def _tabulate(rows: dict[str, list], row: dict[str, Any], outputs: dict[str, Tensor], view: int) -> None:
+    for branch, key in {"both": "view_logits", "image": "image_logits", "anatomy": "anatomy_logits"}.items():
+        if key in outputs:
+            logits = {f"logit_{k}": value for k, value in enumerate(outputs[key][view].tolist())}
+            rows["view_logits.csv"].append(row | {"branch": branch} | logits)
+    if "areas" in outputs:
+        rows["anatomy.csv"].append(row | dict(zip(MEASUREMENTS, outputs["measurements"][view].tolist(), strict=True)))
+        rows["areas.csv"] += [
+            row
+            | {"phase": frame / outputs["areas"].shape[1]}
+            | {f"{name}_cm2": area for name, area in zip(STRUCTURES, areas, strict=True)}
+            for frame, areas in enumerate(outputs["areas"][view].tolist())
+        ]
 
 
 def _score(logits: pd.DataFrame, table: pd.DataFrame, labels: np.ndarray) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from custom.data.subject import Subject
 from custom.files import read_csv, read_npz, write_csv, write_npz
 from custom.metrics.scores import classification_intervals, classification_scores
 from custom.networks.calibration import RECORD
-from custom.results.base import Results, fold_number, pool_table
+from custom.results.base import Record, Results, fold_number, pool_table
 
 logger = logging.getLogger(__name__)
 UNFAMILIAR = "unlike the training data"
@@ -38,48 +38,53 @@ class ClassifierResults(Results):
         arrays: Sequence[str] = ("disease",),
         extras: Sequence[Results] = (),
     ) -> None:
-        self.classes, self.extras = classes, extras
-        self.rows: list[dict[str, Any]] = []
-        self.calibration: dict[str, float] = {}
-        self.arrays: dict[str, list[np.ndarray]] = {name: [] for name in arrays}
+        self.classes, self.arrays, self.extras = classes, arrays, extras
 
-    def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
-        outputs, names = sample["pred"], self.classes["names"]
+    def expect(self, subjects: Sequence[Subject]) -> None:
+        for extra in self.extras:
+            extra.expect(subjects)
+
+    def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
+        (sample,), names = samples, self.classes["names"]
+        outputs = sample["pred"]
         refusal, distance = _refusal(subject, sample), float(outputs.get("unfamiliarity", 0))
         probabilities = [np.nan] * len(names) if refusal else outputs["logits"].double().softmax(-1).tolist()
         point = outputs["operating_point"].tolist() if "operating_point" in outputs else 1
         called = None if refusal else names[int(np.argmax(np.divide(probabilities, point)))]
-        self.rows.append(
+        row = (
             {"subject": subject["subject"], "prediction": called}
             | {f"p_{name}": probability for name, probability in zip(names, probabilities, strict=True)}
             | {key: subject.get(key) for key in ("label", "fold") if key in subject}
         )
+        calibration = {}
         if "calibration" in outputs:
             record = (float(f"{value:.7g}") for value in outputs["calibration"].tolist())
-            self.calibration = dict(zip(RECORD, record, strict=True))
-            self.rows[-1]["unfamiliarity"] = distance
-        self.rows[-1]["warning"] = refusal or (None if distance <= 1 else UNFAMILIAR)
+            calibration = dict(zip(RECORD, record, strict=True))
+            row["unfamiliarity"] = distance
+        row["warning"] = refusal or (None if distance <= 1 else UNFAMILIAR)
         if refusal:
             logger.warning("%s gets no diagnosis: %s.", subject["subject"], refusal)
-        elif self.rows[-1]["warning"]:
+        elif row["warning"]:
             logger.warning("The scan of %s is %s. Look at it before using its result.", subject["subject"], UNFAMILIAR)
-        for name, values in self.arrays.items():
+        arrays = {}
+        for name in self.arrays:
             value = torch.as_tensor(outputs[name]).cpu().clone()
             if "present" in outputs and name in ("disease", "view"):
                 value[~outputs["present"].cpu().bool()] = torch.nan
-            values.append((value.fill_(torch.nan) if refusal else value).numpy())
-        for extra in () if refusal else self.extras:
-            extra.add(subject, sample, folder)
+            arrays[name] = (value.fill_(torch.nan) if refusal else value).numpy()
+        extras = [{} if refusal else extra.add(subject, samples, folder) for extra in self.extras]
+        return {"row": row, "calibration": calibration, "arrays": arrays, "extras": extras}
 
-    def save(self, folder: Path) -> None:
-        table = pd.DataFrame(self.rows)
+    def save(self, records: list[Record], folder: Path) -> None:
+        table = pd.DataFrame([record["row"] for record in records])
         write_csv(folder / "predictions.csv", table)
-        if self.calibration:
-            write_csv(folder / "calibration.csv", pd.DataFrame([self.calibration]))
-        arrays = {name: np.stack(values) for name, values in self.arrays.items()}
+        if records[0]["calibration"]:
+            write_csv(folder / "calibration.csv", pd.DataFrame([records[0]["calibration"]]))
+        arrays = {name: np.stack([record["arrays"][name] for record in records]) for name in self.arrays}
         write_npz(folder / "embeddings.npz", subject=np.array(table["subject"], dtype=str), **arrays)
-        for extra in self.extras:
-            extra.save(folder)
+        for number, extra in enumerate(self.extras):
+            if own := [record["extras"][number] for record in records if record["extras"][number]]:
+                extra.save(own, folder)
 
     def pool(self, fold_folders: list[Path], folder: Path) -> None:
         pool_table("predictions.csv", fold_folders, folder)

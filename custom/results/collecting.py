@@ -1,14 +1,19 @@
 """From an evaluator's outputs to a bundle's results."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from ignite.engine import Engine, Events
 
+from custom.data.subject import Subject
 from custom.errors import InputError
 from custom.files import write_csv
+from custom.processes import gather, helper_thread, rank_and_world
+from custom.results.archive import Archive
 from custom.results.base import Results
 
 
@@ -31,23 +36,47 @@ def samples_of(engine: Engine) -> Iterator[dict[str, Any]]:
         yield {**given, **{key: value for key, value in made.items() if key != "label"}}
 
 
-def collect(evaluator: Any, results: Results, folder: Path) -> dict[str, str]:
-    """Run an evaluator over its `SubjectStream`, and save the results. Returns why each failed subject did."""
+def collect(evaluator: Any, results: Results, archive: Archive) -> dict[str, str]:
+    """Run an evaluator on this process's share of the subjects that `archive` lacks. Returns why any failed."""
     stream = evaluator.data_loader.dataset
-    subjects = {subject["subject"]: subject for subject in stream.data}
+    results.expect(stream.data)
+    rank, world = rank_and_world() if archive.shared else (0, 1)
+    waiting = {subject["subject"]: subject for subject in stream.data[rank::world] if not archive.has(subject)}
+    stream.narrow(list(waiting.values()))
+    samples: list[dict[str, Any]] = []
+    pending: list[Future] = []
 
-    @evaluator.on(Events.ITERATION_COMPLETED)
-    def add() -> None:
+    def finish(subject: Subject, own: list[dict[str, Any]]) -> None:
+        before = archive.files(subject)
+        try:
+            archive.put(subject, results.add(subject, own, archive.folder), before)
+        except InputError as error:
+            stream.errors[subject["subject"]] = str(error)
+
+    def take() -> None:
         for sample in samples_of(evaluator):
-            try:
-                results.add(subjects[sample["subject"]], sample, folder)
-            except InputError as error:
-                stream.errors[sample["subject"]] = str(error)
+            samples.append(sample)
+            if sample["last"]:
+                job, samples[:] = partial(finish, waiting[sample["subject"]], list(samples)), []
+                if pending:
+                    pending.pop().result()  # one at a time, which bounds the memory
+                pending.append(writer.submit(job)) if results.beside_network else job()
 
-    evaluator.run()
-    if len(stream.errors) < len(subjects):
-        results.save(folder)
-    (folder / "errors.csv").unlink(missing_ok=True)
-    if stream.errors:
-        write_csv(folder / "errors.csv", pd.DataFrame(stream.errors.items(), columns=["subject", "error"]))
-    return stream.errors
+    with helper_thread() as writer, evaluator.add_event_handler(Events.ITERATION_COMPLETED, take):
+        if waiting:
+            evaluator.run()
+        if pending:
+            pending.pop().result()
+    shares = gather(stream.errors) if archive.shared else [stream.errors]
+    return {name: reason for share in shares for name, reason in share.items()}
+
+
+def save_results(results: Results, archive: Archive, names: Iterable[str], errors: Mapping[str, str]) -> list[str]:
+    """Write the cohort's files, and `errors.csv`. Returns those of `names` that are in them."""
+    records = {name: record for name in names if name not in errors and (record := archive.record(name)) is not None}
+    if records:
+        results.save(list(records.values()), archive.folder)
+    (archive.folder / "errors.csv").unlink(missing_ok=True)
+    if errors:
+        write_csv(archive.folder / "errors.csv", pd.DataFrame(errors.items(), columns=["subject", "error"]))
+    return list(records)

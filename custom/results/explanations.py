@@ -1,7 +1,7 @@
 """MedIDL's explanations as result files."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,7 +22,7 @@ from custom.errors import InputError
 from custom.explain.saliency import SHARES, GraphRegions, ImageRegions, counterfactual, heat_map, saliency
 from custom.files import atomic, read_csv, read_npz, write_csv, write_npz
 from custom.networks.medidl.fixed_encoders import ImageNetEncoder
-from custom.results.base import Results, pool_table
+from custom.results.base import Record, Results, pool_table
 from custom.transforms.images import resized
 from custom.transforms.registration import resample
 
@@ -55,34 +55,33 @@ class MedIDLExplanations(Results):
         self.network, self.classes, self.method, self.atlas = network, classes, method, atlas
         self.names: list[str] | None = inputs.get("names")
         self.limit = subjects if subjects is not None else 12 if self.names else 4
-        self.chosen: list[tuple[Subject, dict[str, Any]]] = []
+        self.chosen: list[str] = []
 
-    def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
-        if "label" not in subject or subject["label"] != self.classes["control"]:
-            self.chosen.append((subject, sample))
-            self.chosen.sort(key=lambda pair: hashlib.sha256(pair[0]["subject"].encode()).digest())
-            del self.chosen[self.limit :]
+    def expect(self, subjects: Sequence[Subject]) -> None:
+        names = [s["subject"] for s in subjects if "error" not in s and s.get("label", ...) != self.classes["control"]]
+        self.chosen = sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())[: self.limit]
 
-    def save(self, folder: Path) -> None:
-        if not self.chosen:
-            return
-        curves, scores, previews = [], [], []
-        reference = self.network.eval().control_mean
-        for seed, (subject, sample) in enumerate(self.chosen):
-            image, target = sample["image"].to(reference), self._target(subject, sample)
-            covariates = sample["covariate_values"].to(reference)[None]
-            classify, values = partial(self._classify, covariates), self._saliency(image, covariates, target)
-            regions = GraphRegions(image) if self.names else ImageRegions(image)
-            salient, random = counterfactual(classify, image, target, reference, regions, regions.scores(values), seed)
-            who = {"subject": subject["subject"], "class": self.classes["names"][target]}
-            curves.append(pd.DataFrame(who | {"share": SHARES, "salient": salient, "random": random}))
-            if self.names:
-                nodes = {"number": range(1, len(self.names) + 1), "region": self.names}
-                scores.append(pd.DataFrame(who | nodes | {"saliency": regions.scores(values).cpu().numpy()}))
-            else:
-                preview = _write_heat(folder, subject, sample, heat_map(values))
-                previews.append(who | {"picture": preview[0], "heat": preview[1]})
-        write_csv(folder / "counterfactual.csv", pd.concat(curves))
+    def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
+        if subject["subject"] not in self.chosen:
+            return {}
+        (sample,), reference, seed = samples, self.network.eval().control_mean, self.chosen.index(subject["subject"])
+        image, target = sample["image"].to(reference), self._target(subject, sample)
+        covariates = sample["covariate_values"].to(reference)[None]
+        classify, values = partial(self._classify, covariates), self._saliency(image, covariates, target)
+        regions = GraphRegions(image) if self.names else ImageRegions(image)
+        salient, random = counterfactual(classify, image, target, reference, regions, regions.scores(values), seed)
+        who = {"subject": subject["subject"], "class": self.classes["names"][target]}
+        record: Record = {"curve": who | {"share": np.array(SHARES), "salient": salient, "random": random}}
+        if self.names:
+            nodes = {"number": np.arange(len(self.names)) + 1, "region": self.names}
+            return record | {"scores": who | nodes | {"saliency": regions.scores(values).cpu().numpy()}}
+        picture, heat = _write_heat(folder, subject, sample, heat_map(values))
+        return record | {"preview": who | {"picture": picture, "heat": heat}}
+
+    def save(self, records: list[Record], folder: Path) -> None:
+        write_csv(folder / "counterfactual.csv", pd.concat(pd.DataFrame(record["curve"]) for record in records))
+        scores = [pd.DataFrame(record["scores"]) for record in records if "scores" in record]
+        previews = [record["preview"] for record in records if "preview" in record]
         if scores:
             write_csv(folder / "saliency.csv", pd.concat(scores))
             self._rank(folder)

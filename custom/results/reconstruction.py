@@ -11,7 +11,7 @@ from custom.data.names import safe_name
 from custom.data.subject import Subject
 from custom.files import read_csv, read_npz, write_csv, write_npz
 from custom.metrics.scores import interval, patient_weights
-from custom.results.base import Results, fold_number, pool_table
+from custom.results.base import Record, Results, fold_number, pool_table
 
 ERRORS = "reconstruction.csv"
 
@@ -30,11 +30,8 @@ def clips_file(folder: Path, subject: str) -> Path:
 class ReconstructionResults(Results):
     """Writes `reconstruction.csv` and `embeddings.npz`, a row a subject, and `SUBJECT/reconstruction.npz`."""
 
-    def __init__(self) -> None:
-        self.rows: list[dict[str, Any]] = []
-        self.features: list[np.ndarray] = []
-
-    def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
+    def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
+        (sample,) = samples
         arrays = {name: value.cpu().numpy() for name, value in sample["pred"].items()}
         placement = sample["placement"].numpy()
         write_npz(
@@ -46,20 +43,15 @@ class ReconstructionResults(Results):
             voxels_per_pixel=placement[:, 4:6],
             **arrays,
         )
-        self.features.append(arrays["features"].mean(axis=0))
-        self.rows.append(
-            {
-                "subject": subject["subject"],
-                "clips": len(placement),
-                "loss": hidden_error(sample, "reconstruction"),
-                "interpolation_loss": hidden_error(sample, "interpolation"),
-            }
-        )
+        row = {"subject": subject["subject"], "clips": len(placement), "loss": hidden_error(sample, "reconstruction")}
+        row["interpolation_loss"] = hidden_error(sample, "interpolation")
+        return {"row": row, "features": arrays["features"].mean(axis=0)}
 
-    def save(self, folder: Path) -> None:
-        table = pd.DataFrame(self.rows)
+    def save(self, records: list[Record], folder: Path) -> None:
+        table = pd.DataFrame([record["row"] for record in records])
         write_csv(folder / ERRORS, table)
-        write_npz(folder / "embeddings.npz", subject=np.array(table["subject"], str), features=np.stack(self.features))
+        features = np.stack([record["features"] for record in records])
+        write_npz(folder / "embeddings.npz", subject=np.array(table["subject"], str), features=features)
 
     def pool(self, fold_folders: list[Path], folder: Path) -> None:
         pool_table(ERRORS, fold_folders, folder)

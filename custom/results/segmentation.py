@@ -18,7 +18,7 @@ from custom.files import read_csv, write_csv
 from custom.metrics.overlap import dice, hd95, present_structures
 from custom.metrics.scores import interval, patient_weights
 from custom.metrics.ventricles import MEASURES, examine_scan, extreme_frames, volume_curves
-from custom.results.base import Results, pool_table
+from custom.results.base import Record, Results, pool_table
 from custom.results.previews import write_preview
 from custom.transforms.hearts import Original
 
@@ -47,9 +47,16 @@ class SegmentationResults(Results):
         self.true: list[Outlined] = []
         self.uncertainty: dict[str | None, list[float]] = defaultdict(list)  # of each view's frames
 
-    def add(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
-        if self.subject and self.subject["subject"] != subject["subject"]:
-            self._measure()
+    beside_network = True
+
+    def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
+        self.rows, self.found, self.true = defaultdict(list), [], []
+        for sample in samples:
+            self._add_scan(subject, sample, folder)
+        self._measure()
+        return self.rows
+
+    def _add_scan(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
         self.subject = subject
         original: Original = sample["original"]
         scan, image = original.scan, original.image
@@ -90,14 +97,13 @@ class SegmentationResults(Results):
         self.subject, self.found, self.true = None, [], []
         self.uncertainty.clear()
 
-    def save(self, folder: Path) -> None:
-        self._measure()
-        tables = {name: pd.DataFrame(rows) for name, rows in self.rows.items()}
+    def save(self, records: list[Record], folder: Path) -> None:
+        rows = {name: [row for record in records for row in record.get(name, ())] for name in TABLES}
+        tables = {name: pd.DataFrame(own) for name, own in rows.items() if own}
         if "structure_scores" in tables:
             tables["scores"] = _subject_scores(tables["structure_scores"])
         for name, table in tables.items():
             write_csv(folder / f"{name}.csv", table.round(5))
-        self.rows.clear()
 
     def pool(self, fold_folders: list[Path], folder: Path) -> None:
         for name in TABLES:

@@ -17,7 +17,7 @@ from custom.runs.config import CHOICE, LOCAL, Config, literal, needed_by, refere
 from custom.weights.storage import FORMAT_VERSION, WEIGHTS, save_tensors
 
 # inference.json keeps its own version of these.
-_NOT_SHARED = {"_desc_", "imports", "run", "steps", "subjects", "dataset"}
+_NOT_SHARED = {"_desc_", "imports", "run", "steps", "subjects", "dataset", "dataloader"}
 # What MONAI and its Label server look for, beside the steps.
 _ENTRY_POINTS = ("_desc_", "imports", "run", "steps", "output_dir", "preprocessing", "inferer", "postprocessing")
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Self
 
 import pandas as pd
@@ -12,28 +13,29 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 from torch import nn
 
 from custom.audit import cohort_table
-from custom.data.identity import SEEN, Seen, already_seen, digest, read_seen, remember, subject_digest
+from custom.data.identity import SEEN, Seen, already_seen, digest, read_seen, remember, subject_digest, weights_digest
 from custom.data.splits import Parts
 from custom.data.subject import Subject
 from custom.errors import InputError, root_cause
-from custom.files import Ledger, read_json, write_csv, write_json
+from custom.files import Ledger, read_csv, read_json, write_csv, write_json
 from custom.networks.devices import use_true_float32
 from custom.networks.ensemble import Ensemble
-from custom.processes import rank_and_world
+from custom.processes import gather, rank_and_world
+from custom.results.archive import ARCHIVE, Archive
 from custom.results.base import Results
-from custom.results.collecting import SubjectsFailed, collect
+from custom.results.collecting import SubjectsFailed, collect, save_results
 from custom.runs import format1
 from custom.runs.about import About
 from custom.runs.config import Config
 from custom.runs.export import export_bundle, require_configs
 from custom.runs.folder import RESULTS, TRAINED, hold, require_room
 from custom.runs.predictors import load_member, sources_of
-from custom.runs.record import INCIDENTAL, RECORD, changed_settings, make_record, read_record, refuse_changes
+from custom.runs.record import INCIDENTAL, NEW, RECORD, changed_settings, make_record, read_record, refuse_changes
 from custom.runs.settings import check_settings, read_as_meant, refuse_ignored
 from custom.runs.summary import print_summary, showing, write_card
 from custom.runs.tracking import OFF, Tracker, absorb_monai_tracking
 from custom.weights.pretrained import load_whole
-from custom.weights.storage import CHECKPOINT, check_format
+from custom.weights.storage import CHECKPOINT, check_format, weights_file
 
 
 class Job:
@@ -115,9 +117,8 @@ class Job:
     @contextmanager
     def holding_folder(self) -> Iterator[None]:
         with ExitStack() as stack:
-            if self.writes:
-                inputs = {name: self.get(name) for name in ("dataset_dir", "bundle_root")}
-                self._ledger: Ledger = stack.enter_context(hold(self.folder, **inputs))
+            inputs = {name: self.get(name) for name in ("dataset_dir", "bundle_root")}
+            self._ledger = stack.enter_context(hold(self.folder, **inputs) if self.writes else Ledger(self.folder))
             stack.push(lambda kind, error, traceback: self.tracker.end(error))
             yield
 
@@ -143,7 +144,9 @@ class Job:
         seen = {name for source in self._weights for name in already_seen(subjects, read_seen(source))}
         self.about.seen_in_training = [subject["subject"] for subject in subjects if subject["subject"] in seen]
         data = {subject["subject"]: subject_digest(subject) for subject in subjects if "error" not in subject}
-        self._begin(subjects, part, data, self.get("tracking_uri") or (OFF if part == "new" else None))
+        self._begin(subjects, part, data, self.get("tracking_uri") or (OFF if part == NEW else None))
+        if part == NEW:
+            gather(None)  # no process writes before the first has found the folder fit
 
     def load_weights(self, network: nn.Module, evaluator: Any, ensemble: Any = None, instead: Any = None) -> None:
         """Load the bundle's weights, or those given `instead`. With an `ensemble`, its members predict."""
@@ -168,8 +171,16 @@ class Job:
 
     def predict(self, evaluator: Any, results: Results) -> None:
         """A subject that fails goes into `errors.csv`, and fails the command once the others are reported."""
-        self._errors = collect(evaluator, results, self.folder)
-        self.about.subjects -= len(self._errors)
+        if not self.writes and self.about.part != NEW:
+            self.done = True
+            return
+        with TemporaryDirectory() as scratch:
+            archive = Archive(self.folder, self.folder / ARCHIVE if self.about.part == NEW else Path(scratch))
+            self._errors, self.done = collect(evaluator, results, archive), not self.writes
+            if self.done:
+                return
+            names = read_csv(self.folder / "cohort.csv")["subject"]
+            self.about.subjects = len(save_results(results, archive, names, self._errors))
         if not self.about.subjects:
             raise SubjectsFailed(self.folder, self._errors)
         if self._errors:
@@ -203,12 +214,14 @@ class Job:
         folder, about = self.folder, self.about
         about.part, about.subjects = part, len(subjects)
         about.synthetic = any(subject.get("synthetic") for subject in subjects)
-        before, record = read_record(folder), make_record(self.config, dict(data))
-        self.done = bool(before) and (folder / "metrics.json").exists()
+        weights = [weights_digest(weights_file(source)) for source in self._weights]
+        before, record = read_record(folder), make_record(self.config, part, dict(data), weights)
+        grows = before.get("part") == NEW and (folder / ARCHIVE).is_dir()
+        self.done = bool(before) and (folder / "metrics.json").exists() and not (grows and part == NEW)
         if self.done and not self.reuse:
             raise InputError(f"{folder} holds a finished run. Choose another output_dir, or delete that one.")
         begun = bool(before) and (folder / CHECKPOINT).exists()
-        if self.done or begun:
+        if self.done or begun or grows:
             refuse_changes(folder, before, record)
         described = (self.config["_desc_"].keys() & self.config.keys()) - INCIDENTAL
         self._settings = {name: self.get(name) for name in self.config["_desc_"] if name in described}
@@ -221,5 +234,14 @@ class Job:
         tags = {"bundle": about.bundle, "part": part, "data": digest(sorted(data.items()))}
         self.tracker = Tracker(tracking_uri, self.study.tracker if self.study else None, **self._names)
         self.tracker.start(folder.resolve().name, self._settings, tags, before.get("mlflow_run") if goes_on else None)
-        write_json(folder / RECORD, record | {"mlflow_run": self.tracker.run_id})
-        write_csv(folder / "cohort.csv", cohort_table(subjects))
+        cohort = cohort_table(subjects)
+        if grows:
+            (folder / "metrics.json").unlink(missing_ok=True)
+            earlier = read_csv(folder / "cohort.csv")
+            cohort = pd.concat([earlier[~earlier["subject"].isin(cohort["subject"])], cohort])
+            kept = set(before.get("seen_in_training", ())) - {subject["subject"] for subject in subjects}
+            about.seen_in_training = [*sorted(kept), *about.seen_in_training]
+        write_json(
+            folder / RECORD, record | {"mlflow_run": self.tracker.run_id, "seen_in_training": about.seen_in_training}
+        )
+        write_csv(folder / "cohort.csv", cohort)

@@ -11,14 +11,15 @@ from custom.weights.storage import CHECKPOINT, FORMAT_VERSION
 
 Record = dict[str, Any]
 RECORD = "run.json"
+NEW = "new"  # the part that inference runs on
 # These may differ between a run and its continuation.
 INCIDENTAL = {"_desc_", "_meta_", "repeats", *LOCAL} - {"pretrained", "fold", "group"}
 
 
-def make_record(config: Config, data: dict[str, str]) -> Record:
-    """`data` has a digest for each subject."""
+def make_record(config: Config, part: str, data: dict[str, str], weights: list[str]) -> Record:
+    """`data` has a digest for each subject, and `weights` one for each file that predicts."""
     wiring = {key: value for key, value in config.items() if key not in INCIDENTAL}
-    return {"format": FORMAT_VERSION, "settings": dict(leaves(wiring)), "data": data}
+    return {"format": FORMAT_VERSION, "part": part, "settings": dict(leaves(wiring)), "weights": weights, "data": data}
 
 
 def read_record(folder: Path) -> Record:
@@ -40,6 +41,10 @@ def refuse_changes(folder: Path, before: Record, now: Record) -> None:
     old, new = before.get("data", {}), now["data"]
     if settings := changed_settings(before, now):
         what = "other settings: " + "; ".join(settings[:5])
+    elif before.get("weights", []) != now["weights"]:
+        what = "another model"
+    elif now["part"] == NEW:  # an archive grows
+        return
     elif names := [name for name in {**new, **old} if old.get(name) != new.get(name)]:
         what = f"other data: {len(names)} subjects differ ({', '.join(names[:5])})"
     else:

@@ -7,20 +7,22 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 import torch
 from monai.bundle import ConfigWorkflow
 
 from custom.errors import InputError, failure, root_cause
+from custom.processes import sharing_subjects
 from custom.runs.job import Job
 from custom.runs.stock_label import adopt_request, publish_weights
 
 
 def run_steps(steps: str, within: str | None = None) -> None:
     """Run the config's `steps`, in which `job` is this run's `Job`. Configs of format 1 also pass `within`."""
-    with plain_errors():
-        job = Job.of(_running_workflow())
+    workflow = _running_workflow()
+    with plain_errors(), nullcontext() if "train" in workflow.parser else sharing_subjects():
+        job = Job.of(workflow)
         requested = adopt_request(job)
         job.run(steps)
         if requested:

@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from custom.data import write_connectomes, write_phantom
-from tests.commands import BUNDLES, train
+from tests.commands import BUNDLES, infer, train
 from tests.toy import TOY, write_cohort
 
 ONE_STEP = {
@@ -98,6 +98,14 @@ def test_gradients_statistics_and_validation_equal_one_processs(runs, name):
 def test_a_batch_without_outlines_leaves_the_statistics_finite(runs):
     weights = torch.load(runs / "two" / "one mask" / "models" / "model.pt")
     assert weights["anatomy.fitted"].any() and all(value.isfinite().all() for value in weights.values())
+
+
+def test_inference_shares_the_subjects_out_into_one_folder(runs, tmp_path):
+    alone = infer(runs / "two" / "toy", runs / "vectors", tmp_path)
+    assert (runs / "archive" / "predictions.csv").read_text() == (alone / "predictions.csv").read_text()
+    for rank, count in enumerate((7, 6)):
+        paths = json.loads((runs / f"archived{rank}.json").read_text())
+        assert len({path for path in paths if re.search(r"\.subjects/.*npz", path)}) == count
 
 
 def test_only_the_first_process_writes_results(runs):

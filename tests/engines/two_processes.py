@@ -27,4 +27,9 @@ sys.addaudithook(note_writes)
 for arguments in json.loads((folder / "jobs.json").read_text()):
     monai.bundle.run(**arguments, finalize=[])
 (folder / f"written{dist.get_rank()}.json").write_text(json.dumps(written))
+shared = {"dataset_dir": str(folder / "vectors"), "output_dir": str(folder / "archive"), "report#sections": []}
+dist.barrier()
+written.clear()
+monai.bundle.run(config_file=str(folder / "two" / "toy" / "configs" / "inference.json"), **shared)
+(folder / f"archived{dist.get_rank()}.json").write_text(json.dumps(written))
 leave_processes()

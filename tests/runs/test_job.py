@@ -14,9 +14,9 @@ from filelock import FileLock
 from custom.__main__ import main
 from custom.data import read_cohort
 from custom.data.identity import already_seen, read_seen, remember
-from custom.files import read_csv
+from custom.files import read_csv, read_npz
 from tests.commands import evaluate, infer, metrics_of, study, train
-from tests.toy import NO_PLOTS, TOY, write_cohort
+from tests.toy import NO_PLOTS, TOY, LoadVectord, ToyNet, write_cohort
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,7 @@ def run(data, tmp_path_factory):
 def test_a_trained_bundle_predicts_alone_what_it_predicted_in_training(run, data, tmp_path):
     before = read_csv(run / "predictions.csv").set_index("subject")
     after = read_csv(infer(run, data, tmp_path) / "predictions.csv").set_index("subject")
-    assert list(after) == ["prediction", "p_$1+1", "p_<b>grade#1", "label"]
+    assert list(after) == ["prediction", "p_$1+1", "p_<b>grade#1", "label", "warning"]
     pd.testing.assert_frame_equal(after.loc[before.index], before)
     assert torch.load(run / "models" / "model.pt", weights_only=True)["head.weight"].shape == (2, 9)
     assert json.loads((run / "configs" / "metadata.json").read_text())["format_version"] == 2
@@ -117,6 +117,50 @@ def test_results_never_land_among_a_subjects_scans_but_may_among_other_files(run
     with pytest.raises(SystemExit, match="p1 holds scans"):
         infer(run, table, tmp_path)
     assert len(read_csv(infer(run, data, tmp_path) / "predictions.csv")) == 30
+
+
+def test_inference_goes_on_with_the_new_changed_and_failed_subjects_and_keeps_the_rest(
+    run, data, tmp_path, monkeypatch
+):
+    whole = read_csv(infer(run, data, tmp_path / "whole") / "predictions.csv").set_index("subject")
+    copy, out, read = shutil.copytree(data, tmp_path / "data"), tmp_path / "out", []
+    table, load = pd.read_csv(copy / "subjects.csv"), LoadVectord.__call__
+    monkeypatch.setattr(LoadVectord, "__call__", lambda self, item: read.append(item["subject"]) or load(self, item))
+    table[:5].to_csv(copy / "subjects.csv", index=False)
+    np.save(copy / "s1.npy", np.zeros(4, "float32"))
+    (copy / "s2.npy").write_bytes(b"damaged")
+    with pytest.raises(SystemExit, match="1 subjects failed"):
+        infer(run, copy, out)
+
+    read.clear()
+    shutil.copytree(data, copy, dirs_exist_ok=True)
+    table[1:7].to_csv(copy / "subjects.csv", index=False)
+    infer(run, copy, out)
+    assert read == ["s1", "s2", "s5", "s6"] and not (out / "errors.csv").exists()
+    pd.testing.assert_frame_equal(read_csv(out / "predictions.csv").set_index("subject"), whole[:7])
+    assert metrics_of(out)["about"]["subjects"] == len(read_npz(out / "embeddings.npz")["disease"]) == 7
+
+    with pytest.raises(SystemExit, match="began with other settings: precision"):
+        infer(run, copy, out, precision="bfloat16")
+    other = shutil.copytree(run, tmp_path / "other")
+    torch.save({k: v * 2 for k, v in torch.load(run / "models" / "model.pt").items()}, other / "models" / "model.pt")
+    with pytest.raises(SystemExit, match="began with another model"):
+        infer(other, copy, out)
+
+
+def test_stopped_inference_loses_only_the_subject_in_hand(run, data, tmp_path, monkeypatch):
+    outputs, calls = ToyNet.outputs, []
+
+    def counted(self, image):
+        calls.append(None)
+        if len(calls) == 11:
+            raise KeyboardInterrupt
+        return outputs(self, image)
+
+    monkeypatch.setattr(ToyNet, "outputs", counted)
+    with pytest.raises(SystemExit, match="Stopped"):
+        infer(run, data, tmp_path)
+    assert len(read_csv(infer(run, data, tmp_path) / "predictions.csv")) == 30 and len(calls) == 31
 
 
 def test_evaluation_refuses_a_setting_of_training(run, data, tmp_path):
