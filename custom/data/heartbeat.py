@@ -1,6 +1,6 @@
 """Whether a scan over time shows a heartbeat: one part of the picture moves and comes back, and the rest keeps still.
 
-The limits lie well outside what real cines give, whole or cropped; tests/benchmarks/cine_checks.py measures that.
+The limits lie outside what real cines give, whole or cropped; tests/benchmarks/cine_checks.py measures that.
 """
 
 import numpy as np

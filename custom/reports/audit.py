@@ -29,8 +29,11 @@ def audit_verdict(page: Page) -> None:
             "before using their results. predictions.csv marks them."
         )
     if blank := page.metrics.get("undiagnosed"):
-        reasons = " ".join(f"{name}: {reason}." for name, reason in list(blank.items())[:_NAMED])
-        page.warning(f"No diagnosis is given or scored for {len(blank)} of the subjects. {reasons}")
+        name, reason = next(iter(blank.items()))
+        page.warning(
+            f"No diagnosis is given or scored for {len(blank)} of the subjects; predictions.csv says why. "
+            f"For {name}: {reason}."
+        )
 
 
 def audit_details(page: Page) -> None:

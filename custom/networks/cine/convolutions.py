@@ -40,7 +40,7 @@ class _MendedConv3d(nn.Conv3d):
 
 
 def mend_convolutions(network: nn.Module) -> None:
-    """Make another library's network use `conv3d`."""
+    """Make a network of torch's own layers use `conv3d`."""
     for module in network.modules():
         if type(module) is nn.Conv3d:
             module.__class__ = _MendedConv3d

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from custom.errors import InputError
+from custom.networks.cine.convolutions import mend_convolutions
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
@@ -89,6 +90,7 @@ class ResidualEncoder(nn.Module):
         channels = [shape[0], first, 2 * first, 4 * first, width]
         self.width = width
         self.stages = nn.Sequential(*(_Stage(len(shape) - 1, *pair) for pair in pairwise(channels)))
+        mend_convolutions(self)
 
     def forward(self, image: Tensor) -> Tensor:
         return self.stages(image).flatten(2).mean(2)
