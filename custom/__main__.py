@@ -26,6 +26,12 @@ def _share(arguments: argparse.Namespace) -> None:
     print(f"{arguments.folder} is the bundle without its patients' pictures, IDs and rows.")
 
 
+def _measure(arguments: argparse.Namespace) -> None:
+    from custom.studies.measuring import measure_folder
+
+    measure_folder(arguments.folder)
+
+
 def _demo(arguments: argparse.Namespace) -> None:
     from custom.studies.demo import run_demo
 
@@ -67,6 +73,10 @@ def _parser() -> argparse.ArgumentParser:
     share.add_argument("bundle", type=_path, help="a training's output_dir")
     share.add_argument("folder", type=_path, help="a new folder")
     share.set_defaults(run=_share)
+
+    measure = commands.add_parser("measure", help="measure a segmentation again, after you have edited its masks")
+    measure.add_argument("folder", type=_path, help="the segmentation's output folder")
+    measure.set_defaults(run=_measure)
 
     demo = commands.add_parser("demo", help="run all four bundles on generated data")
     demo.add_argument("folder", type=_path, help="where the results go")

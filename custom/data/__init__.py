@@ -7,7 +7,7 @@ from custom.data.home import home
 from custom.data.image import Image
 from custom.data.masks import read_masks
 from custom.data.names import safe_name
-from custom.data.outlines import outlined_subjects, outlined_views, untrained_views
+from custom.data.outlines import of_trained_views, outlined_subjects, outlined_views, untrained_views
 from custom.data.samplers import EpochSampler, ShardSampler
 from custom.data.splits import split_cohort
 from custom.data.subject import Scan, Subject
@@ -31,6 +31,7 @@ __all__ = [
     "infer_classes",
     "infer_views",
     "match_labels",
+    "of_trained_views",
     "outlined_subjects",
     "outlined_views",
     "prepare_subjects",

@@ -3,8 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
+from custom.data.dicom.views import TOWARDS_APEX
+from custom.data.image import Image
 from custom.data.masks import STRUCTURES
-from custom.data.outlines import wall_share
+from custom.data.outlines import slices_last, wall_share
 
 RV, MYOCARDIUM, LV = (STRUCTURES[name] for name in ("rv", "myocardium", "lv"))
 CLOSED = 0.9  # of the LV's rim is myocardium, where the ring counts as whole
@@ -43,3 +45,34 @@ def apex_first(masks: np.ndarray) -> bool | None:
     places = np.linspace(-1, 1, filled[-1] - filled[0] + 1)
     bulk = np.average(places, weights=areas[filled[0] : filled[-1] + 1])
     return bool(bulk > 0) if abs(bulk) > 0.02 else None
+
+
+def handedness(image: Image) -> int | None:
+    """The true sign of the grid with its slices last, or None for a straight one, which converters make up."""
+    axes = (image.affine[:3, :3] / image.spacing)[:, slices_last(np.arange(3), image)]
+    return int(np.sign(np.linalg.det(axes))) if image.placed and np.abs(axes).max(0).min() < 0.9999 else None
+
+
+def is_long_axis(image: Image, masks: np.ndarray) -> bool:
+    """Whether a scan is one plane along the heart, or a cine of one where short-axis weights find no round LV."""
+    planes = slices_last(image.array, image)
+    slices, frames = planes.shape[2:]
+    if slices > 1 and not (frames == 1 and _loops(planes[..., 0])):
+        return False
+    normal = image.affine[:3, image.slice_axis] / image.spacing[image.slice_axis] * (-1, -1, 1)  # in LPS
+    if handedness(image) and abs(normal @ TOWARDS_APEX) < 0.5:
+        return True
+    if slices * frames < 3:
+        return False
+    if not shows_heart(masks):
+        return True
+    cavities = (masks == LV).reshape(*masks.shape[:2], -1)
+    points = np.argwhere(cavities[..., cavities.sum((0, 1)).argmax()]) * slices_last(image.spacing, image)[:2]
+    narrow, wide = np.linalg.eigvalsh(np.cov(points.T, ddof=0))
+    return bool(wide > 1.7**2 * narrow)
+
+
+def _loops(planes: np.ndarray) -> bool:
+    """Whether the third axis is time: its last picture is more like the first than its middle one is."""
+    first, middle, last = (planes[..., index].ravel() for index in (0, planes.shape[2] * 2 // 5, -1))
+    return planes.shape[2] >= 8 and np.std(last - first) < min(np.std(middle - first), 0.3 * np.std(first))

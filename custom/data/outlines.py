@@ -1,6 +1,6 @@
 """A subject's outlined frames in our label convention, with the slices along the third axis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -123,9 +123,32 @@ def outlined_views(subjects: Sequence[Subject], views: str | Sequence[str] | Non
     )
 
 
+def of_trained_views(subjects: Sequence[Subject], trained_views: Sequence[str], views: Any) -> list[Subject]:
+    """The subjects with only the scans that are to be outlined. One that has none has an error."""
+    kept = []
+    for subject in map(Subject.copy, subjects):
+        try:
+            asked = [] if "error" in subject else scans_of(subject, views)
+        except InputError as error:
+            asked, subject["error"] = [], error.problems
+        scans = [scan for scan in asked if "view" not in scan or scan["view"] in trained_views]
+        if asked and not scans:
+            subject["error"] = [other_weights(trained_views, {scan["view"] for scan in asked})]
+        kept.append(subject | {"scans": scans} if scans else subject)
+    return kept
+
+
 def untrained_views(subjects: Sequence[Subject], trained_views: Sequence[str], views: Any) -> list[str]:
-    """A warning, if the subjects have views that the weights have never seen."""
+    """A warning, if the subjects have views that get no mask."""
     given = {scan["view"] for subject in subjects for scan in subject["scans"] if "view" in scan}
-    unseen = ", ".join(sorted(view for view in given - set(trained_views) if not views or view in views))
-    warning = f"This model was trained on {', '.join(trained_views)} only. Do not rely on its {unseen} masks."
-    return [warning] * bool(unseen)
+    unseen = {view for view in given - set(trained_views) if not views or view in views}
+    return [other_weights(trained_views, unseen)] * bool(unseen)
+
+
+def other_weights(trained_views: Iterable[str], wanted: Iterable[str]) -> str:
+    """Why these views get no masks, and the way to get them."""
+    return (
+        f"These weights know {', '.join(trained_views)} only, so no {', '.join(sorted(wanted))} masks are drawn. "
+        "To get them, train on outlines of that view, or for 4ch add the overlay cinema_lax.json. "
+        "For weights that do know it, set trained_views."
+    )

@@ -10,7 +10,7 @@ import pandas as pd
 from monailabel.datastore.local import DataModel, ImageLabelModel, LocalDatastore
 
 from custom.data.names import safe_name, suffix_of
-from custom.data.outlines import slices_last
+from custom.data.outlines import LONG_AXES, slices_last
 from custom.data.volumes import read_image, write_like
 from custom.errors import InputError
 from custom.files import atomic, read_csv, write_csv
@@ -148,11 +148,14 @@ class CineDatastore(LocalDatastore):
         return answer
 
     def training_frames(self) -> pd.DataFrame:
-        rows = [
-            (name, self.studies.images[name][0].subject["patient"], *item.values())
-            for name, item in zip(self.get_labeled_images(), self.datalist(), strict=True)
-        ]
-        return pd.DataFrame(rows, columns=["subject", "patient", "image", "mask"])
+        rows = []
+        for name, item in zip(self.get_labeled_images(), self.datalist(), strict=True):
+            study = self.studies.images[name][0]
+            image, mask = (view, f"mask_{view}") if (view := study.scan.get("view")) in LONG_AXES else ("image", "mask")
+            rows.append(
+                {"subject": name, "patient": study.subject["patient"], image: item["image"], mask: item["label"]}
+            )
+        return pd.DataFrame(rows, columns=None if rows else ["subject", "patient", "image", "mask"])
 
     def _result_file(self, study: Study) -> Path:
         return self.folder / "results" / safe_name(study.subject["subject"]) / f"{study.scan['stem']}_seg.nii.gz"

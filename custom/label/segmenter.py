@@ -11,15 +11,18 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
+from custom.data.anatomy import is_long_axis
 from custom.data.cache import file_stamp
 from custom.data.identity import digest
 from custom.data.masks import STRUCTURES
 from custom.data.names import safe_name
-from custom.data.outlines import read_scan
+from custom.data.outlines import read_scan, slices_last
+from custom.data.subject import VIEWS
+from custom.data.volumes import write_like
 from custom.errors import InputError
 from custom.files import copy_file, read_csv, read_json, write_json
 from custom.label.studies import Study
-from custom.runs.in_process import run_bundle, run_inference
+from custom.runs.in_process import run_bundle
 from custom.weights.storage import WEIGHTS
 
 TRAINING = {"max_epochs": 4, "steps_per_epoch": 50, "learning_rate": 0.0005, "val_split": 0.2}
@@ -30,7 +33,6 @@ class Segmenter:
 
     def __init__(self, name: str, bundle: Path, folder: Path) -> None:
         self.name, self.base = name, bundle
-        self.views = read_json(bundle / "configs" / "inference.json").get("trained_views", ["sax"])
         # Rounds belong to the weights that they began with, not to a name.
         self.folder = folder / "models" / f"{name}-{digest((bundle / WEIGHTS).read_bytes())[:8]}"
         self._drafts = folder / "drafts" / name
@@ -42,6 +44,12 @@ class Segmenter:
         """The bundle in use. Training is another process, so this is looked up each time."""
         adopted = [entry["round"] for entry in self.rounds() if entry.get("adopted")]
         return self.folder / f"round{adopted[-1]}" if adopted else self.base
+
+    def views(self) -> list[str]:
+        """What the weights in use were trained on, at first or in a round."""
+        rounds = [self.folder / f"round{entry['round']}" for entry in self.rounds() if entry.get("adopted")]
+        configs = [read_json(bundle / "configs" / "inference.json") for bundle in (self.base, *rounds)]
+        return sorted({view for config in configs for view in config.get("trained_views", ["sax"])})
 
     def last_draft(self, study: Study) -> dict[str, Any] | None:
         """The record of the study's latest draft; `current` says whether the weights in use made it."""
@@ -57,11 +65,32 @@ class Segmenter:
         return _read_mask(study, self._drafts / study.name), record
 
     def predict(self, study: Study, folder: Path) -> tuple[np.ndarray, dict[str, Any]]:
-        """A new draft, written to `folder`."""
+        """A new draft, written to `folder`. Of a view that the weights don't know it is empty, to be drawn by hand."""
         record: dict[str, Any] = {"weights": self._stamp(), "scan": study.stamp}
+        image, view, known = study.image(), study.scan.get("view"), self.views()
+        if unknown := bool(view and view not in known):
+            mask = np.zeros(image.array.shape, np.uint8)
+        else:
+            mask = self._segment(study, folder, record)
+            # A round may have taught them a view that no scan states.
+            unknown = not view and known == ["sax"] and self.bundle() == self.base
+            unknown = unknown and is_long_axis(image, slices_last(mask, image))
+        if unknown:
+            write_like(folder / "mask.nii.gz", mask := np.zeros_like(mask), image)
+            record |= {"frames": [1.0] * mask.shape[3], "phases": {}, "uncertainty": 1.0}
+            record["warning"] = (
+                f"These weights know {', '.join(known)} only, so this draft is empty. Outline some frames of this "
+                "view and train, or serve a bundle that knows it."
+            )
+        write_json(folder / "draft.json", record)
+        return mask, record
+
+    def _segment(self, study: Study, folder: Path, record: dict[str, Any]) -> np.ndarray:
         with tempfile.TemporaryDirectory() as scratch:
-            out = Path(scratch)
-            run_inference(self.bundle(), [study.alone()], out)
+            out, alone = Path(scratch), [study.alone()]
+            run_bundle(
+                self.bundle(), "inference.json", report=False, subjects=alone, output_dir=out, trained_views=VIEWS
+            )
             copy_file(
                 out / safe_name(study.subject["subject"]) / f"{study.scan['stem']}_seg.nii.gz", folder / "mask.nii.gz"
             )
@@ -70,15 +99,14 @@ class Segmenter:
         phases = {"ED": row["ed_frame"], "ES": row["es_frame"]}
         record["phases"] = {phase: int(frame) - 1 for phase, frame in phases.items() if pd.notna(frame)}
         record["uncertainty"] = float(row["uncertainty"])
-        write_json(folder / "draft.json", record)
-        return _read_mask(study, folder), record
+        return _read_mask(study, folder)
 
     def _stamp(self) -> str:
         files = [self.bundle() / WEIGHTS, self.bundle() / "configs" / "inference.json"]
         return digest([file_stamp(file) for file in files if file.exists()])
 
     def fine_tune(self, frames: pd.DataFrame, request: Mapping[str, Any]) -> dict[str, Any]:
-        """Train on `frames` (`subject`, `patient`, `image`, `mask`), and adopt the result unless its Dice is lower."""
+        """Train on `frames` (a cohort table), and adopt the result unless its Dice is lower."""
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
             with FileLock(self.folder / ".lock", timeout=0):
@@ -102,7 +130,7 @@ class Segmenter:
             frames.to_csv(table, index=False)
             frames[frames["split"] == "validation"].to_csv(held_out, index=False)
             scoring: dict[str, Any] = {"dataset_dir": held_out, "output_dir": before, "tracking_uri": "off"}
-            run_bundle(start, "train.json", "evaluate.json", report=False, **scoring, **common)
+            run_bundle(start, "train.json", "evaluate.json", report=False, trained_views=VIEWS, **scoring, **common)
             run_bundle(start, "train.json", dataset_dir=table, output_dir=run, pretrained=start, **settings, **common)
             dice = {key: read_json(f / "metrics.json")["dice"] for key, f in (("before", before), ("after", run))}
         return {

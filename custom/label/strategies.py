@@ -30,7 +30,8 @@ class InOrder(Strategy):
         studies = [s for s in datastore.studies.all if any(s.frame_name(f) in unlabelled for f in range(s.frames))]
         studies = [study for study in studies if study not in self._unreadable]
         # The model would always be least sure of a view that it has never seen.
-        studies = [s for s in studies if s.scan.get("view", "sax") in self.segmenter.views] or studies
+        known = self.segmenter.views()
+        studies = [s for s in studies if s.scan.get("view", "sax") in known] or studies
         waiting = []
         for study, record in self._ranked(studies, request):
             key_frames = _key_frames(study, record)

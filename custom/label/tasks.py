@@ -48,8 +48,8 @@ class Segment(InferTask):
         answer = {"label_names": STRUCTURES, "weights": self.get_path(), **measured(study, mask)}
         answer["uncertainty"] = record["uncertainty"] if frame is None else record["frames"][frame]
         answer["corrected_frames"] = [index + 1 for index in corrected]
-        if study.scan.get("view", "sax") not in self.segmenter.views:
-            answer["warning"] = f"This model was trained on {', '.join(self.segmenter.views)} only."
+        if "warning" in record:
+            answer["warning"] = record["warning"]
         # The server deletes the file once it has answered.
         with tempfile.NamedTemporaryFile(suffix=".nii.gz", delete=False) as file:
             path = Path(file.name)

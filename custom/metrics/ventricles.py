@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from custom.data.anatomy import LV, MYOCARDIUM, apex_first, around_heart, shows_heart
+from custom.data.anatomy import LV, MYOCARDIUM, apex_first, around_heart, handedness, shows_heart
 from custom.data.image import Image
 from custom.data.masks import STRUCTURES
 from custom.data.outlines import LONG_AXES, slices_last
 from custom.metrics import cycle
 from custom.metrics.flags import FLAGS, OF_RV, REASONS, VALUES, shape_flags
-from custom.metrics.wall import SEGMENTS, handedness, measure_wall, ray_angles, strains
+from custom.metrics.wall import SEGMENTS, measure_wall, ray_angles, strains
 
 MYOCARDIUM_G_PER_ML = 1.05
 MEASURES = ("lv_edv_ml", "lv_esv_ml", "lv_ef", "rv_edv_ml", "rv_esv_ml", "rv_ef", "lv_mass_g")
@@ -61,7 +61,7 @@ def examine_scan(voxels: np.ndarray, image: Image, subject: Mapping[str, Any], v
         covariates.get("height"),
         covariates.get("weight"),
         image.frame_seconds,
-        handedness(image.affine[:3, slices_last(np.arange(3), image)]) if image.placed else None,
+        handedness(image),
     )
 
 

@@ -30,19 +30,13 @@ class Wall(NamedTuple):
     circumference: np.ndarray  # (3,) mm of the basal, mid and apical mid-wall line
 
 
-def handedness(affine: np.ndarray) -> int | None:
-    """The sign of a grid (X, Y, Z) in the patient, or None for a straight one, which converters make up."""
-    axes = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
-    return None if np.abs(axes).max(0).min() > 0.9999 else int(np.sign(np.linalg.det(axes)))
-
-
 def ray_angles(mask: np.ndarray, spacing: Sequence[float], hand: int | None = None) -> np.ndarray | None:
     """The directions of `_TURNS` in labels (X, Y, Z), or None if the RV touches the LV nowhere.
 
     The septum's middle lies midway between the RV's insertion points. Which of them is the anterior one follows from
-    the grid's `hand`. Without it the RV tells: from its outflow tract to its apex it winds towards the inferior wall.
+    the grid's `hand`. Without it, the RV's shape tells.
     """
-    septum, bulks, weights = 0j, [], []
+    septum, bulks = 0j, []
     for plane in np.moveaxis(mask, 2, 0):
         if (plane == LV).any() and (plane == RV).any():
             offsets = (np.argwhere(plane == RV) - np.argwhere(plane == LV).mean(0)) * spacing[:2] @ [1, 1j]
@@ -51,14 +45,18 @@ def ray_angles(mask: np.ndarray, spacing: Sequence[float], hand: int | None = No
             against = np.where(rv > 0.5, radii, np.inf).min(1) < outer + _SEPTUM_GAP_MM
             septum += np.exp(1j * _TURNS[against]).sum()
             bulks.append(offsets)
-            weights.append(len(offsets) ** 0.5)
     if not septum:
         return None
-    if hand is None:
-        angles = [np.angle(offsets / septum).mean() for offsets in bulks]
-        twist = np.polyfit(np.linspace(0, 1, len(angles)), angles, 1, w=weights)[0] if len(angles) > 2 else 0
-        hand = 1 if twist > _LEAST_TWIST else -1  # in doubt, as scanners store them: seen from the apex
+    hand = hand or _hand_of_rv([np.angle(offsets / septum) for offsets in bulks])
     return np.angle(septum) + hand * (_TURNS - np.pi / 2)
+
+
+def _hand_of_rv(angles: Sequence[np.ndarray]) -> int:
+    """From its pixels' angles in each slice. Its bulk lies towards the inferior wall, more so away from the base."""
+    sizes, means = np.array([len(own) for own in angles]), [own.mean() for own in angles]
+    lean = np.average(np.subtract(means, [np.percentile(own, [1, 99]).mean() for own in angles]), weights=sizes)
+    twist = np.polyfit(np.linspace(0, 1, len(means)), means, 1, w=sizes**0.5)[0] if len(means) > 2 else 0
+    return 1 if twist + 3 * lean > _LEAST_TWIST else -1  # in doubt, as scanners store them: seen from the apex
 
 
 def measure_wall(mask: np.ndarray, spacing: Sequence[float], angles: np.ndarray) -> Wall:

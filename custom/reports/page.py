@@ -4,7 +4,7 @@ import base64
 import io
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
@@ -25,6 +25,13 @@ STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",  # text stays text, which a journal's editor can change
     "svg.hashsalt": "clinical-bundles",
 }
+
+
+class Link(NamedTuple):
+    """A table's cell that leads to a file, relative to the page."""
+
+    text: str
+    path: str
 
 
 class Page:
@@ -83,10 +90,8 @@ def with_interval(value: float | None, interval: Sequence[float | None] | None, 
     return f"{value:z.{digits}f}" + (f" ({' to '.join(ends)})" if ends else "")
 
 
-def _cells(column: list[Any]) -> list[str]:
+def _cells(column: list[Any]) -> list[str | Link]:
     """A column's numbers all get the same digits."""
     digits = 1 if any(isinstance(value, float) and abs(value) >= 10 for value in column) else 3
-    return [
-        with_interval(value, None, digits) if value is None or isinstance(value, float) else str(value)
-        for value in column
-    ]
+    cells = [with_interval(v, None, digits) if v is None or isinstance(v, float) else v for v in column]
+    return [cell if isinstance(cell, Link) else str(cell) for cell in cells]

@@ -12,9 +12,10 @@ from custom.reports.audit import audit_details, audit_verdict
 from custom.reports.cines import area_curves, crop_examples, heat_maps, view_scores
 from custom.reports.classification import classifier_scores, embedding_maps, probe_table
 from custom.reports.comparison import comparison_table, pictures_side_by_side, rows_audited
-from custom.reports.contours import beating_cines, contour_plots
+from custom.reports.contours import contour_plots
 from custom.reports.medidl import alignment_pictures, kendall_table, saliency_maps, strata_scores
 from custom.reports.page import STYLE, Page, with_interval
+from custom.reports.patient import patient_pages
 from custom.reports.reconstruction import reconstruction_errors, reconstruction_frames
 from custom.reports.segmentation import bland_altman, measurement_table, overlap_scores, volume_plots
 from custom.reports.training import learning_curves
@@ -34,7 +35,7 @@ _KINDS: dict[str, tuple[str, list[Section]]] = {
     ),
     "segmentation": (
         "Cardiac segmentation",
-        [overlap_scores, measurement_table, contour_plots, beating_cines, volume_plots, bland_altman],
+        [patient_pages, overlap_scores, measurement_table, contour_plots, volume_plots, bland_altman],
     ),
     "mae": ("Masked-autoencoder pretraining", [reconstruction_errors, reconstruction_frames]),
     "ablation": ("Ablation", [comparison_table, rows_audited, pictures_side_by_side]),

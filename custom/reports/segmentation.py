@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from custom.files import read_csv
 from custom.metrics.flags import FLAGS
-from custom.reports.contours import COLOURS, NAMES, examples
-from custom.reports.page import Page, with_interval
+from custom.reports.contours import COLOURS, NAMES, doubtful_first, examples, folder_of
+from custom.reports.page import Link, Page, with_interval
 from custom.results.segmentation import measurement_pairs
 
 TITLES = {
@@ -20,7 +21,13 @@ TITLES = {
     "rv_esv_ml": "RV ESV (ml)",
     "rv_ef": "RV EF (%)",
 }
-MAX_ROWS = 50
+_ALSO_COMPARED = {
+    "lv_sv_ml": "LV stroke volume (ml)",
+    "rv_sv_ml": "RV stroke volume (ml)",
+    "max_wall_mm": "Thickest segment (mm)",
+    "gcs_pct": "Circumferential strain (%)",
+    "grs_pct": "Radial strain (%)",
+}
 
 
 def overlap_scores(page: Page) -> None:
@@ -48,34 +55,33 @@ def overlap_scores(page: Page) -> None:
 
 
 def measurement_table(page: Page) -> None:
-    """Each subject's measurements, the flagged ones first."""
-    table = read_csv(page.folder / "measurements.csv")
+    """Each subject's measurements and the link to its page, the doubtful ones first."""
+    table = doubtful_first(page.folder)
     flags = table["flags"].fillna("").astype(str)
     page.heading("Measurements")
-    raised = {name: sum(name in own.split() for own in flags) for name in FLAGS}
-    if any(raised.values()):
-        page.warning(
-            f"{(flags != '').sum()} of {len(table)} subjects are flagged. Check their masks before using a number."
-        )
-    shown = table[["subject", *TITLES]].astype(dict.fromkeys(TITLES, float)).assign(flags=flags.str.replace(" ", ", "))
-    shown = shown.sort_values("flags", key=lambda column: column == "", kind="stable").head(MAX_ROWS)
-    page.table(shown.rename(columns={"subject": "Subject", "flags": "Flags", **TITLES}))
-    if len(table) > MAX_ROWS:
-        page.note(f"The first {MAX_ROWS} of {len(table)}; measurements.csv has all.")
-    for name, count in raised.items():
-        if count:
-            page.note(f"{name} ({count}): {FLAGS[name].text}")
+    if flagged := table["flagged"].sum():
+        page.warning(f"{flagged} of {len(table)} subjects are flagged, and come first. Values in doubt are left blank.")
+    pages = [(row["subject"], folder_of(row) / "report.html") for _, row in table.iterrows()]
+    names = [Link(name, path.as_posix()) if (page.folder / path).is_file() else name for name, path in pages]
+    shown = table[list(TITLES)].astype(float).rename(columns=TITLES).assign(Flags=flags.str.replace(" ", ", "))
+    shown.insert(0, "Subject", pd.Series(names, table.index, object))
+    if "edited" in table and table["edited"].any():
+        shown["Masks"] = np.where(table["edited"], "edited", "")
+    page.table(shown)
+    for name, reason in FLAGS.items():
+        if count := sum(name in own.split() for own in flags):
+            page.note(f"{name} ({count}): {reason.text}")
 
 
 def volume_plots(page: Page) -> None:
     """The examples' volumes over the cycle."""
     volumes, measured = (read_csv(page.folder / name) for name in ("volumes.csv", "measurements.csv"))
     curves = []
-    for name, example in examples(page.folder).items():
+    for name, example in examples(page.folder)[:4]:
         keys = [key for key in ("subject", "fold") if key in example]
         row = measured[(measured[keys] == example[keys]).all(axis=1)].iloc[0]
         curve = volumes[(volumes[keys] == row[keys]).all(axis=1) & (volumes["scan"] == row["scan"])]
-        curves += [(name, row, curve)] if len(curve) > 2 else []
+        curves += [(name, row, curve)] if curve["lv"].count() > 2 else []
     if not curves:
         return
     figure = Figure(figsize=(3.3 * len(curves) + 0.5, 2.9))
@@ -88,7 +94,7 @@ def volume_plots(page: Page) -> None:
         axes.set(title=f"{name}: {row['subject'][:30]}", xlabel="frame", ylabel=unit, ylim=(0, None))
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=5, fontsize=7)
     page.heading("Volume curves")
-    page.figure(figure, "volume_curves", "End-diastole and end-systole are the frames of the largest and smallest LV.")
+    page.figure(figure, "volume_curves", "The outlines' volumes, with end-diastole and end-systole marked.")
 
 
 def bland_altman(page: Page) -> None:
@@ -101,18 +107,21 @@ def bland_altman(page: Page) -> None:
         return
     figure = Figure(figsize=(2.6 * min(len(names), 4) + 0.5, 2.4 if len(names) <= 4 else 4.8))
     rows = []
-    for place, name in enumerate(names, start=1):
+    for name, title in (TITLES | _ALSO_COMPARED).items():
         own = pairs[pairs["measure"] == name]
+        if own.empty:
+            continue
         difference = own["found"] - own["true"]
         bias, spread = difference.mean(), 1.96 * difference.std()
-        axes = figure.add_subplot(1 if len(names) <= 4 else 2, min(len(names), 4), place)
-        axes.scatter((own["found"] + own["true"]) / 2, difference, s=12)
-        for level, style in ((bias, "-"), (bias - spread, "--"), (bias + spread, "--")):
-            axes.axhline(level, color="grey", linestyle=style, linewidth=0.8)
-        axes.set(title=TITLES[name], xlabel="mean of both", ylabel="model − true")
         error = with_interval(page.metrics[f"{name}_mae"], page.metrics["intervals"][f"{name}_mae"], 1)
         limits = f"{bias - spread:.1f} to {bias + spread:.1f}" if len(own) > 1 else None
-        rows.append([TITLES[name], len(own), error, f"{bias:+.1f}", limits])
+        rows.append([title, len(own), error, f"{bias:+.1f}", limits])
+        if name in names:
+            axes = figure.add_subplot(1 if len(names) <= 4 else 2, min(len(names), 4), names.index(name) + 1)
+            axes.scatter((own["found"] + own["true"]) / 2, difference, s=12)
+            for level, style in ((bias, "-"), (bias - spread, "--"), (bias + spread, "--")):
+                axes.axhline(level, color="grey", linestyle=style, linewidth=0.8)
+            axes.set(title=title, xlabel="mean of both", ylabel="model − true")
     page.heading("Agreement with the true masks")
     page.table(
         pd.DataFrame(rows, columns=["Measure", "Subjects", "Mean absolute error", "Bias", "Limits of agreement"])

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
-from custom.files import write_npz
+from custom.data.anatomy import shows_heart
+from custom.files import read_npz, write_npz
 from custom.metrics.ventricles import extreme_frames
 
-MARGIN_MM = 15
+MARGIN_MM = 20
 MAX_SIDE = 160
-MAX_FRAMES = 60
 
 
 def write_preview(
@@ -18,29 +18,44 @@ def write_preview(
 ) -> None:
     """From `frames` and `masks` (X, Y, Z, T), slices last, and the true `outlines` by frame.
 
-    `image`, `mask` and `truth` hold every slice of the frames listed in `frames`: two outlined ones, else those of the
-    largest and smallest LV. `cine_image` and `cine_mask` hold a basal, a middle and an apical slice over time.
+    `cine` and `cine_mask` hold every slice and frame. `image`, `mask` and `truth` hold the frames listed in `frames`:
+    two outlined ones, else those of the largest and smallest LV.
     """
-    shown = list(outlines)[:: max(len(outlines) - 1, 1)] or list(dict.fromkeys(extreme_frames(masks).values()))
+    shown = list(outlines)[:: max(len(outlines) - 1, 1)] or _extremes(masks)
     truth = {"truth": np.stack([outlines[frame] for frame in shown], axis=3)} if outlines else {}
-    heart = masks[..., shown].any(3) | (truth["truth"].any(3) if truth else False)
-    heart = heart if heart.any() else ~heart
-    x, y, z = (np.flatnonzero(np.any(heart, others)) for others in ((1, 2), (0, 2), (0, 1)))
-    margins = np.rint(MARGIN_MM / spacing).astype(int)
+    heart = (truth["truth"].any(3) if truth else False) | masks[..., shown].any(3)
+    heart = heart if truth or shows_heart(masks[..., shown]) else np.ones_like(heart)
+    x, y = (np.flatnonzero(heart.any(others)) for others in ((1, 2), (0, 2)))
     step = max(np.ptp(x), np.ptp(y)) // MAX_SIDE + 1
-    box = tuple(
-        slice(max(axis[0] - margin, 0), axis[-1] + margin + 1, step)
-        for axis, margin in zip((x, y), margins, strict=False)
-    )
-    frames, masks = frames[box], masks[box]
+    margins = np.rint(MARGIN_MM / spacing[:2]).astype(int)
+    box = [
+        (max(axis[0] - margin, 0), axis[-1] + margin + 1, step) for axis, margin in zip((x, y), margins, strict=True)
+    ]
+    frames = _cut(frames, box)
     low, high = np.percentile(frames[..., shown], [1, 99.5])
+    cine = (np.clip((frames - np.float32(low)) / np.float32(high - low or 1), 0, 1) * 255).astype(np.uint8)
+    arrays = {"cine": cine, "box": np.array(box), "spacing": spacing[:2] * step}
+    _save(path, arrays | {key: _cut(value, box) for key, value in truth.items()}, masks, shown)
 
-    def grey(values: np.ndarray) -> np.ndarray:
-        return (np.clip((values - low) / (high - low or 1), 0, 1) * 255).astype(np.uint8)
 
-    arrays = {"image": grey(frames[..., shown]), "mask": masks[..., shown]} | {k: v[box] for k, v in truth.items()}
-    if frames.shape[3] > 2:
-        slices = np.unique(np.quantile(z, [0.2, 0.5, 0.8], method="nearest")).astype(int)
-        times = slice(None, None, frames.shape[3] // (MAX_FRAMES + 1) + 1)
-        arrays |= {"cine_image": grey(frames[:, :, slices, times]), "cine_mask": masks[:, :, slices, times]}
-    write_npz(path, frames=np.add(shown, 1), spacing=spacing[:2] * step, **arrays)
+def redraw_preview(path: Path, masks: np.ndarray) -> None:
+    """Put other masks on the same pictures."""
+    arrays = read_npz(path) if path.is_file() else {}
+    if "cine" in arrays:
+        _save(path, arrays, masks, (arrays["frames"] - 1).tolist() if "truth" in arrays else _extremes(masks))
+    else:  # format 1 did not keep where its pictures were cut
+        path.unlink(missing_ok=True)
+
+
+def _extremes(masks: np.ndarray) -> list[int]:
+    return list(dict.fromkeys(extreme_frames(masks).values()))
+
+
+def _cut(array: np.ndarray, box: list[tuple[int, int, int]] | np.ndarray) -> np.ndarray:
+    return array[tuple(slice(*part) for part in box)]
+
+
+def _save(path: Path, arrays: dict[str, np.ndarray], masks: np.ndarray, shown: list[int]) -> None:
+    masks = _cut(masks, arrays["box"])
+    stills = {"frames": np.add(shown, 1), "image": arrays["cine"][..., shown], "mask": masks[..., shown]}
+    write_npz(path, **arrays | stills | {"cine_mask": masks})

@@ -1,109 +1,80 @@
 """A segmenter's results: masks, volume curves, measurements and, where there are true masks, scores."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from custom.data.image import Image
+from custom.data.anatomy import is_long_axis
 from custom.data.masks import STRUCTURES
 from custom.data.names import safe_name
-from custom.data.outlines import LONG_AXES, slices_last
+from custom.data.outlines import LONG_AXES, other_weights, slices_last
 from custom.data.subject import Subject
 from custom.data.volumes import write_like
-from custom.files import read_csv, write_csv
+from custom.errors import InputError
+from custom.files import read_csv, read_json, write_csv
 from custom.metrics.overlap import dice, hd95, present_structures
 from custom.metrics.scores import interval, patient_weights
-from custom.metrics.ventricles import MEASURES, examine_scan, extreme_frames, volume_curves
+from custom.metrics.ventricles import MEASURES, extreme_frames
 from custom.results.base import Record, Results, pool_table
+from custom.results.edits import users_file, with_mask
+from custom.results.hearts import RECORD, Outlined, Rows, dicom_source, examine, fingerprint, person_of, write_record
 from custom.results.previews import write_preview
 from custom.transforms.hearts import Original
 
-TABLES = ("measurements", "volumes", "reference_measurements", "structure_scores", "scores")
-
-
-class Outlined(NamedTuple):
-    """What measuring needs of one scan."""
-
-    stem: str
-    view: str | None
-    phase: str | None
-    spacing: np.ndarray
-    masks: np.ndarray  # (X, Y, Z, T), slices last
-    image: Image
-    frames: list[int] | None = None  # which of the cine's these are, if not all
+TABLES = ("measurements", "volumes", "segments", "reference_measurements", "structure_scores", "scores")
+COMPARED = (*MEASURES, "lv_sv_ml", "rv_sv_ml", "max_wall_mm", "gcs_pct", "grs_pct")
 
 
 class SegmentationResults(Results):
-    """Takes a subject's scans one after another, each with `pred`, `uncertainty` and `original`."""
+    """Takes a subject's scans one after another, each with `pred`, `uncertainty` and `original`.
 
-    def __init__(self) -> None:
-        self.rows: dict[str, list[dict[str, Any]]] = defaultdict(list)
-        self.subject: Subject | None = None
-        self.found: list[Outlined] = []
-        self.true: list[Outlined] = []
-        self.uncertainty: dict[str | None, list[float]] = defaultdict(list)  # of each view's frames
+    Args:
+        trained_views: what the weights know. Unless a long axis is among them, a scan that shows one is refused.
+        dicom: also export the results of DICOM scans as DICOM.
+    """
 
     beside_network = True
 
-    def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
-        self.rows, self.found, self.true = defaultdict(list), [], []
-        for sample in samples:
-            self._add_scan(subject, sample, folder)
-        self._measure()
-        return self.rows
+    def __init__(self, trained_views: Sequence[str] = ("sax",), dicom: bool = False) -> None:
+        if not isinstance(dicom, bool):
+            raise InputError(f"dicom is {dicom!r}, but must be true or false.")
+        self.trained_views, self.dicom = trained_views, dicom
 
-    def _add_scan(self, subject: Subject, sample: dict[str, Any], folder: Path) -> None:
-        self.subject = subject
+    def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
+        """Write the subject's files. Its rows stay in its folder, where `measure` brings them up to date."""
+        own, person = folder / safe_name(subject["subject"]), person_of(subject)
+        scans = [(self._add_scan(sample, own), sample["original"]) for sample in samples]
+        write_record(own, person, [found for found, _ in scans], _scored([s for s in scans if s[1].outlines], person))
+        return {"subject": subject["subject"]}
+
+    def _add_scan(self, sample: dict[str, Any], own: Path) -> Outlined:
         original: Original = sample["original"]
         scan, image = original.scan, original.image
-        voxels = np.moveaxis(np.asarray(sample["pred"]), 0, 3)
-        own = folder / safe_name(subject["subject"])
-        write_like(own / f"{scan['stem']}_seg.nii.gz", voxels, image)
-
-        masks, spacing = slices_last(voxels, image), slices_last(image.spacing, image)
-        found = Outlined(scan["stem"], scan.get("view"), scan.get("phase"), spacing, masks, image)
-        write_preview(
-            own / f"{found.stem}_preview.npz", slices_last(image.array, image), masks, original.outlines, spacing
-        )
-        self.found.append(found)
-        self.uncertainty[found.view] += sample["uncertainty"].tolist()
-        names = {"subject": subject["subject"], "scan": found.stem, "view": found.view}
-        self.rows["volumes"] += [names | row for row in _curve_rows(found, sample["uncertainty"].tolist())]
-        if original.outlines:
-            true = found._replace(masks=np.stack(list(original.outlines.values()), axis=3))
-            if len(original.outlines) < masks.shape[3]:
-                true = true._replace(frames=list(original.outlines))
-            self.true.append(true)
-            phases = _phases(list(original.outlines), true, subject.get("phases", {}))
-            for frame, truth in original.outlines.items():
-                self.rows["structure_scores"] += [
-                    {**names, "frame": frame + 1, "phase": phases.get(frame, "unstated"), "structure": name}
-                    | {"dice": dice(*pair), "hd95": hd95(*pair, spacing.tolist()), "missed": not pair[0].any()}
-                    for name, pair in present_structures(masks[..., frame], truth, original.structures).items()
-                ]
-
-    def _measure(self) -> None:
-        if self.subject:
-            name = {"subject": self.subject["subject"]}
-            row = _measurements(self.found, self.subject)
-            view = next(scan.view for scan in self.found if scan.stem == row["scan"])
-            self.rows["measurements"].append(name | row | {"uncertainty": float(np.mean(self.uncertainty[view]))})
-            if self.true:
-                self.rows["reference_measurements"].append(name | _measurements(self.true, self.subject))
-        self.subject, self.found, self.true = None, [], []
-        self.uncertainty.clear()
+        voxels, stem = np.moveaxis(np.asarray(sample["pred"]), 0, 3), scan["stem"]
+        unstated = "view" not in scan and not original.outlines and not set(self.trained_views) & set(LONG_AXES)
+        if unstated and is_long_axis(image, slices_last(voxels, image)):
+            raise InputError(
+                f"{image.name} shows no heart in short axis, so it gets no mask. If it does, set --views sax. "
+                + other_weights(self.trained_views, ["long-axis"])
+            )
+        source = dicom_source(scan["source"])
+        found = Outlined(stem, scan.get("view"), scan.get("phase"), image, voxels, sample["uncertainty"].tolist())
+        found = replace(found, scanned=fingerprint(image.array), drawn=fingerprint(voxels))
+        found = _saved(own, replace(found, source=source) if self.dicom else found)
+        if source:
+            whole = image.array.astype(np.int16)
+            write_like(own / f"{stem}.nii.gz", whole if np.array_equal(whole, image.array) else image.array, image)
+        frames, spacing = slices_last(image.array, image), slices_last(image.spacing, image)
+        write_preview(own / f"{stem}_preview.npz", frames, found.masks, original.outlines, spacing)
+        return found
 
     def save(self, records: list[Record], folder: Path) -> None:
-        rows = {name: [row for record in records for row in record.get(name, ())] for name in TABLES}
-        tables = {name: pd.DataFrame(own) for name, own in rows.items() if own}
-        if "structure_scores" in tables:
-            tables["scores"] = _subject_scores(tables["structure_scores"])
-        for name, table in tables.items():
-            write_csv(folder / f"{name}.csv", table.round(5))
+        write_tables(folder, [record["subject"] for record in records])
 
     def pool(self, fold_folders: list[Path], folder: Path) -> None:
         for name in TABLES:
@@ -146,24 +117,58 @@ class SegmentationResults(Results):
 
 
 def measurement_pairs(folder: Path) -> pd.DataFrame:
-    """`subject`, `measure`, `found` and `true`, wherever the true masks give a value."""
+    """`subject`, `measure`, `found` and `true`, wherever the true masks give a value and the model's are unedited."""
     found, true = (read_csv(folder / f"{name}.csv") for name in ("measurements", "reference_measurements"))
-    keys = [column for column in ("subject", "fold") if column in found]
-    found, true = (
-        table.melt(keys, list(MEASURES), "measure", name) for table, name in ((found, "found"), (true, "true"))
-    )
+    found = found[~found["edited"]] if "edited" in found else found
+    keys, names = ([column for column in wanted if column in found] for wanted in (("subject", "fold"), COMPARED))
+    found, true = (table.melt(keys, names, "measure", name) for table, name in ((found, "found"), (true, "true")))
     return found.merge(true, on=[*keys, "measure"]).dropna(subset="true")
 
 
-def _curve_rows(scan: Outlined, uncertainty: Sequence[float]) -> list[dict[str, Any]]:
-    """A row for each frame: millilitres, or square centimetres for a single slice."""
-    flat = scan.masks.shape[2] == 1
-    curves = volume_curves(scan.masks, (*scan.spacing[:2], 10) if flat else scan.spacing.tolist())
-    return [
-        {"frame": frame + 1, "phase": scan.phase, "unit": "cm2" if flat else "ml", "uncertainty": doubt}
-        | {name: curve[frame] for name, curve in curves.items()}
-        for frame, doubt in enumerate(uncertainty)
-    ]
+def write_tables(folder: Path, subjects: Iterable[str]) -> None:
+    """The cohort's tables, from the records of these subjects."""
+    rows: dict[str, Rows] = defaultdict(list)
+    for subject in subjects:
+        for name, own in read_json(folder / safe_name(subject) / RECORD)["tables"].items():
+            rows[name] += own
+    tables = {name: pd.DataFrame(own) for name, own in rows.items()}
+    if "structure_scores" in tables:
+        tables["scores"] = _subject_scores(tables["structure_scores"])
+    for name, table in tables.items():
+        write_csv(folder / f"{name}.csv", table.round(5))
+
+
+def _saved(own: Path, found: Outlined) -> Outlined:
+    """Write the model's mask, unless a user has edited the last one, which then stays in use."""
+    file = users_file(own, found.stem)
+    if not file:
+        write_like(own / f"{found.stem}_seg.nii.gz", found.voxels, found.image)
+        return found
+    before = read_json(own / RECORD)["scans"] if (own / RECORD).is_file() else []
+    if not any(entry["stem"] == found.stem and entry["scanned"] == found.scanned for entry in before):
+        raise InputError(f"{file} was edited, but not for this scan as it now is. It is kept; move it away to go on.")
+    return with_mask(found, file)
+
+
+def _scored(scans: Sequence[tuple[Outlined, Original]], person: Mapping[str, Any]) -> dict[str, Rows]:
+    """The overlap with the true masks, and their measurements."""
+    name, scores, truths = {"subject": person["subject"]}, [], []
+    for found, (outlines, structures) in ((found, (one.outlines, one.structures)) for found, one in scans):
+        voxels = slices_last(np.stack(list(outlines.values()), axis=3), found.image)
+        frames = list(outlines) if len(outlines) < found.voxels.shape[3] else []
+        truths.append(Outlined(found.stem, found.view, found.phase, found.image, voxels, frames=frames))
+        phases = _phases(list(outlines), truths[-1], person["phases"])
+        spacing = slices_last(found.image.spacing, found.image).tolist()
+        scores += [
+            name
+            | {"scan": found.stem, "view": found.view, "frame": frame + 1, "phase": phases.get(frame, "unstated")}
+            | {"structure": structure, "dice": dice(*pair), "hd95": hd95(*pair, spacing), "missed": not pair[0].any()}
+            for frame, truth in outlines.items()
+            for structure, pair in present_structures(found.masks[..., frame], truth, structures).items()
+        ]
+    if not truths:
+        return {}
+    return {"structure_scores": scores, "reference_measurements": [name | examine(truths, person)[1].row]}
 
 
 def _phases(frames: Sequence[int], true: Outlined, stated: Mapping[str, int]) -> dict[int, str]:
@@ -173,32 +178,6 @@ def _phases(frames: Sequence[int], true: Outlined, stated: Mapping[str, int]) ->
     if stated:
         return {frame: phase for phase, frame in stated.items()}
     return {frames[index]: phase for phase, index in extreme_frames(true.masks).items()} if len(frames) > 1 else {}
-
-
-def _measurements(scans: Sequence[Outlined], subject: Subject) -> dict[str, Any]:
-    """From the short-axis cine with the most slices, else from its ED and ES frames stored by themselves."""
-    best = max(
-        scans,
-        key=lambda scan: (
-            scan.view not in LONG_AXES,
-            scan.masks.shape[2] > 1,
-            scan.masks.shape[3] > 1,
-            *scan.masks.shape[2:],
-        ),
-    )
-    masks, phases = best.masks, None
-    stills = {scan.phase: scan.masks for scan in scans if scan.view == best.view and scan.masks.shape == masks.shape}
-    if masks.shape[3] == 1 and {"ED", "ES"} <= set(stills):
-        masks, phases = np.concatenate([stills["ED"], stills["ES"]], axis=3), {"ED": 0, "ES": 1}
-    stated, known = subject.get("phases", {}), subject.copy()
-    if phases:
-        known["phases"], frames = phases, [stated.get(phase, np.nan) for phase in phases]
-    elif frames := best.frames or []:  # whoever outlines only some frames picks the two phases
-        known["phases"] = extreme_frames(masks) | {p: frames.index(f) for p, f in stated.items() if f in frames}
-    row = examine_scan(slices_last(masks, best.image), best.image, known, best.view).row
-    if frames:
-        row |= {key: frames[row[key] - 1] + 1 for key in ("ed_frame", "es_frame") if pd.notna(row[key])}
-    return {**row, "scan": best.stem}
 
 
 def _subject_scores(scores: pd.DataFrame) -> pd.DataFrame:

@@ -57,7 +57,7 @@ def test_training_on_some_frames_learns_to_outline_and_measure(run, cohort):
     assert measured["lv_edv_ml_x"].tolist() == pytest.approx(measured["lv_edv_ml_y"].tolist(), rel=0.25)
     assert measured["lv_edv_ml_m2"].notna().all()
     assert {"contours_1", "volume_curves", "bland_altman"} <= {file.stem for file in (run / "figures").iterdir()}
-    assert "data:image/gif" in (run / "report.html").read_text()
+    assert 'class="beat"' in (run / first["subject"] / "report.html").read_text()
 
 
 def test_the_report_opens_cleanly_in_a_browser(run):
@@ -88,7 +88,7 @@ def test_a_moved_run_segments_frames_stacks_and_cines_and_survives_a_bad_file(ru
     assert dice(masks["frame"].get_fdata() == 3, masks["stack"].get_fdata()[:, :, 3] == 3) > 0.9
     measured = pd.read_csv(tmp_path / "out" / "measurements.csv", index_col="subject")
     assert measured.loc["cine", list(MEASURES)].notna().all()
-    assert measured["lv_ef"].drop("cine").isna().all() and "empty_mask" in measured.loc["blank", "flags"]
+    assert measured["lv_ef"].drop("cine").isna().all() and "no_heart" in measured.loc["blank", "flags"]
 
 
 def test_acdcs_false_affine_gives_true_millilitres(run, cohort, tmp_path):

@@ -29,19 +29,25 @@ def source_of(slices: list[Slice]) -> DicomSource:
     return DicomSource(images=[[[frame.header.path, frame.index] for frame in frames] for frames in slices])
 
 
+def slices_in(path: Path) -> list[Slice]:
+    """The cine that one file holds."""
+    series = gather_series(frames_in(path))
+    series = [one for one in series if one.first.kind == min(other.first.kind for other in series)]
+    if len(series) > 1:
+        raise InputError(f"{path} holds {len(series)} orientations. Give it, or its folder, as dataset_dir.")
+    try:
+        slices = stack(series, TOWARDS_APEX)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    for note in dict.fromkeys(series[0].notes):
+        remark(note)
+    return slices
+
+
 def read_dicom(source: DicomSource | Path) -> Image:
     """(columns, rows, slices, frames) of a source, or of all that one file holds."""
     if isinstance(source, Path):
-        series = gather_series(frames_in(source))
-        series = [one for one in series if one.first.kind == min(other.first.kind for other in series)]
-        if len(series) > 1:
-            raise InputError(f"{source} holds {len(series)} orientations. Give it, or its folder, as dataset_dir.")
-        try:
-            slices = stack(series, TOWARDS_APEX)
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
-        for note in dict.fromkeys(series[0].notes):
-            remark(note)
+        slices = slices_in(source)
     else:
         slices = [[frames_in(Path(path))[index] for path, index in frames] for frames in source["images"]]
 

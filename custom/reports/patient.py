@@ -1,0 +1,131 @@
+"""A page for each patient: values, curves, bull's-eyes and the outlined cine. It opens offline, and prints."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from custom import __version__
+from custom.data.anatomy import apex_first
+from custom.data.names import safe_name
+from custom.files import read_csv, read_json, read_npz, write_text
+from custom.metrics.flags import FLAGS, REASONS
+from custom.reports.drawings import CHART, Drawing, bulls_eye, chart, film_strip
+from custom.reports.page import Page
+from custom.reports.ranges import SOURCES, reference_ranges
+from custom.results.hearts import RECORD, Outlined
+
+_OF_A_VENTRICLE = {
+    "edv_ml": ("end-diastolic volume", "ml"),
+    "esv_ml": ("end-systolic volume", "ml"),
+    "sv_ml": ("stroke volume", "ml"),
+    "ef": ("ejection fraction", "%"),
+    "co_l_min": ("cardiac output", "l/min"),
+    "per_ml_s": ("peak ejection rate", "ml/s"),
+    "pfr_ml_s": ("peak filling rate", "ml/s"),
+}
+_OF_THE_WALL = {
+    "lv_mass_g": ("mass", "g"),
+    "max_wall_mm": ("thickest segment", "mm"),
+    "gcs_pct": ("circumferential strain", "%"),
+    "grs_pct": ("radial strain", "%"),
+}
+_TABLES = {
+    "Left ventricle": {f"lv_{name}": entry for name, entry in _OF_A_VENTRICLE.items()},
+    "Right ventricle": {f"rv_{name}": entry for name, entry in _OF_A_VENTRICLE.items()},
+    "LV myocardium": _OF_THE_WALL,
+}
+_EYES = {
+    "ed_mm": ("Thickness at end-diastole", "mm", 20),
+    "es_mm": ("Thickness at end-systole", "mm", 20),
+    "thickening_pct": ("Thickening", "%", 90),
+}
+MAX_SLICES, MAX_FRAMES = 30, 60
+
+
+def patient_pages(page: Page) -> None:
+    """Draw the pages that are missing, or older than their subject's measurements."""
+    template = jinja2.Environment(loader=jinja2.PackageLoader("custom.reports", ""), autoescape=True, trim_blocks=True)
+    for subject in read_csv(page.folder / "measurements.csv")["subject"]:
+        own = page.folder / safe_name(subject)
+        file, record = own / "report.html", own / RECORD
+        if record.is_file() and not (file.is_file() and file.stat().st_mtime_ns > record.stat().st_mtime_ns):
+            write_text(file, template.get_template("patient.html").render(_content(own)))
+
+
+def _content(own: Path) -> dict[str, Any]:
+    record = read_json(own / RECORD)
+    person, tables, reasons = record["person"], record["tables"], record["reasons"]
+    (row,) = tables["measurements"]
+    scans = sorted(map(Outlined.from_json, record["scans"]), key=lambda scan: scan.stem != row["scan"])
+    best = scans[0]
+    numbers = {value: number for number, values in enumerate(filter(None, reasons.values()), 1) for value in values}
+    ranges = reference_ranges(person["covariates"]) if row["bsa_m2"] else {}
+    frames = {phase: row[f"{phase.lower()}_frame"] for phase in ("ED", "ES")}
+    marks = {phase: int(frame) - 1 for phase, frame in frames.items() if frame and not best.phase}
+    # Frames stored by themselves repeat their cine, and are shown in its place only if they were measured.
+    shown = [scan for scan in scans if scan.view != best.view or bool(scan.phase) == bool(best.phase)]
+    return {
+        "person": person,
+        "row": row,
+        "best": best,
+        "slices": best.masks.shape[2],
+        "stated": len(person["phases"]) == 2,
+        "tables": _TABLES,
+        "ranges": ranges,
+        "sources": SOURCES,
+        "numbers": numbers,
+        "flags": [FLAGS[name].text for name in reasons if name in FLAGS],
+        "blanks": [REASONS[name].text for name, values in reasons.items() if values],
+        "axes": CHART,
+        "chart": _curves([frame for frame in tables["volumes"] if frame["scan"] == best.stem], marks, reasons),
+        "eyes": [
+            bulls_eye(values, unit, highest) | {"title": title, "unit": unit}
+            for column, (title, unit, highest) in _EYES.items()
+            if None not in (values := [segment[column] for segment in tables["segments"]])
+        ],
+        "films": [film for scan in shown if (film := _film(own, scan, marks if scan is best else {}))],
+        "version": __version__,
+    }
+
+
+def _curves(frames: list[dict[str, Any]], marks: Mapping[str, int], reasons: Mapping[str, Any]) -> Drawing | None:
+    if len(frames) < 3 or "no_heart" in reasons:
+        return None
+    timed = frames[0]["time_ms"] is not None
+    times = [frame["time_ms" if timed else "frame"] for frame in frames]
+    curves = {name: [frame[name] for frame in frames] for name in ("rv", "lv")}
+    labels = {"across": "ms" if timed else "frame", "up": frames[0]["unit"].replace("cm2", "cm²")}
+    return chart(times, curves, marks) | labels
+
+
+def _film(own: Path, scan: Outlined, marks: Mapping[str, int]) -> Drawing | None:
+    """A scan's slices from base to apex, each a strip of its frames, and which of these to show still."""
+    if not (own / f"{scan.stem}_preview.npz").is_file():
+        return None
+    preview = read_npz(own / f"{scan.stem}_preview.npz")
+    if "cine" not in preview:  # of format 1
+        return None
+    cine, masks = preview["cine"], preview["cine_mask"]
+    width, height, depth, length = cine.shape
+    slices = (
+        np.unique(np.linspace(0, depth - 1, MAX_SLICES).round().astype(int)) if depth > MAX_SLICES else range(depth)
+    )
+    stills = dict(marks) or {scan.phase or "": 0}
+    frames = sorted({*range(0, length, -(-length // MAX_FRAMES)), *stills.values()})
+    seconds = length * (scan.image.frame_seconds or 0)
+    return {
+        "name": scan.stem,
+        "width": width,
+        "height": height,
+        "aspect": width * preview["spacing"][0] / (height * preview["spacing"][1]),
+        "frames": len(frames),
+        "seconds": seconds if 0.3 < seconds < 3 else 1,
+        "stills": [(phase, frame + 1, frames.index(frame)) for phase, frame in stills.items()],
+        "strips": [
+            film_strip(cine[:, :, z, frames], masks[:, :, z, frames]) | {"slice": z + 1}
+            for z in (slices[::-1] if apex_first(masks) else slices)
+        ],
+    }

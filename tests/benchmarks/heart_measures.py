@@ -1,0 +1,118 @@
+"""The measurements and their checks on ACDC's training patients: agreement with the experts, and rates of flags.
+
+python tests/benchmarks/heart_measures.py ../shared/data OUT
+
+Stacks that are cut short are segmented again, since a network may look at neighbouring slices. Finished steps are kept.
+"""
+
+import sys
+from pathlib import Path
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+
+sys.path.insert(0, str(Path(__file__).parents[2]))
+
+from custom.data.anatomy import apex_first
+from custom.files import read_csv
+from custom.metrics.cycle import holds_both_phases
+from custom.metrics.ventricles import examine_heart
+from custom.metrics.wall import ray_angles
+from custom.results.segmentation import COMPARED, measurement_pairs
+from tests.commands import BUNDLES, evaluate, infer, metrics_of
+
+STARTER, PHASES, NO_REPORT = BUNDLES / "cardiac_segmentation", {"ED": 0, "ES": 1}, {"report#sections": []}
+
+
+def rate(hits):
+    low, high = binomtest(int(np.sum(hits)), len(hits)).proportion_ci()
+    return f"{np.sum(hits)} of {len(hits)} ({100 * low:.0f} to {100 * high:.0f}%)"
+
+
+def once(command, data, out):
+    return out if (out / "metrics.json").exists() else command(STARTER, data, out, **NO_REPORT)
+
+
+def pair(folder, ending):
+    files = [nib.load(file) for file in sorted(folder.glob(f"*_frame??{ending}.nii.gz"))]
+    return np.stack([np.asarray(file.dataobj) for file in files], 3).astype(np.uint8), files[0].header.get_zooms()
+
+
+def agreement(training, out):
+    metrics, pairs = metrics_of(out), measurement_pairs(out).dropna()
+    for name in COMPARED:
+        own, (low, high) = pairs[pairs["measure"] == name], metrics["intervals"][f"{name}_mae"]
+        error = f"{metrics[f'{name}_mae']:.1f} ({low:.1f} to {high:.1f})"
+        bias, r = (own["found"] - own["true"]).mean(), own["found"].corr(own["true"])
+        print(f"{name}: n {len(own)}, experts {own['true'].mean():.1f}, error {error}, bias {bias:+.1f}, r {r:.2f}")
+    found, true, upright, winding = [], [], [], []
+    for folder in sorted(training.glob("patient*")):
+        for kept, (masks, spacing) in ((found, pair(out / folder.name, "_seg")), (true, pair(folder, "_gt"))):
+            ed, es = examine_heart(masks, spacing, PHASES).segments.T
+            kept.append([ed, es, 100 * (es / ed - 1)])
+        masks, spacing = pair(out / folder.name, "_seg")
+        upright.append(apex_first(masks) is False and apex_first(masks[:, :, ::-1]) is True)
+        winding.append(np.diff(ray_angles(masks[::-1, :, :, 0], spacing))[0] > 0)
+    for index, name in enumerate(("segments at ED, mm", "segments at ES, mm", "segments' thickening, %")):
+        ours, theirs = (pd.DataFrame(np.array(kept)[:, index]) for kept in (found, true))
+        errors = (ours - theirs).abs().mean(axis=1).dropna()
+        means = np.random.default_rng(0).choice(errors, (2000, len(errors))).mean(1)
+        error = f"{errors.mean():.1f} ({np.percentile(means, 2.5):.1f} to {np.percentile(means, 97.5):.1f})"
+        bias, r = (ours - theirs).mean(axis=None), ours.stack().corr(theirs.stack())
+        print(
+            f"{name}: n {len(errors)}, experts {theirs.mean(axis=None):.1f}, error {error}, bias {bias:+.1f}, r {r:.2f}"
+        )
+    print("apex told:", rate(upright), "; anterior wall told in a mirror image:", rate(winding))
+    for name in ("measurements", "reference_measurements"):
+        table = read_csv(out / f"{name}.csv")
+        print(f"{name}: blank LV EF {table['lv_ef'].isna().sum()}, blank RV EF {table['rv_ef'].isna().sum()}")
+        print("  ", table["flags"].dropna().str.split().explode().value_counts().to_dict())
+
+
+def cut_short(training, folder, millimetres):
+    """Copies of the stacks without so much of the LV's base."""
+    for source in sorted(training.glob("patient*")):
+        masks, spacing = pair(source, "_gt")
+        first = np.flatnonzero((masks[..., 0] == 3).any((0, 1)))[0] + round(millimetres / spacing[2])
+        (folder / source.name).mkdir(parents=True, exist_ok=True)
+        (folder / source.name / "Info.cfg").write_bytes((source / "Info.cfg").read_bytes())
+        for file in source.glob("*.nii.gz"):
+            cut = nib.Nifti1Image(np.asarray(nib.load(file).dataobj)[:, :, first:], np.diag([*spacing, 1]))
+            nib.save(cut, folder / source.name / file.name)
+    return folder
+
+
+def bases(training, out):
+    whole = read_csv(out / "0" / "reference_measurements.csv")["lv_edv_ml"]
+    for millimetres in (0, 10, 20, 30):
+        run = out / str(millimetres)
+        if not (run / "metrics.json").exists():
+            once(evaluate, cut_short(training, out / f"cut{millimetres}", millimetres), run)
+        for name in ("measurements", "reference_measurements"):
+            table = read_csv(run / f"{name}.csv")
+            told = table["flags"].fillna("").astype(str).str.contains("_base|incomplete_stack")
+            loss = 100 * (1 - table["lv_edv_ml"] / whole)[~told].median()
+            blank = table["lv_edv_ml"].isna()
+            print(
+                f"{millimetres} mm cut, {name}: told {rate(told)}, blank {rate(blank)}; untold lose {loss:.0f}% of EDV"
+            )
+
+
+def cycles(out):
+    volumes = read_csv(out / "volumes.csv")
+    curves = [own["lv"].to_numpy() for _, own in volumes[volumes["scan"].str.endswith("4d")].groupby("subject")]
+    print("whole cines taken for a part:", rate([not holds_both_phases(curve) for curve in curves]))
+    for name, starts in (("first frames", lambda curve: [0]), ("any run of frames", lambda curve: range(len(curve)))):
+        parts = [(c, c[a:b]) for c in curves for a in starts(c) for b in range(a + 2, len(c) + 1)]
+        wrong = [part for curve, part in parts if curve.min() / curve.max() + 0.05 < part.min() / part.max() < 0.97]
+        print(f"{name}, 5 points low, passed: {np.mean([holds_both_phases(p) for p in wrong]):.1%} of {len(wrong)}")
+
+
+if __name__ == "__main__":
+    cardiac, out = Path(sys.argv[1]) / "cardiac", Path(sys.argv[2])
+    training = cardiac / "acdc" / "training"
+    agreement(training, once(evaluate, training, out / "0"))
+    bases(training, out)
+    cycles(once(infer, cardiac / "acdc_cine_cropped", out / "cines"))
