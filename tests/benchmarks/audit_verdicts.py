@@ -1,6 +1,6 @@
 """How often the audit gives each verdict on simulated predictions. Run it from the repository's root.
 
-python -m tests.benchmarks.audit_verdicts [COHORTS [SEED]]
+python -m tests.benchmarks.audit_verdicts [SUBJECTS [SEED]]
 
 Each table has sex, age, twenty unrelated columns, and a variable that may be tied to the label: in turn a site, a
 measure of head motion, and both under headings that say nothing.
@@ -23,6 +23,7 @@ CASES = {
     "both, weaker": (0.7, 2, 1),
     "no signal": (0.5, 0, 0),
 }
+COHORTS = 100
 HEADINGS = {"study_centre": False, "mean_fd": True, "column_a": False, "column_b": True}  # whether it is a number
 
 
@@ -46,13 +47,12 @@ def verdict(folder, rng, count, heading, agreement, disease, shortcut):
     return audited(folder, logits, cohort_with(labels, columns | unrelated(rng, count)))["audit"]["verdict"]
 
 
-def main(cohorts=100, seed=0):
+def main(count=100, seed=1):
     rng, headings = np.random.default_rng(seed), list(HEADINGS)
     with tempfile.TemporaryDirectory() as folder:
-        for count in (100, 30):
-            for name, case in CASES.items():
-                found = Counter(verdict(Path(folder), rng, count, headings[k % 4], *case) for k in range(cohorts))
-                print(count, name, dict(found), flush=True)
+        for name, case in CASES.items():
+            found = Counter(verdict(Path(folder), rng, count, headings[k % 4], *case) for k in range(COHORTS))
+            print(name, dict(found), flush=True)
 
 
 if __name__ == "__main__":
