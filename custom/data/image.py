@@ -28,6 +28,7 @@ class Image:
     header: Any = None  # a NIfTI file's own, which `write_like` copies
     stored_affine: np.ndarray | None = None  # the file's own, where the user has given another voxel size
     sized: bool = True  # False where the header gives no pixel size, and 1 mm stands in
+    beat_seconds: float | None = None  # between R waves, where the scanner has noted it
 
     @property
     def spacing(self) -> np.ndarray:

@@ -1,5 +1,7 @@
 """What a ventricle's volume curve (T,) says of the heartbeat."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.signal import savgol_filter
 
@@ -8,10 +10,21 @@ COARSEST_FRAME_S = 0.065  # frames further apart miss the peak rates
 _SLOPE_S = 0.12  # the time over which a rate is fitted
 
 
-def believable_step(frame_seconds: float | None, frames: int) -> float | None:
-    """The time between frames, unless it is a placeholder or in another unit."""
-    timed = frame_seconds and frames > 1 and frame_seconds >= 0.004 and frames * frame_seconds <= LONGEST_BEAT_S
-    return frame_seconds if timed else None
+class Clock(NamedTuple):
+    """What a file says of a cine's timing, in seconds."""
+
+    step: float | None  # between frames
+    beat: float | None  # between R waves
+
+    @classmethod
+    def believed(cls, step: float | None, beat: float | None, frames: int) -> "Clock":
+        """Without placeholders, and values in another unit."""
+        timed = step and frames > 1 and step >= 0.004 and frames * step <= LONGEST_BEAT_S
+        return cls(step if timed else None, beat if beat and SHORTEST_BEAT_S < beat < LONGEST_BEAT_S else None)
+
+    def too_brief(self, frames: int) -> bool:
+        """Whether so many frames span well under a heartbeat."""
+        return bool(self.step and frames * self.step < max(SHORTEST_BEAT_S, 0.65 * (self.beat or 0)))
 
 
 def closes(curve: np.ndarray) -> bool:
@@ -22,12 +35,12 @@ def closes(curve: np.ndarray) -> bool:
     return bool(abs(curve[0] - curve[-1]) / np.ptp(curve) <= np.clip(1.2 * step, 0.2, 0.6))
 
 
-def holds_both_phases(curve: np.ndarray, frame_seconds: float | None = None) -> bool:
+def holds_both_phases(curve: np.ndarray) -> bool:
     """Whether the curve's extremes are end-diastole and end-systole, and not merely where the frames stop.
 
     A prospectively gated cine passes: it begins at end-diastole, and stops while the ventricle fills.
     """
-    if len(curve) < 5 or not np.ptp(curve) or (frame_seconds and len(curve) * frame_seconds < SHORTEST_BEAT_S):
+    if len(curve) < 5 or not np.ptp(curve):
         return False
     level = (curve - curve.min()) / np.ptp(curve)
     falls = -np.diff(level)

@@ -14,7 +14,7 @@ OF_LV, OF_RV = (
 )
 STRAINS = ("gcs_pct", "grs_pct")
 OF_WALL = ("lv_mass_g", "max_wall_mm", *STRAINS)
-OF_BEAT = ("heart_rate_bpm", "lv_co_l_min", "rv_co_l_min", "lv_pfr_ml_s", "rv_pfr_ml_s")
+_OF_BEAT, _FILLING = ("heart_rate_bpm", "lv_co_l_min", "rv_co_l_min"), ("lv_pfr_ml_s", "rv_pfr_ml_s")
 VALUES = (*OF_LV, *OF_RV, *OF_WALL, "heart_rate_bpm")
 _LEFT, _MOVING = (*OF_LV, *OF_WALL), (*OF_LV, *OF_RV, *STRAINS, "heart_rate_bpm")
 
@@ -55,6 +55,7 @@ FLAGS = {
     "rv_missing_slice": Reason("The RV is absent from a slice between two that have it.", OF_RV),
     "rv_cut_off": Reason("The RV touches the edge of the image.", OF_RV),
     "rv_jagged_curve": Reason("The RV's volume jumps at end-diastole or end-systole.", OF_RV),
+    "rv_out_of_phase": Reason("The LV's faults hide end-diastole and end-systole. State ed_frame and es_frame.", OF_RV),
     "rv_out_of_range": Reason(
         "The RV has a value that no heart has, or ejects far less than the LV. Check its base.", OF_RV
     ),
@@ -65,9 +66,10 @@ FLAGS = {
 }
 # Why a value can be absent from a heart that is in no doubt.
 GAPS = {
-    "no_cine": Reason("Only end-diastole and end-systole were given.", (*OF_BEAT, *LV_RATES, *RV_RATES)),
-    "no_timing": Reason("The file does not give the time between frames.", (*OF_BEAT, *LV_RATES, *RV_RATES)),
-    "open_cycle": Reason("The cine stops before the heartbeat ends, as with prospective gating.", OF_BEAT),
+    "no_cine": Reason("Only end-diastole and end-systole were given.", (*_OF_BEAT, *LV_RATES, *RV_RATES)),
+    "no_timing": Reason("The file does not give the time between frames.", (*_OF_BEAT, *LV_RATES, *RV_RATES)),
+    "open_cycle": Reason("The cine stops before the heartbeat ends, as with prospective gating.", _FILLING),
+    "no_heart_rate": Reason("The file does not give the heart rate, and the frames span no whole beat.", _OF_BEAT),
     "coarse_frames": Reason("Frames over 65 ms apart miss the peak rates.", (*LV_RATES, *RV_RATES)),
     "rv_rough_curve": Reason("The RV's volume jumps between frames.", RV_RATES),
     "no_septum": Reason("No RV lies against the LV to place the segments by.", ("max_wall_mm", *STRAINS)),

@@ -53,15 +53,17 @@ def measure_heart(*arguments: Any, **settings: Any) -> dict[str, Any]:
 
 def examine_scan(voxels: np.ndarray, image: Image, subject: Mapping[str, Any], view: str | None = None) -> Findings:
     """`examine_heart` for labels (X, Y, Z, T) in `image`'s voxel order, with what is known of the subject."""
-    masks, covariates = slices_last(voxels, image), subject.get("covariates", {})
+    covariates = subject.get("covariates", {})
     return examine_heart(
-        masks[:, :, [masks.shape[2] // 2]] if view in LONG_AXES else masks,
+        slices_last(voxels, image),
         slices_last(image.spacing, image).tolist(),
         subject.get("phases"),
         covariates.get("height"),
         covariates.get("weight"),
-        image.frame_seconds,
-        handedness(image),
+        frame_seconds=image.frame_seconds,
+        beat_seconds=image.beat_seconds,
+        hand=handedness(image),
+        long_axis=view in LONG_AXES,
     )
 
 
@@ -71,8 +73,11 @@ def examine_heart(
     phases: Mapping[str, int] | None = None,
     height: Any = None,
     weight: Any = None,
+    *,
     frame_seconds: float | None = None,
+    beat_seconds: float | None = None,
     hand: int | None = None,
+    long_axis: bool = False,
 ) -> Findings:
     """Measure and check short-axis labels (X, Y, Z, T) or (X, Y, Z).
 
@@ -82,32 +87,36 @@ def examine_heart(
         phases: the 0-based frames of `ED` and `ES`; by default those of the largest and smallest LV.
         height: in cm. With `weight` in kg, volumes and mass are also indexed to Mosteller's body surface area.
         frame_seconds: the time between frames, for the heart rate, outputs and peak rates.
+        beat_seconds: the time between R waves, for a cine that stops before the next.
         hand: the grid's `handedness`, where it is real.
+        long_axis: the view is no short axis, so only its phases are found.
     """
     masks = masks.reshape(*masks.shape[:3], -1)
     frames, curves = masks.shape[3], volume_curves(masks, spacing)
     stated = dict(phases or {}) if frames > 1 else {}
-    raised = {"single_slice": masks.shape[2] == 1, "single_frame": frames == 1}
+    raised = {"single_slice": long_axis or masks.shape[2] == 1, "single_frame": frames == 1}
     raised["phases_outside"] = not all(0 <= frame < frames for frame in stated.values())
     phases = _extremes(curves["lv"]) | ({} if raised["phases_outside"] else stated)
     chosen = [phases["ED"], phases["ES"]]
     pair = masks[..., chosen]
     if apex_first(pair):
         pair, hand = pair[:, :, ::-1], hand and -hand
-    step = cycle.believable_step(frame_seconds, frames)
+    clock = cycle.Clock.believed(frame_seconds, beat_seconds, frames)
 
     used = chosen if len(stated) == 2 else slice(None)
     raised["empty_mask"] = not curves["lv"][used].all()
     outlined = (pair == MYOCARDIUM).any() or not (pair == LV).any()  # a model may outline the cavities alone
-    raised["no_heart"] = not raised["single_slice"] and outlined and not shows_heart(pair)
-    if frames > 1 and len(stated) < 2 and not (raised["empty_mask"] or raised["no_heart"]):
-        raised["partial_cycle"] = not cycle.holds_both_phases(curves["lv"], step)
+    raised["no_heart"] = not long_axis and outlined and not shows_heart(pair)
+    if frames > 1 and len(stated) < 2 and not raised["no_heart"]:
+        broken = raised["empty_mask"] or cycle.jumps(curves["lv"]).any()
+        curve = curves["rv"] if broken and curves["rv"].all() else curves["lv"]
+        raised["partial_cycle"] = clock.too_brief(frames) or not cycle.holds_both_phases(curve)
 
     values, segments = dict.fromkeys(VALUES, math.nan), np.full((len(SEGMENTS), 2), np.nan)
     if not (raised["single_slice"] or raised["no_heart"]):
-        raised |= shape_flags(pair, spacing) | _curve_flags(curves, chosen, step)
+        raised |= shape_flags(pair, spacing) | _curve_flags(curves, chosen, clock)
         raised["rv_empty_mask"] = not curves["rv"][used].all()
-        values |= _volumes(curves, chosen, step)
+        values |= _volumes(curves, chosen, clock)
         pair = around_heart(pair)
         if (angles := ray_angles(pair[..., 0], spacing, hand)) is None:
             raised["no_septum"] = True
@@ -118,16 +127,17 @@ def examine_heart(
             values |= dict(zip(("gcs_pct", "grs_pct"), strains(ed, es), strict=True))
             values["max_wall_mm"] = float(ed.thickness.max())
         raised |= _value_flags(values, curves["myocardium"][chosen], raised)
+        if len(stated) < 2 and _blanked(raised) & {"lv_ef", "rv_ef"} == {"lv_ef"}:
+            raised["rv_out_of_phase"] = bool(values["rv_sv_ml"] < 0.85 * np.ptp(curves["rv"]))
 
     blank = _blanked(raised)
     values |= dict.fromkeys(blank, math.nan)
     segments[:, ["max_wall_mm" in blank, "grs_pct" in blank]] = np.nan
-    beats = (
-        frames > 1 and curves["lv"].any() and not any(map(raised.get, ("no_heart", "partial_cycle", "phases_outside")))
-    )
+    void = any(map(raised.get, ("no_heart", "single_frame", "partial_cycle", "phases_outside")))
     area, reasons = body_surface(height, weight), _reasons(raised)
     row = {name: values[name] for name in MEASURES} | {
-        f"{phase.lower()}_frame": phases[phase] + 1 if beats else math.nan for phase in ("ED", "ES")
+        f"{phase.lower()}_frame": math.nan if void or not curves["lv"].any() else phases[phase] + 1
+        for phase in ("ED", "ES")
     }
     row |= values | {"bsa_m2": area} | {f"{name}_m2": values[name] / area for name in INDEXED}
     row["flags"] = " ".join(name for name in FLAGS if raised.get(name))
@@ -141,9 +151,9 @@ def _extremes(curve: np.ndarray) -> dict[str, int]:
     return {"ED": int(curve.argmax()), "ES": int(found.argmin())}
 
 
-def _volumes(curves: Mapping[str, np.ndarray], chosen: list[int], step: float | None) -> dict[str, float]:
-    frames = len(curves["lv"])
-    rate = 60 / (frames * step) if step else math.nan
+def _volumes(curves: Mapping[str, np.ndarray], chosen: list[int], clock: cycle.Clock) -> dict[str, float]:
+    frames, step = len(curves["lv"]), clock.step
+    rate = 60 / (clock.beat or frames * (step or math.nan))
     values = {"lv_mass_g": float(curves["myocardium"][chosen[0]]) * MYOCARDIUM_G_PER_ML, "heart_rate_bpm": rate}
     for side in ("lv", "rv"):
         full, empty = (float(volume) or math.nan for volume in curves[side][chosen])
@@ -156,10 +166,11 @@ def _volumes(curves: Mapping[str, np.ndarray], chosen: list[int], step: float | 
     return values
 
 
-def _curve_flags(curves: Mapping[str, np.ndarray], chosen: list[int], step: float | None) -> dict[str, bool]:
-    frames = len(curves["lv"])
+def _curve_flags(curves: Mapping[str, np.ndarray], chosen: list[int], clock: cycle.Clock) -> dict[str, bool]:
+    frames, step = len(curves["lv"]), clock.step
     flags = {"no_cine": frames == 2, "no_timing": not step, "coarse_frames": (step or 0) > cycle.COARSEST_FRAME_S}
-    flags["open_cycle"] = not cycle.closes(curves["lv"]) or frames * (step or 1) < cycle.SHORTEST_BEAT_S
+    flags["open_cycle"] = not cycle.closes(curves["lv"]) or clock.too_brief(frames)
+    flags["no_heart_rate"] = flags["open_cycle"] and not clock.beat
     for side, prefix in (("lv", ""), ("rv", "rv_")):
         jumps = cycle.jumps(curves[side])
         flags[f"{prefix}jagged_curve"] = bool(jumps[chosen].any())

@@ -15,7 +15,7 @@ from custom.data.outlines import LONG_AXES, slices_last
 from custom.data.subject import Source, Subject, files_of, is_dicom
 from custom.data.volumes import is_volume
 from custom.files import write_json
-from custom.metrics.cycle import believable_step
+from custom.metrics.cycle import Clock
 from custom.metrics.ventricles import Findings, examine_scan, extreme_frames, volume_curves
 from custom.metrics.wall import SEGMENTS
 
@@ -49,7 +49,7 @@ class Outlined:
 
     def as_json(self) -> dict[str, Any]:
         kept = ("stem", "view", "phase", "uncertainty", "scanned", "drawn", "source")
-        grid = ("affine", "frame_seconds", "placed", "stored_affine")
+        grid = ("affine", "frame_seconds", "beat_seconds", "placed", "stored_affine")
         facts = {name: getattr(self, name) for name in kept} | {"shape": self.voxels.shape}
         return facts | {
             "grid": {name: getattr(self.image, name) for name in grid},
@@ -137,7 +137,7 @@ def examine(scans: Sequence[Outlined], person: Mapping[str, Any]) -> tuple[Outli
         voxels = np.concatenate([stills["ED"].voxels, stills["ES"].voxels], axis=3)
     elif frames:  # whoever outlines only some frames has picked the two phases
         phases = extreme_frames(best.masks) | {phase: frames.index(at) for phase, at in stated.items() if at in frames}
-    image = replace(best.image, frame_seconds=None) if frames else best.image
+    image = replace(best.image, frame_seconds=None, beat_seconds=None) if frames else best.image
     found = examine_scan(voxels, image, {**person, "phases": phases}, best.view)
     for key in ("ed_frame", "es_frame"):
         if frames and not np.isnan(found.row[key]):
@@ -150,7 +150,7 @@ def _curve_rows(scan: Outlined, void: bool) -> Rows:
     """A row for each frame: millilitres, or square centimetres for a single slice. `void` leaves them blank."""
     flat, spacing = scan.masks.shape[2] == 1, slices_last(scan.image.spacing, scan.image)
     curves = volume_curves(scan.masks, (*spacing[:2], 10) if flat else spacing.tolist())
-    step = believable_step(scan.image.frame_seconds, len(scan.uncertainty)) or np.nan
+    step = Clock.believed(scan.image.frame_seconds, None, len(scan.uncertainty)).step or np.nan
     return [
         {"scan": scan.stem, "view": scan.view, "frame": frame + 1, "time_ms": 1000 * step * frame, "phase": scan.phase}
         | {"unit": "cm2" if flat else "ml", "uncertainty": doubt}

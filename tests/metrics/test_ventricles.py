@@ -78,6 +78,7 @@ def still_rv(masks):
         ("cut_off", "lv", lambda masks: masks[:53]),
         ("rv_cut_off", "rv", lambda masks: masks[20:]),
         ("jagged_curve", "lv", lambda masks: without(masks, 3, np.s_[:, :, :2, 6])),
+        ("rv_out_of_phase", "lv rv", lambda masks: without(masks, 3, np.s_[:, :, :6, 2])),
         ("rough_curve", "", lambda masks: without(masks, 3, np.s_[:, :, :2, 3])),
         ("rv_jagged_curve", "rv", lambda masks: without(masks, 1, np.s_[:, :, :3, 6])),
         ("mass_not_conserved", "lv", lambda masks: changed(masks, np.s_[56:68, 2:54, :, 6], 2)),
@@ -121,6 +122,12 @@ def test_a_cine_may_begin_anywhere_in_the_beat_or_stop_as_the_ventricle_fills():
     assert math.isnan(measure_heart(masks[..., :13], SPACING, frame_seconds=0.05)["lv_co_l_min"])
 
 
+def test_the_scanners_own_heartbeat_gives_the_rate_and_tells_a_part_of_a_cycle():
+    gated = measure_heart(beat(16)[..., :13], SPACING, frame_seconds=0.05, beat_seconds=0.8)
+    assert gated["lv_co_l_min"] == pytest.approx(gated["lv_sv_ml"] * 0.075) and math.isnan(gated["lv_pfr_ml_s"])
+    assert measure_heart(beat(), SPACING, frame_seconds=0.04, beat_seconds=1)["flags"] == "partial_cycle"
+
+
 def test_stated_frames_are_obeyed_even_in_part_of_a_cycle():
     masks, lv = beat(), volume_curves(beat(), SPACING)["lv"]
     row = measure_heart(masks[..., :6], SPACING, {"ED": 1, "ES": 5})
@@ -132,7 +139,7 @@ def test_stated_frames_are_obeyed_even_in_part_of_a_cycle():
 
 
 def test_a_frame_without_an_lv_is_not_taken_for_end_systole():
-    assert measure_heart(changed(beat(), np.s_[..., 2], 0), SPACING)["es_frame"] == 7
+    assert measure_heart(without(beat(), 3, np.s_[..., 2]), SPACING)["es_frame"] == 7
 
 
 def test_body_surface_needs_a_persons_height_and_weight():

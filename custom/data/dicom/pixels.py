@@ -70,7 +70,8 @@ def read_dicom(source: DicomSource | Path) -> Image:
             array[:, :, z, t] = _onto_grid(plane, frame, affine, z, reference.shape)
 
     sized = NO_SIZE not in reference.kind
-    return Image(array, np.diag([-1, -1, 1, 1]) @ affine, frame_seconds(slices), name, sized=sized)
+    beat = float(np.median([frames[0].timing.heartbeat for frames in slices])) / 1000 or None
+    return Image(array, np.diag([-1, -1, 1, 1]) @ affine, frame_seconds(slices), name, sized=sized, beat_seconds=beat)
 
 
 def states_size(source: DicomSource) -> bool:
