@@ -119,11 +119,11 @@ def test_a_cine_may_begin_anywhere_in_the_beat_or_stop_as_the_ventricle_fills():
         assert measure_heart(np.roll(masks, start, 3), SPACING)["lv_ef"] == whole["lv_ef"]
     gated = measure_heart(masks[..., :14], SPACING, frame_seconds=0.05)
     assert gated["lv_ef"] == whole["lv_ef"] and gated["flags"] == ""
-    assert math.isnan(measure_heart(masks[..., :13], SPACING, frame_seconds=0.05)["lv_co_l_min"])
+    assert math.isnan(measure_heart(masks[..., :13], SPACING, {"ED": 0, "ES": 8}, frame_seconds=0.05)["lv_co_l_min"])
 
 
 def test_the_scanners_own_heartbeat_gives_the_rate_and_tells_a_part_of_a_cycle():
-    gated = measure_heart(beat(16)[..., :13], SPACING, frame_seconds=0.05, beat_seconds=0.8)
+    gated = measure_heart(beat(16)[..., :13], SPACING, {"ED": 0, "ES": 8}, frame_seconds=0.05, beat_seconds=0.8)
     assert gated["lv_co_l_min"] == pytest.approx(gated["lv_sv_ml"] * 0.075) and math.isnan(gated["lv_pfr_ml_s"])
     assert measure_heart(beat(), SPACING, frame_seconds=0.04, beat_seconds=1)["flags"] == "partial_cycle"
 
