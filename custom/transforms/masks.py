@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from custom.data.masks import STRUCTURES
 from custom.data.outlines import slices_last
+from custom.transforms.beat import steady
 
 TOUCHING = np.ones((3, 3, 3), bool)
 # A missed slice can cut the LV or its wall in two, but a second RV is usually the aorta.
@@ -66,10 +67,11 @@ class RestoreMaskd(Transform):
 
     Probabilities are interpolated, so edges fall between the network's pixels. Also adds `uncertainty`: for each frame,
     the expected share of wrong labels among the heart's voxels, from 0 to 1; a frame with no heart has 1.
+    With `steady_frames`, a cine's frames are first made to agree: see `steady`.
     """
 
-    def __init__(self, remove_islands: bool = True) -> None:
-        self.remove_islands = remove_islands
+    def __init__(self, remove_islands: bool = True, steady_frames: bool = False) -> None:
+        self.remove_islands, self.steady_frames = remove_islands, steady_frames
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         image, probabilities = data["original"].image, data["pred"].flatten(0, -5)  # with a batch axis or without
@@ -77,9 +79,12 @@ class RestoreMaskd(Transform):
         target = slices_last(masks, image)
         box = _extent(probabilities[:, 0].amin(0) < 0.9)
         matrices, parts = zip(*map(_linear, probabilities.shape[2:], target.shape, box), strict=False)
-        uncertainty = []
-        for index, frame in enumerate(probabilities[(..., *box)]):
-            target[(*parts, index)], doubt = self._frame(frame.float().cpu(), matrices)
+        inside, uncertainty = probabilities[(..., *box)].cpu(), []
+        if self.steady_frames and len(inside) == image.array.shape[3]:  # not a choice of outlined frames
+            field_mm = slices_last(np.array(image.spacing), image)[0] * len(target)
+            inside = steady(inside, field_mm / probabilities.shape[2])
+        for index, frame in enumerate(inside):
+            target[(*parts, index)], doubt = self._frame(frame.float(), matrices)
             uncertainty.append(doubt)
         return {**data, "pred": torch.from_numpy(masks).movedim(3, 0), "uncertainty": torch.tensor(uncertainty)}
 

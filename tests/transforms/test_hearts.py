@@ -60,6 +60,15 @@ def test_islands_go_and_leave_no_holes(tmp_path):
     assert (RestoreMaskd(remove_islands=False)(sample)["pred"][0].numpy() == specked).all()
 
 
+@pytest.mark.parametrize(("steady_frames", "frames", "kept"), [(True, 12, False), (False, 12, True), (True, 10, True)])
+def test_only_a_whole_cine_is_steadied_and_only_when_asked(tmp_path, steady_frames, frames, kept):
+    labels = np.stack([disc_heart()] * 12, axis=3)
+    sample = LoadHeartd(1.5)({"image": save(tmp_path / "a.nii", picture(labels))})
+    labels[:, :, 0, np.arange(12) != 4] = 0
+    sample["pred"] = functional.one_hot(torch.from_numpy(labels).long()).permute(3, 4, 0, 1, 2)[:frames].float()
+    assert RestoreMaskd(steady_frames=steady_frames)(sample)["pred"][4, ..., 0].any() == kept
+
+
 @given(gain=st.floats(1e-3, 1e4), offset=st.floats(-10, 10), padding=st.integers(0, 30))
 def test_scaling_ignores_bit_depth_and_padding(gain, offset, padding):
     frames = np.random.default_rng(0).gamma(2, size=(40, 30, 3, 2)).astype(np.float32)

@@ -1,0 +1,49 @@
+"""Making the frames of a cine agree on what is heart, while each keeps its own edges."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+FEWEST_FRAMES = 10  # with fewer, neighbours in time are too unlike
+TRAVEL_MM = 32.0  # an edge that kept its top speed for a whole beat would go about this far
+LARGEST_STEP = 0.3  # of the LV's largest volume; frames further apart than this are no neighbours
+ROUNDS = 4
+
+
+def steady(probabilities: Tensor, pixel_mm: float) -> Tensor:
+    """Probabilities (T, 4, X, Y, Z) after each frame has heard its two neighbours, the last and the first included.
+
+    A neighbour votes for the value nearest to the frame's own that it has within an edge's reach of that pixel. So a
+    wall that moves stays where it is, and only what appears or vanishes at a stroke is outvoted.
+    """
+    if len(probabilities) < FEWEST_FRAMES:
+        return probabilities
+    reach = max(round(TRAVEL_MM / len(probabilities) / pixel_mm), 1)
+    volumes = probabilities[:, 3].sum((1, 2, 3), dtype=torch.float32)
+    # A blank frame, or the two ends of a cine that covers half a beat.
+    linked = {side: (volumes - volumes.roll(side)).abs() < LARGEST_STEP * volumes.max() for side in (-1, 1)}
+    return torch.stack([_one_slice(planes.float(), reach, linked) for planes in probabilities.unbind(4)], dim=4)
+
+
+def _one_slice(probabilities: Tensor, reach: int, linked: dict[int, Tensor]) -> Tensor:
+    _, rv, wall, lv = probabilities.unbind(1)
+    regions = torch.stack([rv, wall + lv, lv], dim=1)  # solid ones: a thin wall moves by its own width
+    for _ in range(ROUNDS):
+        low, high = -_nearby_most(-regions, reach), _nearby_most(regions, reach)
+        votes = [
+            regions.clamp(low.roll(side, 0), high.roll(side, 0)).where(heard[:, None, None, None], regions)
+            for side, heard in linked.items()
+        ]
+        regions = (regions + votes[0] + votes[1]) / 3
+    rv, left, lv = regions.unbind(1)
+    classes = torch.stack([1 - rv - left, rv, left - lv, lv], dim=1).clamp(min=0)
+    return classes / classes.sum(1, keepdim=True)
+
+
+def _nearby_most(maps: Tensor, reach: int) -> Tensor:
+    """The largest value of (..., X, Y) within `reach` steps along the axes."""
+    for _ in range(reach):
+        padded = functional.pad(maps, (1, 1, 1, 1), value=-1.0)
+        across = torch.maximum(padded[..., 1:-1, :-2], padded[..., 1:-1, 2:])
+        maps = torch.maximum(padded[..., :-2, 1:-1], padded[..., 2:, 1:-1]).maximum(across).maximum(maps)
+    return maps
