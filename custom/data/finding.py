@@ -65,8 +65,8 @@ class Search:
             raise _nothing_in(folder, given)
         for subject in [] if self.official_split else subjects:
             subject.pop("split", None)
-        chosen = given or ([] if any("label" in s for s in subjects) else fitting(beside, subjects, self.labelled))
-        tables = [rows for rows in beside if is_participants(rows.path) and rows.path != path] + chosen
+        beside = [] if any("label" in subject for subject in subjects) else [r for r in beside if r.path != path]
+        tables = fitting(beside, subjects, self.labelled) + given
         for row in tables[0] if len(tables) > 1 and "label" in tables[1][0] else ():
             row.pop("label", None)
         cohort = self._joined(Cohort(subjects), tables)

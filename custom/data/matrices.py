@@ -1,5 +1,6 @@
 """Arrays of numbers as people save them: region time series, connectomes, node features and confounds."""
 
+import logging
 import math
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,6 +18,7 @@ from custom.errors import InputError
 
 MAX_MATRIX_BYTES = 200 * 2**20
 _USUAL_VARIABLES = ("roisignals", "connectivity", "z")  # DPABI's, DSI Studio's and CONN's
+_NINES = (-999, -9999, -99999, -999999, 999, 9999, 99999, 999999)
 _NOT_NUMBERS = ("char", "cell", "struct", "object", "opaque", "function")
 
 
@@ -38,6 +40,24 @@ def read_matrix(source: str | Path) -> Matrix:
         raise InputError(f"{path} is in no known format of arrays. Give one of {', '.join(MATRIX_SUFFIXES)}.")
     if path.stat().st_size > MAX_MATRIX_BYTES:
         raise InputError(f"{path} is larger than {MAX_MATRIX_BYTES >> 20} MB, the limit. Give regions, not voxels.")
+    matrix = _read(path, suffix)
+    if coded := _codes(matrix.values):
+        logging.getLogger(__name__).warning("%s: the value %g is taken as a gap.", path, coded[0])
+        matrix.values[np.isin(matrix.values, coded)] = np.nan
+    return matrix
+
+
+def _codes(values: np.ndarray) -> list[int]:
+    """The codes for a missing value in a matrix: nines far beyond all its other values, unless those are counts."""
+    found = np.isin(values, _NINES)
+    others = values[~found & np.isfinite(values)] if found.any() else ()
+    if not len(others):
+        return []
+    low, high = min(np.min(others), 0), np.inf if np.array_equal(others, np.rint(others)) else np.max(others)
+    return [code for code in _NINES if not 1.5 * low <= code <= 1.5 * max(high, 0) and code in values]
+
+
+def _read(path: Path, suffix: str) -> Matrix:
     readers = {".npy": _read_numpy, ".mat": _read_matlab} | dict.fromkeys(CIFTI_SUFFIXES, _read_cifti)
     if suffix not in readers or _is_text(path):
         return Matrix(*read_numbers(path))

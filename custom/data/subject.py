@@ -19,7 +19,8 @@ class FileSource(TypedDict):
     """A volume that a path alone does not describe: split over several files, or with a voxel size from the user."""
 
     files: list[str]
-    axis: NotRequired[int]  # 2 if each file is a slice, 3 if a frame
+    axis: NotRequired[int]  # 2 if each file holds slices, 3 if a frame
+    cine: NotRequired[bool]  # each file is one slice over time, stored as (X, Y, T)
     voxel_size: NotRequired[list[float]]  # millimetres, which take the place of the header's
 
 

@@ -36,7 +36,11 @@ def read_image(source: Source | Path, cine: bool = False, frames: int | None = N
     if is_dicom(source):
         image = read_dicom(given | {"images": [own[:frames] for own in given["images"]]})
     else:
-        image = _stacked([_read_file(Path(path), frames) for path in files_of(source)], given.get("axis", 2))
+        parts = [_read_file(Path(path), frames) for path in files_of(source)]
+        if given.get("cine"):
+            parts = [replace(part, array=part.array.swapaxes(2, 3)) for part in parts]
+        image = _stacked(parts, given.get("axis", 2))
+        image = replace(image, array=image.array[..., :frames])
     if cine and image.array.shape[3] == 1:
         image = replace(image, array=image.array.swapaxes(2, 3))
     return _resized(image, given["voxel_size"]) if "voxel_size" in given else image
@@ -65,7 +69,7 @@ def _stacked(parts: list[Image], axis: int) -> Image:
         return parts[0]
     affine = parts[0].affine.copy()
     if axis == 2:
-        affine[:3, 2] = (parts[-1].affine[:3, 3] - affine[:3, 3]) / (len(parts) - 1)
+        affine[:3, 2] = (parts[-1].affine[:3, 3] - affine[:3, 3]) / sum(p.array.shape[2] for p in parts[:-1])
     return replace(parts[0], array=np.concatenate([part.array for part in parts], axis), affine=affine, header=None)
 
 

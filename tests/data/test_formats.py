@@ -54,6 +54,12 @@ def test_a_stated_unit_is_obeyed(tmp_path, unit, factor):
     assert [*image.spacing, image.affine[0, 3]] == pytest.approx([1.5, 1.5, 8, -20])
 
 
+def test_metaimage_states_its_unit_too(tmp_path):
+    sitk.WriteImage(sitk.ReadImage(nrrd(tmp_path / "a.nrrd", VOLUME, step=(0.15, 0.15, 0.8))), path := tmp_path / "a.mha")
+    path.write_bytes(path.read_bytes().replace(b"ElementSpacing", b"DistanceUnits = cm\nElementSpacing", 1))
+    assert read_image(path).spacing == pytest.approx([1.5, 1.5, 8])
+
+
 def segments(*names, layered=False):
     keys = "Segment{0}_Name:={1}\nSegment{0}_Layer:={2}\nSegment{0}_LabelValue:={3}\n"
     return "".join(keys.format(n, name, n * layered, 1 if layered else n + 1) for n, name in enumerate(names))

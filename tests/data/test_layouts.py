@@ -138,15 +138,20 @@ def test_a_folder_for_each_class(tmp_path):
 
 def test_a_file_for_each_slice_or_frame(tmp_path):
     for z in range(4):
-        nifti(tmp_path / f"p1/sax_{z + 8}.nii", CINE[:, :, [z]], nib.Nifti1Image(CINE, GRID).slicer[:, :, z:].affine)
+        place = nib.Nifti1Image(CINE, GRID).slicer[:, :, z:].affine
+        nifti(tmp_path / f"p1/sax_{z + 8}.nii", CINE[:, :, [z]], place)
+        nifti(tmp_path / f"p4/{z}.nii", CINE[:, :, z], place)
+    (tmp_path / "p3").mkdir()
     for t in range(6):
         nifti(tmp_path / f"p2/frame{t + 5}.nii", CINE[..., t])
+    for start, end in ((0, 3), (3, 4)):
+        nib.save(nib.Nifti1Image(CINE, GRID).slicer[:, :, start:end], tmp_path / f"p3/slab{end}.nii")
     for name in "abcde":  # single slices of different people
         nifti(tmp_path / f"{name}1.nii", CINE[:, :, :1])
     cohort = read_cohort(tmp_path)
-    assert [subject["subject"] for subject in cohort] == ["a1", "b1", "c1", "d1", "e1", "p1", "p2"]
+    assert [subject["subject"] for subject in cohort] == ["a1", "b1", "c1", "d1", "e1", "p1", "p2", "p3", "p4"]
     touch(tmp_path, "table.csv", text="subject,sax\nx,p1")
-    for subject in [*cohort[-2:], *read_cohort(tmp_path / "table.csv")]:
+    for subject in [*cohort[-4:], *read_cohort(tmp_path / "table.csv")]:
         image = read_image(subject["scans"][0]["source"])
         np.testing.assert_array_equal(image.array, CINE)
         np.testing.assert_allclose(image.affine, GRID, atol=1e-4)

@@ -97,6 +97,18 @@ def test_a_line_that_cannot_be_read_is_no_comment(tmp_path, line, cell):
         read_matrix(tmp_path / "a.csv")
 
 
+def test_a_first_row_of_faults_is_no_header(tmp_path):
+    (tmp_path / "a.csv").write_text("a,b,c,d,e\n#NUM!,#NUM!,#NUM!,#NUM!,#NUM!\n" + PLAIN)
+    with pytest.raises(InputError, match="line 2:"):
+        read_matrix(tmp_path / "a.csv")
+
+
+def test_nines_are_gaps_where_they_cannot_be_values(tmp_path):
+    for others, code, gap in [(VALUES, -9999, True), (VALUES, 999, True), (VALUES + 1000, 999, False), (np.rint(VALUES), 999, False)]:
+        np.save(tmp_path / "a.npy", np.where(np.eye(12, 5), code, others))
+        assert np.isnan(read_matrix(tmp_path / "a.npy").values).sum() == 5 * gap
+
+
 def test_a_plain_list_of_names_still_counts_a_region_that_the_atlas_lacks(tmp_path):
     (tmp_path / "a.txt").write_text("Background\nA\nB\nC\nD\n")
     assert read_region_names(tmp_path / "a.txt", 3, np.array([1, 3, 4])) == ["A", "C", "D"]

@@ -1,7 +1,7 @@
 """Scans that lie in no known order: each is a subject, named after its file."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -61,19 +61,20 @@ def _subjects(folder: Folder, wholes: list[Whole]) -> list[Subject]:
 def _pair(folder: Folder, wholes: list[Whole]) -> tuple[list[Whole], dict[Path, Whole]]:
     """The scans, and each one's mask by the scan's stem."""
     stems = {whole.stem: whole for whole in wholes}
-    crowds, names = Counter(stem.parent for stem in stems), {}
+    crowds, names = defaultdict(list), defaultdict(list)
     for stem in stems:
-        names.setdefault((stem.parent.parent, stem.name), []).append(stem)
+        crowds[stem.parent].append(stem)
+        names[stem.parent.parent, stem.name].append(stem)
     images, masks = [], {}
     for whole in wholes:
         stem, files = whole.stem, map(Path, files_of(whole.source))
         owners = [Path(str(stem).removesuffix(ending)) for ending in _MASK_ENDINGS if stem.name.endswith(ending)]
-        if _MASK_NAMES.fullmatch(stem.name) and crowds[stem.parent] == 2:  # image.nii beside label.nii
-            owners += [other for other in stems if other.parent == stem.parent and other != stem]
+        if _MASK_NAMES.fullmatch(stem.name) and len(crowds[stem.parent]) == 2:  # image.nii beside label.nii
+            owners += [other for other in crowds[stem.parent] if other != stem]
         if parallel := _MASK_NAMES.fullmatch(stem.parent.name) and stem.parent != folder.root:  # images/ and labels/
             plain = (stem.name, *(owner.name for owner in owners))
             owners += [
-                o for name in plain for o in names.get((stem.parent.parent, name), []) if o.parent != stem.parent
+                o for name in plain for o in names[stem.parent.parent, name] if o.parent != stem.parent
             ]
         if stem.name.endswith("_seg") and Path(str(stem)[:-4]) in stems:
             folder.pass_over("STEM_seg is what segmentation writes; STEM_gt is taken as a true mask", files)

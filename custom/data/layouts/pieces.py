@@ -35,9 +35,9 @@ def join_pieces(files: Sequence[Path]) -> list[Whole]:
             if suffix_of(file) in VOLUME_SUFFIXES:
                 stored = headers[file] = open_volume(file)
                 ending = re.sub(r".*?(_gt|_mask|_seg|)$", r"\1", stem_of(file), count=1)
-                if stored.shape[2] == 1 and stored.placed:
+                if stored.placed:
                     plane = tuple(stored.affine[:3, :2].round(2).ravel())
-                    slices[file.parent, ending, stored.shape, plane].append(file)
+                    slices[file.parent, ending, stored.shape[:2], stored.shape[3], plane].append(file)
                 if stored.shape[3] == 1 and (match := _FRAME.fullmatch(stem_of(file))):
                     frames[file.parent, ending, match[1], stored.shape, *stored.affine.round(2).flat].append(file)
     wholes = [_stack(group, headers) for group in slices.values()] + [_cine(group) for group in frames.values()]
@@ -47,23 +47,34 @@ def join_pieces(files: Sequence[Path]) -> list[Whole]:
 
 
 def _stack(files: list[Path], headers: dict[Path, Stored]) -> Whole | None:
+    """Files that follow each other along their planes' normal: slices, slabs, or slices stored as (x, y, time)."""
     affine = headers[files[0]].affine
     normal = np.cross(affine[:3, 0], affine[:3, 1])
     axes = np.transpose([affine[:3, 0], affine[:3, 1], normal / np.linalg.norm(normal)])
     files = sorted(files, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(12), file.name))
     places = np.linalg.solve(axes, np.transpose([headers[file].affine[:3, 3] - affine[:3, 3] for file in files]))
+    if len(files) < 2 or np.abs(places[:2]).max() > 0.5:
+        return None
+    depths, own_step = np.array([headers[file].shape[2] for file in files]), np.linalg.solve(axes, affine[:3, 2])[2]
+    order = np.argsort(places[2] / own_step)
+    if depths.max() > 1 and np.allclose(np.diff(places[2, order]) / own_step, depths[order[:-1]], atol=0.1):
+        return Whole(_shared_stem(files), FileSource(files=[str(files[n]) for n in order], axis=2))
     order = np.argsort(places[2] * np.sign(places[2, -1] - places[2, 0]))  # in the direction of the names
     steps = np.abs(np.diff(places[2, order]))
-    if len(files) < 2 or np.abs(places[:2]).max() > 0.5 or not 0.1 < np.median(steps) <= 30:
+    source, step = FileSource(files=[str(files[n]) for n in order], axis=2), np.median(steps)
+    even = np.abs(steps - step).max() <= 0.1 * step
+    if depths.max() > 1:
+        source["cine"] = True
+        if not even or len(files) < 4 or np.ptp(depths) or headers[files[0]].shape[3] > 1:
+            return None
+    if not 0.1 < step <= 30:
         return None
-    problem = None
-    if np.abs(steps - np.median(steps)).max() > 0.1 * np.median(steps):
-        odd = np.abs(steps - np.median(steps)).argmax()
-        problem = (
-            f"its slices {files[order[odd]]} and {files[order[odd + 1]].name} lie {steps[odd]:.3g} mm apart, and "
-            f"others {np.median(steps):.3g} mm. Add the missing slice, or remove the repeated one."
-        )
-    return Whole(_shared_stem(files), FileSource(files=[str(files[n]) for n in order], axis=2), problem)
+    odd = np.abs(steps - step).argmax()
+    problem = (
+        f"its slices {files[order[odd]]} and {files[order[odd + 1]].name} lie {steps[odd]:.3g} mm apart, and "
+        f"others {step:.3g} mm. Add the missing slice, or remove the repeated one."
+    )
+    return Whole(_shared_stem(files), source, None if even else problem)
 
 
 def _cine(files: list[Path]) -> Whole | None:

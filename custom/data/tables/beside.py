@@ -14,6 +14,7 @@ from custom.data.tables.text import TABLE_SUFFIXES
 from custom.errors import InputError
 
 _EVIDENT = re.compile(r"participants|labels?|.*(phenotyp|demograph).*|data_entry.*|metadata", re.I)
+_PARTICIPANTS = "participants.tsv"
 _MOST_TABLES = 20
 
 
@@ -21,8 +22,8 @@ def tables_in(folder: Folder, columns: Mapping[str, str] | None, labelled: bool,
     """Those at the top of the folder. Where labels are not needed, only those that are evidently a cohort's."""
     files = [file for file in folder.files if file.parent == folder.root and suffix_of(file) in TABLE_SUFFIXES]
     # A derivative's participants are listed by its raw data.
-    files += [p / "participants.tsv" for p in folder.root.parents[:2] if "derivatives" in folder.root.parts[-2:]]
-    files = [file for file in files if is_participants(file) or not only_participants]
+    files += [p / _PARTICIPANTS for p in folder.root.parents[:2] if "derivatives" in folder.root.parts[-2:]]
+    files = [file for file in files if file.name == _PARTICIPANTS or not only_participants]
     files = [file for file in files if file.is_file() and (_EVIDENT.fullmatch(file.stem) or not holds_numbers(file))]
     tables = []
     for file in [] if is_run(folder.root) else files[:_MOST_TABLES]:
@@ -52,17 +53,22 @@ def listing(tables: list[Rows], labelled: bool) -> list[Rows]:
 
 
 def fitting(tables: list[Rows], subjects: list[Subject], labelled: bool) -> list[Rows]:
-    """The table that fits the subjects: of several, the one with labels."""
-    tables = [rows for rows in tables if not is_participants(rows.path) and any(find_rows(subjects, rows)[0])]
-    tables = [rows for rows in tables if "label" in rows[0]] or tables
-    if len(tables) > 1 and labelled and "label" in tables[0][0]:
-        raise _undecided(tables, "--label_table")
-    return tables if len(tables) == 1 else []
+    """BIDS's participants, and then the one other table that fits the subjects: of several, the one with labels."""
+    tables = [rows for rows in tables if _fits(rows, subjects, labelled)]
+    others = [rows for rows in tables if rows.path.name != _PARTICIPANTS]
+    others = [rows for rows in others if "label" in rows[0]] or others
+    if len(others) > 1 and labelled and "label" in others[0][0]:
+        raise _undecided(others, "--label_table")
+    return [rows for rows in tables if rows.path.name == _PARTICIPANTS] + (others if len(others) == 1 else [])
 
 
-def is_participants(path: Path) -> bool:
-    """BIDS's table, which adds to any other."""
-    return path.name == "participants.tsv"
+def _fits(rows: Rows, subjects: list[Subject], labelled: bool) -> bool:
+    try:
+        return any(find_rows(subjects, rows)[0])
+    except InputError:  # in more ways than one
+        if labelled and "label" in rows[0]:
+            raise
+        return False
 
 
 def _undecided(tables: list[Rows], setting: str) -> InputError:

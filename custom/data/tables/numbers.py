@@ -109,11 +109,13 @@ def _without_last_separator(rows: Cells) -> Cells:
 def _first_of_numbers(path: Path, rows: Cells) -> int:
     """The first row that is no title, header or row of units. One with a faulty cell counts, so that it is named."""
     rows = {number: row for number, row in rows.items() if not _is_comment(row)}
+    width = max(map(len, list(rows.values())[-5:]), default=0)
     usual = min((sum(map(_is_word, row)) for row in list(rows.values())[-5:] if any(map(_is_number, row))), default=0)
     for number, row in rows.items():
         numbers, words = sum(map(_is_number, row)), sum(map(_is_word, row))
         scrubbed = any(cell.lower().lstrip("#") in ("nan", "na", "n/a") for cell in row)
-        if (words <= usual and (numbers or scrubbed)) or numbers > words or _SPREADSHEET_ERROR.fullmatch(row[-1]):
+        faulty = len(row) == width and any(re.fullmatch(r"\W?\d+[.,]\d+\W?|#[A-Z/0]+[!?]", cell) for cell in row[1:])
+        if (words <= usual and (numbers or scrubbed)) or numbers > words or (faulty and all(row[2:]) and width > 2):
             return number
     raise InputError(f"{path} holds no rows of numbers. Give a delimited text file of numbers.")
 
