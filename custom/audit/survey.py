@@ -1,21 +1,24 @@
 """What a cohort holds, found by opening every scan: sizes, problems and duplicates."""
 
-from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from custom.data.content import scan_digest
+from custom.data.content import find_copies
 from custom.data.datasets import SubjectDataset
 from custom.data.image import Image
 from custom.data.masks import read_masks
+from custom.data.names import MATRIX_SUFFIXES, PICTURE_SUFFIXES, suffix_of
+from custom.data.radiographs import read_radiograph
+from custom.data.regions import read_regions
 from custom.data.subject import Subject, files_of, is_dicom
 from custom.data.tables.rows import file_problem
 from custom.data.volumes import is_volume, read_image
+from custom.data.voxels import require_voxel_size
 from custom.errors import InputError, root_cause
 
 
@@ -27,6 +30,7 @@ class Opened:
     problems: list[str]
     images: dict[int, Image] = field(default_factory=dict)
     masks: dict[int, dict[int, np.ndarray]] = field(default_factory=dict)
+    shapes: dict[int, tuple[int, ...]] = field(default_factory=dict)  # of matrices and pictures
     uncertain: dict[str, Image] = field(default_factory=dict)  # by the series' name
     sample: dict[str, Any] = field(default_factory=dict)  # what the bundle's preprocessing made of it
 
@@ -34,15 +38,21 @@ class Opened:
 def open_subject(subject: Subject, scans: SubjectDataset) -> Opened:
     """Read a subject as training would, going on past each problem, so that a missing label hides no damaged scan."""
     opened = Opened(subject, list(subject.get("problems", [])))
+    bare = scans.preprocessing is dict  # no bundle is named, so no loader will find what is wrong with a scan
     for index, scan in enumerate(subject["scans"]):
         source = scan["source"]
         missing = not is_dicom(source) and any(file_problem(Path(file)) for file in files_of(scan))
-        if (missing and "error" in subject) or not (is_dicom(source) or is_volume(source)):
+        if missing and "error" in subject:
             continue
         try:
+            if not (is_dicom(source) or is_volume(source)):
+                opened.shapes |= {index: _shape_of(files_of(source)[0])} if bare else {}
+                continue
             cine = scan.get("view", "sax") != "sax" and "phase" not in scan
             opened.images[index] = read_image(source, cine=cine)
             opened.masks[index] = read_masks(scan, opened.images[index])
+            if bare and "tr" not in subject and ("view" in scan or opened.images[index].array.shape[3] > 1):
+                require_voxel_size(opened.images[index])
         except InputError as error:
             opened.problems.append(f"Subject {subject['subject']}: {error}")
     for scan in subject.get("uncertain", []):
@@ -62,8 +72,14 @@ def open_subject(subject: Subject, scans: SubjectDataset) -> Opened:
     return opened
 
 
+def _shape_of(path: str) -> tuple[int, ...]:
+    if suffix_of(path) in MATRIX_SUFFIXES:
+        return read_regions(path).values.shape
+    return read_radiograph(path).shape if suffix_of(path) in PICTURE_SUFFIXES else read_image(path).array.shape[1::-1]
+
+
 def describe_scans(opened: Opened) -> list[dict[str, Any]]:
-    """A row for each scan: its view, size and `content`, a digest that survives renaming, flipping and converting."""
+    """A row for each scan, with its view and size."""
     rows = []
     for index, scan in enumerate(opened.subject["scans"]):
         row: dict[str, Any] = {"subject": opened.subject["subject"], "patient": opened.subject["patient"]}
@@ -73,14 +89,10 @@ def describe_scans(opened: Opened) -> list[dict[str, Any]]:
             row |= dict(zip(("width", "height"), np.delete(shape[:3], axis), strict=True))
             row |= {"slices": shape[axis], "frames": shape[3], "outlined": len(opened.masks.get(index, ()))}
             row |= {"pixel_mm": round(np.delete(spacing, axis).mean(), 2), "slice_mm": round(spacing[axis], 2)}
-        rows.append(row | {"content": scan_digest(scan)})
+        rows.append(row | dict(zip(("rows", "columns"), opened.shapes.get(index, ()), strict=False)))
     return rows
 
 
-def find_duplicates(scans: pd.DataFrame) -> list[list[str]]:
-    """Groups of subjects who share a scan though they are different patients, and so may fall in different folds."""
-    owners: dict[str, dict[str, str]] = defaultdict(dict)
-    for row in scans.dropna(subset="content").itertuples():
-        owners[row.content][row.subject] = row.patient
-    groups = {tuple(sorted(group)) for group in owners.values() if len(set(group.values())) > 1}
-    return [list(group) for group in sorted(groups)]
+def find_duplicates(cohort: Sequence[Subject]) -> list[list[Subject]]:
+    """Groups of subjects who share a scan, unless they are one patient with one label."""
+    return [group for group in find_copies(cohort) if len({(s["patient"], s.get("label")) for s in group}) > 1]

@@ -46,7 +46,8 @@ def _scan_facts(scan: Scan) -> Facts:
     if is_dicom(source):
         facts |= {"slices": len(source["images"]), "frames": len(source["images"][0])}
     elif "axis" in given:
-        facts["slices" if given["axis"] == 2 else "frames"] = len(given["files"])
+        facts |= {"slices": 1, "frames": facts["slices"]} if given.get("cine") else {}
+        facts["slices" if given["axis"] == 2 else "frames"] *= len(given["files"])
     elif scan.get("view", "sax") != "sax" and "phase" not in scan and facts.get("frames") == 1:
         facts |= {"slices": 1, "frames": facts.get("slices", 1)}  # a long-axis cine stored as (X, Y, T)
     return facts

@@ -12,7 +12,7 @@ from custom.data.layouts.recognise import read_one_file, recognise, scans_in
 from custom.data.layouts.studies import hide_names
 from custom.data.names import suffix_of
 from custom.data.subject import Cohort, add_error, files_of
-from custom.data.tables.beside import fitting, is_participants, listing, tables_in
+from custom.data.tables.beside import fitting, listing, tables_in
 from custom.data.tables.files import subjects_of
 from custom.data.tables.labels import join_labels
 from custom.data.tables.numbers import holds_numbers

@@ -41,12 +41,13 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
         problems += opened.problems
         rows += describe_scans(opened)
         tiles += tiles_of(opened) if index in pictured else []
+    duplicates = find_duplicates(cohort)  # before the split makes them one patient
     if not any("error" in subject for subject in cohort):
         problems += job.problems_of("parts")
     problems = list(dict.fromkeys(problems))
-    found = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["subject", "patient", "view", "content"])
+    found = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["subject", "patient", "view"])
     variables = read_variables(cohort, job.config.get("confounders"), job.config.get("diagnostic"))
-    duplicates, shortcuts = find_duplicates(found), list(predict_label(variables, cohort).values())
+    shortcuts = list(predict_label(variables, cohort).values())
     warnings = _warnings(cohort, duplicates, shortcuts)
 
     page = Page(folder, "A look at the data")
@@ -59,7 +60,8 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
     _listing(page, "Notes", [{"subject": s["subject"], "note": note} for s in cohort for note in s.get("notes", [])])
     left_out = getattr(cohort, "left_out", {}).items()
     _listing(page, "Left out", [{"what": name, "because": reason} for reason, names in left_out for name in names])
-    _listing(page, "Duplicates", [{"subjects with the same scan": ", ".join(group)} for group in duplicates])
+    copies = [", ".join(subject["subject"] for subject in group) for group in duplicates]
+    _listing(page, "Duplicates", [{"subjects with the same scan": names} for names in copies])
     _classes(page, cohort, variables)
     _sizes(page, found)
     _shortcuts(page, shortcuts, variables)
@@ -78,15 +80,19 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
         raise InputError.listing(problems)
 
 
-def _warnings(cohort: Sequence[Subject], duplicates: list[list[str]], shortcuts: list[dict[str, Any]]) -> list[str]:
+def _warnings(cohort: Sequence[Subject], duplicates: list[list[Subject]], shortcuts: list[dict[str, Any]]) -> list[str]:
     warnings = []
     if any(subject.get("synthetic") for subject in cohort):
         warnings.append("The data are synthetic.")
     if duplicates:
-        warnings.append(
-            f"The same scan appears under different IDs, as with {' and '.join(duplicates[0][:2])}. "
-            "They count as one patient in every split."
+        conflicts = [group for group in duplicates if len({s["label"] for s in group if "label" in s}) > 1]
+        names = " and ".join(subject["subject"] for subject in (conflicts or duplicates)[0][:2])
+        outcome = (
+            "Their labels conflict, so a classifier's training refuses them"
+            if conflicts
+            else "They count as one patient"
         )
+        warnings.append(f"The same scan appears under different IDs, as with {names}. {outcome}.")
     offers = [row for row in shortcuts if offers_shortcut(row)]
     if telling := [row for row in offers if row["variable"] != TOGETHER] or offers:
         warnings.append(
@@ -148,7 +154,7 @@ def _summary(values: Sequence[Any]) -> str:
 
 def _sizes(page: Page, scans: pd.DataFrame) -> None:
     titles = {"pixel_mm": "pixel, mm", "slice_mm": "slice step, mm", "outlined": "outlined frames"}
-    sizes = [name for name in scans.columns if name not in ("subject", "patient", "view", "content")]
+    sizes = [name for name in scans.columns if name not in ("subject", "patient", "view")]
     rows = [
         {"view": view, "scans": len(group)} | {titles.get(name, name): _summary(group[name].tolist()) for name in sizes}
         for view, group in scans.groupby("view")

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from custom.__main__ import main
 from custom.data import safe_name, write_phantom
 from custom.files import read_csv
 from tests.commands import BUNDLES, infer, train
@@ -127,6 +128,30 @@ def test_the_check_finds_a_renamed_copy_and_a_telling_site(tmp_path, capsys):
     warning = next(line for line in capsys.readouterr().out.splitlines() if "can be predicted" in line)
     assert "site" in warning
     assert "weight" not in warning
+
+
+def test_the_check_without_a_bundle_opens_matrices_and_lists_what_is_left_out(tmp_path):
+    for name, last in {"a": "1,2,3,4", "b": "#DIV/0!,2,3,4"}.items():
+        (tmp_path / f"{name}.1D").write_text("0.5,1,7,2\n2,0.5,4,1\n" * 3 + last)
+    (tmp_path / "c.png").write_text("a screenshot")
+    with pytest.raises(SystemExit, match=r"b\.1D, line 7"):
+        main(["check", str(tmp_path), str(tmp_path / "out")])
+    assert "<td>c.png</td>" in (tmp_path / "out" / "check.html").read_text()
+
+
+@pytest.mark.parametrize("bundle", [CLASSIFIER, SEGMENTER])
+def test_a_lost_voxel_size_is_refused_and_the_given_one_restores_the_result(cohort, runs, tmp_path, bundle):
+    whole = nib.load(scan := cohort / "phantom001" / "sax.nii.gz")
+    nib.save(nib.Nifti1Image(whole.get_fdata(), np.eye(4)), lost := tmp_path / "sax.nii.gz")
+    with pytest.raises(SystemExit, match="lost its voxel size"):
+        infer(runs[bundle], lost, tmp_path / "refused")
+    size = list(map(float, whole.header.get_zooms()[:3]))
+    outs = infer(runs[bundle], lost, tmp_path / "a", voxel_size=size), infer(runs[bundle], scan, tmp_path / "b")
+    if bundle == CLASSIFIER:
+        given, true = (np.load(out / "embeddings.npz")["disease"][:, 1] for out in outs)  # the mid slice
+    else:
+        given, true = (nib.load(out / "sax" / "sax_seg.nii.gz").get_fdata() for out in outs)
+    assert np.isclose(given, true, atol=1e-3).mean() > 0.99
 
 
 def test_the_check_has_training_s_objections_to_the_classes(cohort, tmp_path):

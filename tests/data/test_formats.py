@@ -55,7 +55,9 @@ def test_a_stated_unit_is_obeyed(tmp_path, unit, factor):
 
 
 def test_metaimage_states_its_unit_too(tmp_path):
-    sitk.WriteImage(sitk.ReadImage(nrrd(tmp_path / "a.nrrd", VOLUME, step=(0.15, 0.15, 0.8))), path := tmp_path / "a.mha")
+    sitk.WriteImage(
+        sitk.ReadImage(nrrd(tmp_path / "a.nrrd", VOLUME, step=(0.15, 0.15, 0.8))), path := tmp_path / "a.mha"
+    )
     path.write_bytes(path.read_bytes().replace(b"ElementSpacing", b"DistanceUnits = cm\nElementSpacing", 1))
     assert read_image(path).spacing == pytest.approx([1.5, 1.5, 8])
 

@@ -104,7 +104,12 @@ def test_a_first_row_of_faults_is_no_header(tmp_path):
 
 
 def test_nines_are_gaps_where_they_cannot_be_values(tmp_path):
-    for others, code, gap in [(VALUES, -9999, True), (VALUES, 999, True), (VALUES + 1000, 999, False), (np.rint(VALUES), 999, False)]:
+    for others, code, gap in [
+        (VALUES, -9999, True),
+        (VALUES, 999, True),
+        (VALUES + 1000, 999, False),
+        (np.rint(VALUES), 999, False),
+    ]:
         np.save(tmp_path / "a.npy", np.where(np.eye(12, 5), code, others))
         assert np.isnan(read_matrix(tmp_path / "a.npy").values).sum() == 5 * gap
 

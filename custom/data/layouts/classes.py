@@ -30,7 +30,10 @@ def label_by_folders(subjects: list[Subject], folder: Folder, labelled: bool) ->
     crowded = min(map(len, patients.values())) > 1 and sum(map(len, patients.values())) >= 3 * len(patients)
     if any(_NO_CLASS.fullmatch(name) and not _NUMBERED_CLASS.fullmatch(name) for name in patients):
         return
-    if not (any(map(_HEALTHY.fullmatch, patients)) or (crowded and (divided or labelled or {"0", "no", "td"} & set(map(str.lower, patients))))):
+    if not (
+        any(map(_HEALTHY.fullmatch, patients))
+        or (crowded and (divided or labelled or {"0", "no", "td"} & set(map(str.lower, patients))))
+    ):
         return
     spellings = {name.casefold(): name for name in patients}
     for (subject, _), rest, split in zip(found, rests, splits, strict=True):

@@ -73,9 +73,7 @@ def _pair(folder: Folder, wholes: list[Whole]) -> tuple[list[Whole], dict[Path, 
             owners += [other for other in crowds[stem.parent] if other != stem]
         if parallel := _MASK_NAMES.fullmatch(stem.parent.name) and stem.parent != folder.root:  # images/ and labels/
             plain = (stem.name, *(owner.name for owner in owners))
-            owners += [
-                o for name in plain for o in names[stem.parent.parent, name] if o.parent != stem.parent
-            ]
+            owners += [o for name in plain for o in names[stem.parent.parent, name] if o.parent != stem.parent]
         if stem.name.endswith("_seg") and Path(str(stem)[:-4]) in stems:
             folder.pass_over("STEM_seg is what segmentation writes; STEM_gt is taken as a true mask", files)
         elif owner := next((owner for owner in owners if owner in stems), None):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
 
 from custom.data.layouts.folders import Folder, is_run
 from custom.data.names import suffix_of
