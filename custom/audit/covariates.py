@@ -38,7 +38,7 @@ def kendall_table(folder: Path, variables: pd.DataFrame, covariates: Sequence[st
     """How each embedding's similarities follow each covariate's, fold by fold. It should be high on φk alone."""
     arrays = read_npz(folder / "embeddings.npz")
     table, folds = variables.reindex(arrays["subject"]), arrays.get("fold", np.zeros(len(arrays["subject"])))
-    embeddings = {name: arrays[name] for name in ("disease", "individual") if name in arrays}
+    embeddings: dict[str, np.ndarray] = {name: arrays[name] for name in ("disease", "individual") if name in arrays}
     for k, name in enumerate(covariates if "projections" in arrays else ()):
         embeddings[f"projection for {name}"] = arrays["projections"][:, k]
     rows = []

@@ -32,7 +32,7 @@ def file_facts(subject: Mapping[str, Any]) -> Facts:
     for scan in subject.get("scans", ()):
         with suppress(Exception):  # an unreadable file says nothing here, and is reported by its loader
             for name, value in _scan_facts(scan).items():
-                facts[name] = max(value, facts.get(name, value))
+                facts[name] = max(value, facts[name]) if name in facts else value
     return facts | ({"tr": subject["tr"]} if "tr" in subject else {})
 
 

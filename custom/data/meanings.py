@@ -54,8 +54,8 @@ _VALUES = {
 _PERSONAL = re.compile(
     "(?:patients?|subjects?|participants?|pat|pt)?"
     "(?:(?:first|last|full|given|family|middle|maiden|sur|fore|nach|vor)?names?|initials|nom|prenom|apellidos?|dob|born"
-    "|mrn|ssn|(?:home|street)?address|post(?:al)?code|zip(?:code)?)"
-    "|.*(?:surname|birth(?:date|day)|dateofbirth|geburts|e?mailaddress|email|phone).*"
+    "|mrn|ssn|(?:tele)?phone(?:no|number)?|(?:home|street)?address|post(?:al)?code|zip(?:code)?)"
+    "|.*(?:surname|birth(?:date|day)|ofbirth|geburts(?:datum|tag)|email).*"
 )
 _NUMBERED = re.compile(r".*(?:id|identifier|no|nr|num|number|nummer|code|key|index|#)|(?:unnamed|record|nhs).*")
 

@@ -1,6 +1,5 @@
 """A cohort table's rows, and what they say of a subject."""
 
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from custom.data.layouts.abide import adapt_abide
 from custom.data.layouts.chexpert import adapt_chexpert
 from custom.data.layouts.nih import adapt_nih
+from custom.data.meanings import is_personal
 from custom.data.subject import VIEWS, Subject, add_error, add_note
 from custom.data.tables.cells import is_gap
 from custom.data.tables.columns import Column, is_numeric, read_categories, read_measures
@@ -33,9 +33,6 @@ _ALIASES = {f"{key}{gap}id": key for key in ("subject", "patient") for gap in ("
     "accession_number": "accession",
     "accessionnumber": "accession",
 }
-_PRIVATE = re.compile(
-    r"((patient|subject|first|last|full|given|family|middle|maiden|sur)('?s)?_?)?name|.*birth_?(date|day)|.*of_?birth|d\.?o\.?b\.?|born"
-)
 _REMARKS = ("_note", "_left_out")
 _DIAGNOSES = ("diagnosis", "dx", "group")  # in BIDS, which has no name for the label
 
@@ -95,7 +92,7 @@ def read_rows(
     rows.path, rows.unread, rows.published = path, unread, table is not own
     for row, note, reason in zip(rows, *(table.get(name, [""] * len(rows)) for name in _REMARKS), strict=True):
         row.notes, row.left_out = [note] if note else [], reason
-    kept = (name for name in table if name not in (*renames.values(), *_REMARKS) and not _PRIVATE.fullmatch(name))
+    kept = (name for name in table if name not in (*renames.values(), *_REMARKS) and not is_personal(name))
     rows.texts = {ours: table[theirs].tolist() for ours, theirs in ({name: name for name in kept} | renames).items()}
     for name, cells in rows.texts.items():
         values, problems, notes = _column(name, cells, own.attrs["delimiter"])
