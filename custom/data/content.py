@@ -19,6 +19,7 @@ from custom.data.cache import file_stamp
 from custom.data.matrices import read_matrix
 from custom.data.names import MATRIX_SUFFIXES, suffix_of
 from custom.data.radiographs import read_radiograph
+from custom.data.remarks import collecting
 from custom.data.subject import Scan, Source, Subject, files_of, is_dicom
 from custom.data.volumes import is_volume, read_image
 from custom.errors import InputError
@@ -100,7 +101,7 @@ def _read(text: str, stamps: tuple) -> _Content | None:
 
 
 def _picture(source: Source) -> np.ndarray | None:
-    with suppress(InputError):  # a DICOM file may as well hold a cine
+    with suppress(InputError), collecting():  # a DICOM file may as well hold a cine
         if not is_volume(source) and len(files := files_of(source)) == 1:
             return read_radiograph(source if is_dicom(source) else Path(files[0]))
     return None
