@@ -112,7 +112,7 @@ def _upright(array: np.ndarray) -> np.ndarray:
     weight, axes = np.abs(array), range(array.ndim)
     profiles = (weight.sum(tuple(other for other in axes if other != axis), np.float64) for axis in axes)
     leans = [profile @ np.linspace(-1, 1, len(profile)) for profile in profiles]
-    array = np.flip(array, [axis for axis in axes if leans[axis] < 0])
+    array = np.flip(array, tuple(axis for axis in axes if leans[axis] < 0))
     return array.transpose(sorted(axes, key=lambda axis: (array.shape[axis], abs(leans[axis]))))
 
 

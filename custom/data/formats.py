@@ -107,7 +107,8 @@ def _open_with_nibabel(path: Path) -> Stored:
         return Stored(shape, affine, voxels, seconds if shape[3] > 1 else None, placed, lent)
     affine, analyze = np.array(file.affine), isinstance(file.header, nib.AnalyzeHeader)  # which has no orientation
     if analyze:
-        affine[:3] *= _MILLIMETRES.get(file.header["vox_units"].item().decode("latin1").strip(" .").lower(), 1)
+        header: Any = file.header
+        affine[:3] *= _MILLIMETRES.get(header["vox_units"].item().decode("latin1").strip(" .").lower(), 1)
     step = float(file.header.get_zooms()[3]) if shape[3] > 1 and not time_first else 0
     step /= 1000 if isinstance(file, nib.MGHImage) else 1
     return Stored(shape, affine, voxels, step if step > 0 and step != 1 else None, not analyze)

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from custom.data.image import Image
 from custom.data.masks import STRUCTURES, read_masks
-from custom.data.subject import Cohort, Mask, Scan, Subject, warn_left_out
+from custom.data.subject import Cohort, Mask, Scan, Subject, add_error, warn_left_out
 from custom.data.volumes import read_image
 from custom.data.voxels import require_voxel_size
 from custom.errors import InputError
@@ -130,10 +130,11 @@ def of_trained_views(subjects: Sequence[Subject], trained_views: Sequence[str], 
         try:
             asked = [] if "error" in subject else scans_of(subject, views)
         except InputError as error:
-            asked, subject["error"] = [], error.problems
+            asked = []
+            add_error(subject, str(error))
         scans = [scan for scan in asked if "view" not in scan or scan["view"] in trained_views]
         if asked and not scans:
-            subject["error"] = [other_weights(trained_views, {scan["view"] for scan in asked})]
+            add_error(subject, other_weights(trained_views, {scan["view"] for scan in asked}))
         kept.append(subject | {"scans": scans} if scans else subject)
     return kept
 

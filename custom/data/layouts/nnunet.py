@@ -22,7 +22,8 @@ def read_nnunet(folder: Folder) -> list[Subject]:
     masks = {(file.parent, stem_of(file)): file for file in folder.files if suffix_of(file) in VOLUME_SUFFIXES}
     channels = all(re.search(r"_\d{4}$", stem_of(file)) for file in images)
     channels = channels and any(stem_of(file).endswith("_0000") for file in images)
-    subjects, labels_of = [], cache(_labels)
+    subjects: list[Subject] = []
+    labels_of = cache(_labels)
     for file in images:
         name, outlines = stem_of(file), file.parent.with_name(file.parent.name.replace("images", "labels"))
         if channels and (outlines, name) not in masks:

@@ -38,7 +38,8 @@ def read_cells(path: Path, spaces: bool = False) -> tuple[dict[int, list[str]], 
     delimiter = _delimiter(lines) or (" " if spaces else ",")
     if delimiter == " ":
         lines = [line.strip().replace("\t", " ") for line in lines]
-    reader, rows, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), {}, 0
+    reader, start = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), 0
+    rows: dict[int, list[str]] = {}
     try:
         for number, row in enumerate(reader, start=1):
             if reader.line_num > start + 1:

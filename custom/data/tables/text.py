@@ -34,7 +34,8 @@ def read_table(path: str | Path, expected: Collection[str] = ()) -> pd.DataFrame
     it. The header is the first row that has an `expected` name, else the first that fills most of the table's width.
     `attrs["delimiter"]` is the separator, or "" for Excel; `attrs["unread"]` names rows and sheets that hold data too.
     """
-    path, delimiter, unread = Path(path), "", []
+    path, delimiter = Path(path), ""
+    unread: list[str] = []
     try:
         if path.stat().st_size > MAX_TABLE_BYTES:
             raise InputError(f"{path} is larger than {MAX_TABLE_BYTES >> 20} MB, the limit for a table.")
@@ -132,7 +133,8 @@ def _excel_cells(path: Path, expected: Collection[str]) -> tuple[Cells, list[str
 
 def _sheet_cells(path: Path, sheet: Any, most: int | None = None) -> Cells:
     sheet.reset_dimensions()  # the stated extent often includes a million formatted empty rows
-    rows, count = {}, 0
+    rows: Cells = {}
+    count = 0
     for number, row in enumerate(islice(sheet.iter_rows(), most), start=1):
         _check_limits(path, len(rows), count := count + len(row) + 1)
         if any(cells := [tidy(_as_shown(cell)) for cell in row]):
