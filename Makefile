@@ -43,7 +43,7 @@ test: lint
 	$(ONE_THREAD) $(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
 
 installed: $(READY)
-	$(BIN)/python tests/installed.py $(ARGS)
+	$(BIN)/python -m tests.installed $(ARGS)
 
 label: $(READY)
 	@test -n "$$STUDIES" || { echo 'error: name the scans, as in: make label STUDIES=path/to/folder' >&2; exit 2; }

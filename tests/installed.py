@@ -20,6 +20,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 
+from tests.data import dicoms
+
 ROOT = Path(__file__).resolve().parents[1]
 NAMES = ["cardiac_segmentation", "mae_pretraining", "medidl_classification", "movid_classification"]
 
@@ -52,19 +54,24 @@ class User:
         self.run(self.bin / "python", "-m", "monai.bundle", "run", *config, "--dataset_dir", scans, "--output_dir", out)
         return self.folder / out
 
-    def segments_with_the_starter_weights(self, scan):
+    def segments_with_the_starter_weights(self, study):
         self.run(self.bin / "clinical-bundles", "get", "bundles")
         assert sorted(path.name for path in (self.folder / "bundles").iterdir()) == NAMES
         weights = Path("bundles", "cardiac_segmentation", "models", "model.pt")
         assert filecmp.cmp(self.folder / weights, ROOT / weights, shallow=False)
-        [mask] = self.infer("bundles/cardiac_segmentation", scan, "masks").glob("*/*_seg.nii.gz")
-        assert nib.load(mask).shape == nib.load(scan).shape and np.asarray(nib.load(mask).dataobj).any()
+        self.run(self.bin / "clinical-bundles", "segment", study, "masks")
+        [mask] = self.folder.glob("masks/*/*_seg.nii.gz")
+        assert np.unique(nib.load(mask).dataobj).tolist() == [0, 1, 2, 3]
+        assert "Ejection fraction" in mask.with_name("report.html").read_text(encoding="utf-8")
 
     def runs_the_demo(self):
-        """Gives one of its scans."""
+        """Gives one of its scans as a DICOM study."""
         assert "synthetic" in self.run(self.bin / "clinical-bundles", "demo", "demo", "--quick")
         (self.folder / "demo" / "data" / "new").rename(self.folder / "new")
-        return min(self.folder.glob("new/*/sax.nii.gz"))
+        scan = nib.load(min(self.folder.glob("new/*/sax.nii.gz")))
+        cine, (*pixel, step) = np.asarray(scan.dataobj).clip(0).astype(np.uint16), scan.header.get_zooms()[:3]
+        dicoms.save(self.folder / "study", dicoms.datasets(cine, dicoms.grid("sax", cine.shape, pixel, step)))
+        return self.folder / "study"
 
     def moves_its_classifier(self):
         expected = _predictions(self.folder / "demo" / "predictions")
@@ -88,8 +95,8 @@ def main():
         installing = pool.submit(User, folder / "git", f"git+{ROOT.as_uri()}", full)
         subprocess.run([sys.executable, "-m", "build", "--outdir", folder, ROOT], check=True)
         wheel = User(folder / "wheel", next(folder.glob("*.whl")), full)
-        scan, git = wheel.runs_the_demo(), installing.result()
-        checks = [pool.submit(user.segments_with_the_starter_weights, scan) for user in (wheel, git)]
+        study, git = wheel.runs_the_demo(), installing.result()
+        checks = [pool.submit(user.segments_with_the_starter_weights, study) for user in (wheel, git)]
         checks.append(pool.submit(wheel.moves_its_classifier))
         if full:
             checks.append(pool.submit(lambda: git.runs_the_demo() and git.moves_its_classifier()))

@@ -4,7 +4,7 @@ A resample is a row of weights, so a thousand are scored at once: scikit-learn, 
 take half a minute for each report.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,12 +23,6 @@ def interval(values: np.ndarray) -> list[float]:
     """The central 95% of the resampled values that are defined."""
     defined = values[~np.isnan(values)]
     return np.quantile(defined, [0.025, 0.975], method="nearest").tolist() if len(defined) else [np.nan, np.nan]
-
-
-def bootstrap_interval(statistic: Callable[[np.ndarray], float], patients: Sequence[Any]) -> list[float]:
-    """The 95% interval of `statistic(row indices)`."""
-    rows = np.arange(len(patients))
-    return interval(np.array([statistic(np.repeat(rows, row.astype(int))) for row in patient_weights(patients)]))
 
 
 def weighted_scores(

@@ -58,6 +58,7 @@ class Job:
         self._shipped: list[Config] = []
         self._errors: dict[str, str] = {}
         self._weights: list[Path] = []
+        self._unlisted = False  # whether the folder holds results of subjects that the cohort lacks
         parser.globals["job"] = self
         use_true_float32()
 
@@ -193,7 +194,10 @@ class Job:
         self.metrics |= results.score(self.folder)
 
     def audit(self, audit: Any, cohort: Sequence[Subject]) -> None:
-        self.metrics |= audit(self.folder, self.metrics, cohort)
+        if self._unlisted and "auroc" in self.metrics:
+            self.warn(["There is no audit, since dataset_dir no longer lists some of the scored subjects."])
+        elif not self._unlisted:
+            self.metrics |= audit(self.folder, self.metrics, cohort)
 
     def report(self, report: Any) -> None:
         """Draw the report, track the results, and write `metrics.json` last."""
@@ -238,7 +242,8 @@ class Job:
         if grows:
             (folder / "metrics.json").unlink(missing_ok=True)
             earlier = read_csv(folder / "cohort.csv")
-            cohort = pd.concat([earlier[~earlier["subject"].isin(cohort["subject"])], cohort])
+            unlisted = earlier[~earlier["subject"].isin(cohort["subject"])]
+            cohort, self._unlisted = pd.concat([unlisted, cohort]), len(unlisted) > 0
             kept = set(before.get("seen_in_training", ())) - {subject["subject"] for subject in subjects}
             about.seen_in_training = [*sorted(kept), *about.seen_in_training]
         write_json(

@@ -158,9 +158,13 @@ def test_mamba_unet_trains_and_its_run_is_followed_as_pretrained(cohort, tmp_pat
     assert [pretrained_setting(run, name, None) for name in ("architecture", "size")] == ["mamba", "tiny"]
 
 
-@pytest.mark.parametrize("overlay", ["paper.json", "full.json"])
-def test_the_large_recipes_run(cohort, tmp_path, overlay):
-    assert 0 <= metrics_of(train(NAME, cohort, tmp_path, overlay, **QUICK, **NO_PLOTS, views="4ch"))["dice"] <= 1
+@pytest.mark.parametrize(
+    ("overlay", "network", "optimizer"), [("paper.json", "ConvUNetR", "AdamW"), ("full.json", "SliceUNet", "Muon")]
+)
+def test_the_large_recipes_train_their_own_network_and_optimiser(cohort, tmp_path, overlay, network, optimizer):
+    saved = train(NAME, cohort, tmp_path, overlay, **QUICK, **NO_PLOTS, views="4ch") / "configs" / "train.json"
+    config = ConfigParser.load_config_file(saved)
+    assert [config[key]["_target_"].split(".")[-1] for key in ("network_def", "optimizer")] == [network, optimizer]
 
 
 @pytest.mark.parametrize(("overlay", "view", "depth"), [("cinema_sax.json", "sax", 4), ("cinema_lax.json", "4ch", 1)])

@@ -97,7 +97,7 @@ def layout(request, hearts, tmp_path_factory):
 def test_a_cardiac_bundle_trains_to_its_last_step(bundle, layout, tmp_path):
     drawing = {} if (layout / "training").exists() else {"report#sections": []}  # slow, so for ACDC alone
     run = train(bundle, layout, tmp_path, **BRIEF | SETTINGS[bundle] | drawing)
-    assert metrics_of(run)[{MOVID: "accuracy", MAE: "loss", SEGMENTATION: "dice"}[bundle]] >= 0
+    assert (metrics_of(run)["about"]["trained_on"], metrics_of(run)["about"]["subjects"]) == (2, 2)
     assert (run / "report.html").is_file() and not (run / "errors.csv").exists()
     written = list(run.glob("*/*_gradcam.nii.gz")) + list(run.glob("*/*_seg.nii.gz"))
     assert len({file.parent for file in written}) == (0 if bundle == MAE else 2)

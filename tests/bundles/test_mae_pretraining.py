@@ -42,7 +42,7 @@ def weights(run):
 
 def test_training_reports_its_loss_beside_interpolations(run):
     metrics, history = commands.metrics_of(run), pd.read_csv(run / "history.csv")
-    assert 0 < metrics["loss"] < 1
+    assert metrics["loss"] == pytest.approx(pd.read_csv(run / "reconstruction.csv")["loss"].mean())
     assert metrics["loss"] != metrics["interpolation_loss"]
     assert history["val_loss"].iloc[-1] == pytest.approx(metrics["loss"])
     assert history["val_interpolation_loss"].tolist() == pytest.approx([metrics["interpolation_loss"]] * 2)

@@ -4,7 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics
 
-from custom.metrics.scores import bootstrap_interval, classification_intervals, classification_scores, weighted_scores
+from custom.metrics.scores import (
+    classification_intervals,
+    classification_scores,
+    interval,
+    patient_weights,
+    weighted_scores,
+)
 
 
 @given(st.integers(0, 999), st.sampled_from([2, 4]))
@@ -46,5 +52,5 @@ def test_copies_of_a_patient_do_not_narrow_the_interval():
 
 def test_the_interval_of_a_mean_is_about_two_standard_errors():
     values = np.random.default_rng(0).normal(size=100)
-    low, high = bootstrap_interval(lambda rows: values[rows].mean(), list(range(100)))
+    low, high = interval(patient_weights(list(range(100))) @ values / 100)
     assert (high - low) / 2 == pytest.approx(1.96 * values.std() / 10, rel=0.1)
