@@ -39,12 +39,12 @@ def apex_first(masks: np.ndarray) -> bool | None:
     """Whether the slices run from apex to base, or None if the heart tapers towards neither end."""
     areas = np.count_nonzero(masks, axis=(0, 1)).reshape(masks.shape[2], -1)
     areas = areas[:, areas.sum(0).argmax()]  # the fullest frame; the base leaves its slices in systole
-    filled = np.flatnonzero(areas > 0.02 * areas.max())
-    if len(filled) < 2:
+    if np.count_nonzero(areas) < 2:
         return None
-    places = np.linspace(-1, 1, filled[-1] - filled[0] + 1)
-    bulk = np.average(places, weights=areas[filled[0] : filled[-1] + 1])
-    return bool(bulk > 0) if abs(bulk) > 0.02 else None
+    # The skew of the heart along the stack, which a speck beyond either end hardly moves.
+    places = np.arange(len(areas)) - np.average(np.arange(len(areas)), weights=areas)
+    skew = np.average(places**3, weights=areas) / np.average(places**2, weights=areas) ** 1.5
+    return bool(skew < 0) if abs(skew) > 0.05 else None
 
 
 def handedness(image: Image) -> int | None:

@@ -77,7 +77,7 @@ class Segmenter:
             unknown = unknown and is_long_axis(image, slices_last(mask, image))
         if unknown:
             write_like(folder / "mask.nii.gz", mask := np.zeros_like(mask), image)
-            record |= {"frames": [1.0] * mask.shape[3], "phases": {}, "uncertainty": 1.0}
+            record |= {"frames": [1.0] * study.frames, "phases": {}, "uncertainty": 1.0}
             record["warning"] = (
                 f"These weights know {', '.join(known)} only, so this draft is empty. Outline some frames of this "
                 "view and train, or serve a bundle that knows it."

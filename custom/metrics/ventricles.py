@@ -135,7 +135,7 @@ def examine_heart(
     segments[:, ["max_wall_mm" in blank, "grs_pct" in blank]] = np.nan
     void = any(map(raised.get, ("no_heart", "single_frame", "partial_cycle", "phases_outside")))
     area, reasons = body_surface(height, weight), _reasons(raised)
-    row = {name: values[name] for name in MEASURES} | {
+    row: dict[str, Any] = {name: values[name] for name in MEASURES} | {
         f"{phase.lower()}_frame": math.nan if void or not curves["lv"].any() else phases[phase] + 1
         for phase in ("ED", "ES")
     }

@@ -61,6 +61,7 @@ _VALUES = {
         "rv_pfr_ml_s": (_DCM.PeakFillingRate, _FLOW),
     },
 }
+_WHOSE = (0x8, 0x10, 0x12, 0x32)  # the groups of tags that describe the patient and the study
 _REQUIRED = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID")
 
 
@@ -92,13 +93,13 @@ def _uid(seed: Sequence[str], *parts: object) -> str:
 
 def _item(**values: Any) -> Dataset:
     item = Dataset()
-    item.update(values)
+    item.update(values)  # type: ignore[arg-type]
     return item
 
 
 def _read_sources(scan: Outlined) -> dict[str, Dataset]:
     """The headers by path, with the gaps that anonymisers leave made valid."""
-    sources = {}
+    sources: dict[str, Dataset] = {}
     for path in dict.fromkeys(image[0] for frames in scan.source["images"] for image in frames):
         try:
             with open_dicom(path) as file:
@@ -110,7 +111,7 @@ def _read_sources(scan: Outlined) -> dict[str, Dataset]:
         for name in ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"):
             if not data.get(name):
                 raise InputError(f"The scan has no {name} for an export to refer to. Leave out --dicom.")
-        data.update({name: data.get(name) for name in _REQUIRED})
+        data.update(_item(**{name: data.get(name) for name in _REQUIRED}))
         for name, kind in (("PatientBirthDate", DA), ("StudyDate", DA), ("StudyTime", TM)):
             try:
                 setattr(data, name, str(kind(data.get(name) or "") or ""))
@@ -133,28 +134,28 @@ def _segmentation(
     first, affine = sources[images[0][0]], np.diag([-1, -1, 1, 1]) @ scan.image.affine
     shape, sizes, axes = scan.voxels.shape[:2], scan.image.spacing, affine[:3, :2].T / scan.image.spacing[:2, None]
     normal, references, stand_ins = np.cross(*axes), {}, []
+    shared = {one.keyword: one.value for one in first if one.tag.group in _WHOSE and one.keyword} | {
+        **{name: first.get(name) for name in ("StudyInstanceUID", "SeriesInstanceUID", "StudyID")},
+        "SOPClassUID": MRImageStorage,
+        "Modality": "MR",
+        "FrameOfReferenceUID": first.get("FrameOfReferenceUID") or _uid([first.StudyInstanceUID]),
+        "Columns": shape[0],
+        "Rows": shape[1],
+        "PixelSpacing": _decimals(sizes[1::-1]),
+        "ImageOrientationPatient": _decimals(axes),
+    }
     for z, (path, index) in enumerate(images):
         true, origin = frames_in(Path(path))[index], (affine @ [0, 0, z, 1])[:3]
         origin = origin + normal * (normal @ (true.origin - origin))
         same = true.shape == shape and np.allclose([true.across, true.down], affine[:3, :2].T, atol=2e-3)
         same = same and np.linalg.norm(origin - true.origin) < sizes[0] / 2
-        stand_in = _item(**{e.keyword: e.value for e in first if e.tag.group in (0x8, 0x10, 0x12, 0x32) and e.keyword})
-        stand_in.update(
-            {
-                "SOPClassUID": MRImageStorage,
-                "SOPInstanceUID": (name := _uid(seed, "slice", z)),
-                "Modality": "MR",
-                **{name: first.get(name) for name in ("StudyInstanceUID", "SeriesInstanceUID", "StudyID")},
-                "FrameOfReferenceUID": first.get("FrameOfReferenceUID") or _uid([first.StudyInstanceUID]),
-                "Columns": shape[0],
-                "Rows": shape[1],
-                "PixelSpacing": _decimals(sizes[1::-1]),
-                "SliceThickness": format_number_as_ds(float(true.thickness or sizes[2])),
-                "ImageOrientationPatient": _decimals(axes),
-                "ImagePositionPatient": _decimals(true.origin if same else origin),
-            }
-        )
-        stand_ins.append(stand_in)
+        name = _uid(seed, "slice", z)
+        own = {
+            "SOPInstanceUID": name,
+            "SliceThickness": format_number_as_ds(float(true.thickness or sizes[2])),
+            "ImagePositionPatient": _decimals(true.origin if same else origin),
+        }
+        stand_ins.append(_item(**shared | own))
         references[name] = _reference(sources[path]) | {"SpatialLocationsPreserved": "YES" if same else "NO"}
         if "NumberOfFrames" in sources[path]:
             references[name]["ReferencedFrameNumber"] = index + 1
@@ -226,7 +227,8 @@ def _report(
     groups = []
     for label, (name, code, _) in _STRUCTURES.items():
         for phase, point in (("ed", _SCT.EndDiastole), ("es", _SCT.EndSystole)):
-            values = [(row.get(f"{name[:2].lower()}_{phase}v_ml"), _SCT.Volume, _ML, None)] if label != 2 else []
+            volume = f"{name[:2].lower()}_{phase}v_ml"
+            values: list[Any] = [(row[volume], _SCT.Volume, _ML, None)] if label != 2 else []
             values += [(row[column], *coded, None) for column, coded in _VALUES[label].items() if phase == "ed"]
             for segment in segments if label == 2 else ():
                 site = getattr(_SCT, f"LeftVentricle{segment['name'].title().replace(' ', '')}Segment")

@@ -60,13 +60,15 @@ class Outlined:
     def from_json(cls, entry: Mapping[str, Any]) -> "Outlined":
         """With an empty image and mask."""
         empty = np.broadcast_to(np.uint8(0), entry["shape"])
-        grid = {name: np.array(value) if isinstance(value, list) else value for name, value in entry["grid"].items()}
+        grid: Any = {
+            name: np.array(value) if isinstance(value, list) else value for name, value in entry["grid"].items()
+        }
         facts = {name: value for name, value in entry.items() if name not in ("shape", "grid", "measured")}
         return cls(**facts, image=Image(empty, **grid, name=f"the scan {entry['stem']}"), voxels=empty)
 
 
 def fingerprint(voxels: np.ndarray) -> str:
-    return hashlib.sha256(np.asfortranarray(voxels).T).hexdigest()[:16]
+    return hashlib.sha256(np.asfortranarray(voxels).T.data).hexdigest()[:16]
 
 
 def dicom_source(source: Source) -> Any:

@@ -1,7 +1,8 @@
 """Small pictures of a scan around its heart, saved so that a report needs neither the scan nor the network."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -25,7 +26,7 @@ def write_preview(
     truth = {"truth": np.stack([outlines[frame] for frame in shown], axis=3)} if outlines else {}
     heart = (truth["truth"].any(3) if truth else False) | masks[..., shown].any(3)
     heart = heart if truth or shows_heart(masks[..., shown]) else np.ones_like(heart)
-    x, y = (np.flatnonzero(heart.any(others)) for others in ((1, 2), (0, 2)))
+    x, y = (np.flatnonzero(np.any(heart, others)) for others in ((1, 2), (0, 2)))
     step = max(np.ptp(x), np.ptp(y)) // MAX_SIDE + 1
     margins = np.rint(MARGIN_MM / spacing[:2]).astype(int)
     box = [
@@ -51,7 +52,7 @@ def _extremes(masks: np.ndarray) -> list[int]:
     return list(dict.fromkeys(extreme_frames(masks).values()))
 
 
-def _cut(array: np.ndarray, box: list[tuple[int, int, int]] | np.ndarray) -> np.ndarray:
+def _cut(array: np.ndarray, box: Iterable[Iterable[Any]]) -> np.ndarray:
     return array[tuple(slice(*part) for part in box)]
 
 

@@ -13,6 +13,12 @@ def test_the_apex_is_where_the_heart_tapers_whatever_slices_lie_beyond_it(spare)
     assert apex_first(np.stack([masks * 0, masks], axis=3)[:, :, ::-1]) is True
 
 
+def test_a_speck_above_the_base_is_no_apex():
+    masks = np.pad(disc_heart(radii=(9, 11, 11, 11, 10, 9, 7, 5)), ((0, 0), (0, 0), (1, 0)))
+    masks[40:46, 20:26, 0] = 2
+    assert apex_first(masks) is False and apex_first(masks[:, :, ::-1]) is True
+
+
 def test_without_a_taper_no_end_is_the_apex():
     assert apex_first(disc_heart(radii=(9, 9, 9))) is None
     assert apex_first(disc_heart(radii=(9,))) is None
