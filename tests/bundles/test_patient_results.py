@@ -62,6 +62,11 @@ def test_a_long_axis_view_gets_no_mask_and_the_way_to_one(segmented):
     assert any("4ch" in text and "cinema_lax.json" in text for text in metrics_of(segmented)["about"]["warnings"])
 
 
+def test_a_subject_with_no_other_view_fails_with_the_way_to_one(scans, tmp_path):
+    with pytest.raises(SystemExit, match=r"no 4ch masks.*cinema_lax"):
+        infer(STARTER, scans / "phantom001" / "4ch.nii.gz", tmp_path, views="4ch")
+
+
 @pytest.mark.parametrize("axes", [4, 3])
 def test_a_long_axis_cine_that_does_not_say_so_gets_none_either(tmp_path, axes):
     cine = voxels(write_phantom(tmp_path, 1, views=["2ch"], frames=10) / "phantom001" / "2ch.nii.gz")

@@ -98,7 +98,8 @@ class Heart:
 
     def measurements(self) -> dict[str, float]:
         """The true values of the columns of measurements.csv that need no timing."""
-        volumes, values = self.volumes(np.array([0.0, 1.0])), {}
+        volumes = self.volumes(np.array([0.0, 1.0]))
+        values: dict[str, float] = {}
         for side in ("lv", "rv"):
             full, empty = volumes[side]
             values |= {f"{side}_edv_ml": full, f"{side}_esv_ml": empty, f"{side}_ef": 100 * (1 - empty / full)}
