@@ -18,11 +18,12 @@ from custom.transforms.correlations import pearson
 from custom.transforms.graphs import adjacency, correlation_scale, source_of
 
 Found = TypeVar("Found")
-# Each modality's encoders: the default, the published one, and the others.
+_GRAPH_ENCODERS = ("region_gin", "gcn", "gat", "sage", "mlp")  # these read the features of the modality's first
+# Each modality's encoders: the simplest, the published one, and the others.
 ENCODERS = {
-    "fmri": ("tangent", "gin", "edges"),
-    "connectome": ("edges", "gin", "tangent"),
-    "t1": ("pixels", "vit", "swin", "cnn"),
+    "fmri": ("tangent", "gin", "edges", *_GRAPH_ENCODERS),
+    "connectome": ("edges", "gin", "tangent", *_GRAPH_ENCODERS),
+    "t1": ("pixels", "vit", "swin", "cnn", "grey_matter"),
     "xray": ("imagenet", "cnn", "pixels", "vit", "swin"),
 }
 MAX_REGIONS = 1200
@@ -38,8 +39,10 @@ def describe_inputs(
     atlas: str | None = None,
     atlas_labels: str | None = None,
     tr: float | None = None,
+    prefer: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """The `modality`, the `encoder` and the network's input `shape`. For graphs also:
+    """The `modality`, the network's input `shape`, the `encoder`, by default the first in `prefer` that suits, and
+    `features`, the encoder that meets the input. For graphs also:
 
     `names` of the regions; `headers`, the names in the files, if any; `timed`, whether repetition times are known;
     `transposed`, whether a square time series has its regions in rows; and `scale`, which is "r" or "z" for
@@ -67,7 +70,10 @@ def describe_inputs(
         inputs["names"] = read_region_names(atlas_labels, found, numbers) if atlas_labels else unnamed
     if encoder not in (None, "paper", *choices):
         raise InputError(f"encoder is {encoder!r}, but those for {modality} are {', '.join(choices)} and paper.")
-    return {"modality": modality, "encoder": {None: choices[0], "paper": choices[1]}.get(encoder, encoder), **inputs}
+    usual = next((name for name in prefer if name in choices), choices[0])
+    encoder = {None: usual, "paper": choices[1]}.get(encoder, encoder)
+    features = choices[0] if encoder in _GRAPH_ENCODERS else encoder
+    return {"modality": modality, "encoder": encoder, "features": features, **inputs}
 
 
 def _whole(name: str, value: Any, least: int, most: int) -> int | None:
