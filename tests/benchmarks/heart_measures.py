@@ -68,7 +68,7 @@ def agreement(training, out):
     for name in ("measurements", "reference_measurements"):
         table = read_csv(out / f"{name}.csv")
         print(f"{name}: blank LV EF {table['lv_ef'].isna().sum()}, blank RV EF {table['rv_ef'].isna().sum()}")
-        print("  ", table["flags"].dropna().str.split().explode().value_counts().to_dict())
+        print("  ", table["flags"].dropna().astype(str).str.split().explode().value_counts().to_dict())
 
 
 def cut_short(training, folder, millimetres):
