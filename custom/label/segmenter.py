@@ -96,10 +96,14 @@ class Segmenter:
             )
             row = read_csv(out / "measurements.csv").iloc[0]
             record["frames"] = read_csv(out / "volumes.csv")["uncertainty"].tolist()
-        phases = {"ED": row["ed_frame"], "ES": row["es_frame"]}
-        record["phases"] = {phase: int(frame) - 1 for phase, frame in phases.items() if pd.notna(frame)}
+        mask = _read_mask(study, folder)
+        phases = {"ED": row["ed_frame"] - 1, "ES": row["es_frame"] - 1}
+        # A draft that is too poor to measure is the one whose extremes most need outlining.
+        if pd.isna(phases["ED"]) and np.ptp(lv := (mask == STRUCTURES["lv"]).sum((0, 1, 2))):
+            phases = {"ED": lv.argmax(), "ES": lv.argmin()}
+        record["phases"] = {phase: int(frame) for phase, frame in phases.items() if pd.notna(frame)}
         record["uncertainty"] = float(row["uncertainty"])
-        return _read_mask(study, folder)
+        return mask
 
     def _stamp(self) -> str:
         files = [self.bundle() / WEIGHTS, self.bundle() / "configs" / "inference.json"]

@@ -144,7 +144,8 @@ def test_least_sure_study_comes_first_and_key_frames_before_all_others(server, c
     assert rows["uncertainty"].is_unique
     expected = []
     for row in rows.itertuples():
-        frames = (1, 3) if row.subject in ("a", "b") else (row.ed_frame, row.es_frame)
+        lv = (voxels(next((command_line / row.subject).glob("*_seg.nii.gz"))) == 3).sum((0, 1, 2))
+        frames = (1, 3) if row.subject in ("a", "b") else (lv.argmax() + 1, lv.argmin() + 1)
         expected += ["stack"] if row.subject == "stack" else [f"{row.subject}@frame{frame:02.0f}" for frame in frames]
     offered = [server.next_sample("uncertainty") for _ in range(len(expected) + 1)]
     assert [sample["id"] for sample in offered] == [*expected, expected[0]]
