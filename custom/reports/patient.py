@@ -38,8 +38,8 @@ _TABLES = {
     "LV myocardium": _OF_THE_WALL,
 }
 _EYES = {
-    "ed_mm": ("Thickness at end-diastole", "mm", 20),
-    "es_mm": ("Thickness at end-systole", "mm", 20),
+    "ed_mm": ("Thickness at end-diastole", "mm", 25),
+    "es_mm": ("Thickness at end-systole", "mm", 25),
     "thickening_pct": ("Thickening", "%", 90),
 }
 MAX_SLICES, MAX_FRAMES = 30, 60
