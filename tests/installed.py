@@ -62,7 +62,7 @@ class User:
         self.run(self.bin / "clinical-bundles", "segment", study, "masks")
         [mask] = self.folder.glob("masks/*/*_seg.nii.gz")
         assert np.unique(nib.load(mask).dataobj).tolist() == [0, 1, 2, 3]
-        assert "Ejection fraction" in mask.with_name("report.html").read_text(encoding="utf-8")
+        assert "LV ejection fraction" in mask.with_name("report.html").read_text(encoding="utf-8")
 
     def runs_the_demo(self):
         """Gives one of its scans as a DICOM study."""
