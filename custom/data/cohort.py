@@ -107,9 +107,11 @@ def _read_beside(cohort: Cohort) -> None:
 
 
 def _give_voxel_size(cohort: Cohort, size: list[float]) -> None:
+    # If no scan has evidently lost its size, the user means those whose pixels alone are a placeholder.
+    doubting = all(has_own_size(scan, doubting=False) for subject in cohort for scan in subject["scans"])
     for subject in cohort:
         for scan in subject["scans"]:
-            if has_own_size(scan):
+            if has_own_size(scan, doubting):
                 add_note(subject, f"{scan['stem']} keeps its own voxel size, which only a column voxel_size replaces")
             else:
                 give_voxel_size(scan, size)

@@ -103,7 +103,7 @@ def held_out_folds(
 
 def tie_copies(cohort: Sequence[Subject], labelled: bool) -> None:
     """Make the subjects who share a scan one patient, in place, so that scores' intervals count them once too."""
-    problems, patients = [], DisjointSet(subject["patient"] for subject in cohort)
+    problems, tied, patients = [], [], DisjointSet(subject["patient"] for subject in cohort)
     for group in find_copies(cohort):
         names = ", ".join(subject["subject"] for subject in group)
         for column in ("label", "split", "fold") if labelled else ("split", "fold"):
@@ -113,9 +113,11 @@ def tie_copies(cohort: Sequence[Subject], labelled: bool) -> None:
                     f"Remove the copies, or correct their files or {column}s."
                 )
         if any([patients.merge(group[0]["patient"], subject["patient"]) for subject in group]):  # noqa: C419
-            logger.warning("The subjects %s have the same scan, so they count as one patient.", names)
+            tied.append(names)
     if problems:
         raise InputError.listing(problems)
+    for names in tied:
+        logger.warning("The subjects %s have the same scan, so they count as one patient.", names)
     first = {name: min(names) for names in patients.subsets() for name in names}
     for subject in cohort:
         subject["patient"] = first[subject["patient"]]

@@ -35,8 +35,11 @@ def give_voxel_size(scan: Scan, size: list[float]) -> None:
     scan["source"] = source | {"voxel_size": size}
 
 
-def has_own_size(scan: Scan) -> bool:
-    """Whether a scan's row or header gives a voxel size that can be believed. No voxels are read."""
+def has_own_size(scan: Scan, doubting: bool) -> bool:
+    """Whether a scan's row or header gives a voxel size that can be believed. No voxels are read.
+
+    When `doubting`, pixels of just 1 mm are not believed either.
+    """
     source: Any = scan["source"]
     if isinstance(source, dict) and ("voxel_size" in source or source.get("axis") == 2):
         return True
@@ -46,7 +49,7 @@ def has_own_size(scan: Scan) -> bool:
         stored = open_volume(Path(files_of(source)[0]))
     except InputError:  # listed when it is read
         return True
-    doubtful = _is_overlong(stored.shape, stored.affine) or np.allclose(_spacing(stored.affine)[:2], 1)
+    doubtful = _is_overlong(stored.shape, stored.affine) or (doubting and np.allclose(_spacing(stored.affine)[:2], 1))
     return not doubtful and not _is_lost(stored.shape, stored.affine)
 
 
@@ -85,8 +88,8 @@ def _is_lost(shape: Sequence[int], affine: np.ndarray) -> bool:
     spacing = _spacing(affine)
     if spacing.min() < 0.02 or np.median(spacing) > 20:  # in another unit
         return True
-    if 1 in shape[:3]:  # a single slice needs no thickness, but a real one has that or an oblique plane
-        return np.allclose(spacing, 1) and np.allclose(np.abs(affine[:3, :3]).max(0), 1)
+    if 1 in shape[:3]:  # a single slice needs no thickness, but one with true pixels of just 1 mm has it
+        return np.allclose(spacing, 1, atol=1e-4)
     # Slices as thin as pixels belong to a whole-heart volume, which has many.
     return spacing.max() < min(2.5, 2 * spacing.min()) and min(shape[:3] * spacing) < 64
 

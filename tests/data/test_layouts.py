@@ -125,6 +125,11 @@ def test_no_mask_is_taken_for_a_scan(tmp_path, images, masks):
     assert [(scan["source"], scan["masks"][0]["source"]) for scan in scans] == expected
 
 
+def test_an_atlas_is_no_subject(tmp_path):
+    touch(tmp_path, "a.nii", "b.nii", "my_atlas.nii")
+    assert (stems(cohort := read_cohort(tmp_path)), left_out(cohort)) == (["a", "b"], ["my_atlas.nii"])
+
+
 def test_a_folder_for_each_class(tmp_path):
     touch(tmp_path, *(f"x/{part}/{name}/{part}{name}.png" for part in ("train", "val") for name in ("NORMAL", "TB")))
     assert facts(read_cohort(tmp_path), "label", "split") == [

@@ -48,14 +48,16 @@ def test_time_before_slices_is_refused(tmp_path, step):
 
 @pytest.mark.parametrize("read", READERS)
 def test_the_setting_mends_lost_sizes_and_the_column_any(tmp_path, read):
-    for name, spacing in {"a": (1, 1, 1), "b": (2, 2, 8), "c": (2, 2, 8), "a_gt": (1, 1, 1)}.items():
+    for name, spacing in {"a": (1, 1, 1), "b": (1, 1, 8), "c": (2, 2, 8), "a_gt": (1, 1, 1)}.items():
         scan_of(tmp_path / f"{name}.nii", (8, 8, 9, 5), spacing)
     (tmp_path / "subjects.csv").write_text("subject,voxel_size,ed_frame,es_frame\na,,5,2\nb,,,\nc,3 x 3 x 5,,")
     cohort = read_cohort(tmp_path, voxel_size=(1.5, 1.25, 10))
     images = [read(subject["scans"][0]) for subject in cohort]
-    assert [image.spacing.tolist() for image in images] == [[1.5, 1.25, 10], [2, 2, 8], [3, 3, 5]]
+    assert [image.spacing.tolist() for image in images] == [[1.5, 1.25, 10], [1, 1, 8], [3, 3, 5]]
     assert len(read_masks(cohort[0]["scans"][0], images[0])) == 5
     assert cohort[0]["phases"] == {"ED": 4, "ES": 1}
+    (alone,) = read_cohort(tmp_path / "b.nii", voxel_size="2x2x8")
+    assert read(alone["scans"][0]).spacing.tolist() == [2, 2, 8]
 
 
 def test_spellings_of_a_size():

@@ -20,6 +20,7 @@ ARRAY_SUFFIXES = (".npy", ".1d", ".mat", ".netts", *CIFTI_SUFFIXES)
 SCAN_SUFFIXES = frozenset((*VOLUME_SUFFIXES, *ARRAY_SUFFIXES, *PICTURE_SUFFIXES))
 ARCHIVE = re.compile(r"\.(zip|tgz|tar(\.(gz|xz|bz2))?)$", re.I)
 _UNREAD_SUFFIXES = (".npz", ".h5", ".gii", ".pkl", ".pt", ".avi", ".mp4", ".gif", ".webp", ".jp2", ".7z", ".rar")
+_ATLAS = re.compile(r"atlas|template|parcellation|^tpl-", re.I)
 _SYSTEM = ("__MACOSX", "lost+found", ".git", ".datalad", ".ipynb_checkpoints", "._", "~$", ".partial-")
 
 
@@ -38,7 +39,13 @@ class Folder:
     @classmethod
     def at(cls, root: Path, views: Mapping[str, str] | None = None, modality: str | None = None) -> "Folder":
         passed: dict[Path, str] = {}
-        return cls(root, files_under(root, passed), views or {}, modality, passed)
+        files = files_under(root, passed)
+        volumes = [file for file in files if suffix_of(file) in VOLUME_SUFFIXES]
+        atlases = [file for file in volumes if _ATLAS.search(file.name)]
+        if len(atlases) <= min(3, len(volumes) / 3):  # more are a data set of that name
+            passed |= dict.fromkeys(atlases, "its name is that of an atlas or a template, not of a subject's scan")
+            files = [file for file in files if file not in atlases] if atlases else files
+        return cls(root, files, views or {}, modality, passed)
 
     @cached_property
     def volumes(self) -> list[Path]:
