@@ -125,6 +125,11 @@ def test_no_mask_is_taken_for_a_scan(tmp_path, images, masks):
     assert [(scan["source"], scan["masks"][0]["source"]) for scan in scans] == expected
 
 
+def test_scans_may_lie_in_a_folder_named_like_masks(tmp_path):
+    touch(tmp_path, "segmentation/a.nii", "segmentation/b.nii")
+    assert (stems(cohort := read_cohort(tmp_path)), left_out(cohort)) == (["a", "b"], [])
+
+
 def test_an_atlas_is_no_subject(tmp_path):
     touch(tmp_path, "a.nii", "b.nii", "my_atlas.nii")
     assert (stems(cohort := read_cohort(tmp_path)), left_out(cohort)) == (["a", "b"], ["my_atlas.nii"])

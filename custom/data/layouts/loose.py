@@ -80,8 +80,8 @@ def _pair(folder: Folder, wholes: list[Whole]) -> tuple[list[Whole], dict[Path, 
             if owner not in masks and suffix_of(files_of(whole.source)[0]) not in PICTURE_SUFFIXES:
                 masks[owner] = whole
             folder.pass_over("it is a mask, and its scan has or needs no other", files)
-        elif (parallel or stem.name.endswith((".seg", "_gt"))) and len(wholes) > 1:
+        elif parallel or stem.name.endswith((".seg", "_gt")):
             folder.pass_over("it is a mask, but no scan has its name", files)
         else:
             images.append(whole)
-    return images, masks
+    return images or wholes, masks  # with nothing else there, a folder named segmentation holds scans
