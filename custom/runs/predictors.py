@@ -14,7 +14,7 @@ from custom.weights.pretrained import load_whole
 from custom.weights.storage import WEIGHTS, weights_file
 
 
-def sources_of(names: str | Sequence[str]) -> list[Path]:
+def sources_of(names: str | Path | Sequence[str]) -> list[Path]:
     """Finished runs' folders, or weights files. A cross-validation's folder stands for its folds."""
     sources = []
     for name in names if isinstance(names, list | tuple) else [names]:
