@@ -42,7 +42,9 @@ def run_command(name: str, words: Sequence[str]) -> None:
     command, (places, options) = COMMANDS[name], _split(words)
     names = command.usage.split()
     chosen = places[0] if len(names) == 3 and places else options.pop("bundle", None)
-    bundle = _bundle(chosen or ("segmentation" if name == "segment" else "movid"))
+    # A run may well be called `segmentation`, and must not be taken for the starter.
+    trained = bool(chosen) and command.configs != ("train.json",)
+    bundle = _bundle(chosen or ("segmentation" if name == "segment" else "movid"), trained)
     files = [_config(bundle, file) for file in (*command.configs, *filter(None, options.pop("overlay", "").split(",")))]
     ids, described = _declared(bundle, files)
     if command.study == "Ablation":
@@ -78,8 +80,10 @@ def _split(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
     return places, options
 
 
-def _bundle(name: str) -> Path:
-    folder = BUNDLES / _SHIPPED[name] if name in _SHIPPED else Path(name).expanduser()
+def _bundle(name: str, trained: bool) -> Path:
+    folder = Path(name).expanduser()
+    if name in _SHIPPED and not (trained and any((folder / part).is_dir() for part in ("models", "fold0"))):
+        folder = BUNDLES / _SHIPPED[name]
     if (folder / "configs" / "metadata.json").is_file():
         return folder
     if (folder / "fold0").is_dir():
@@ -97,12 +101,16 @@ def _config(bundle: Path, name: str) -> Path:
 
 
 def _declared(bundle: Path, files: Sequence[Path]) -> tuple[set[str], dict[str, str]]:
-    """The top-level ids, and the settings' descriptions. An older bundle also takes today's settings."""
+    """The top-level ids, and the settings' descriptions and defaults. An older bundle also takes today's settings."""
     metadata = _read(bundle / "configs" / "metadata.json")
     today = [BUNDLES / metadata["task"] / "configs" / files[0].name] if metadata.get("format_version") == 1 else []
     configs = [_read(file) for file in (*filter(Path.is_file, today), *files)]
     described = {k: v for config in configs for key in ("_desc_", "+_desc_") for k, v in config.get(key, {}).items()}
-    return {key for config in configs for key in config}, described
+    values = {key: value for config in configs for key, value in config.items()}
+    for key in described.keys() & values.keys():
+        if values[key] is not None and not str(values[key]).startswith(("$", "@")):
+            described[key] = f"{described[key]} Default: {json.dumps(values[key])}."
+    return set(values), described
 
 
 def _read(file: Path) -> dict[str, Any]:

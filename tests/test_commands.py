@@ -35,6 +35,14 @@ def test_they_give_what_monais_command_gives(tmp_path, capsys):
     assert read_json(tmp_path / "study" / "metrics.json")["rows"][0]["name"] == "only"
 
 
+def test_a_run_with_a_shipped_bundles_name_is_the_one_that_predicts(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    data = str(write_cohort(tmp_path / "data"))
+    main(["train", str(TOY), data, "segmentation", "--epochs", "1", *QUICK])
+    main(["predict", "segmentation", data, "out", *QUICK])
+    assert len(read_csv(tmp_path / "out" / "predictions.csv")) == 30
+
+
 def test_check_needs_no_bundle(tmp_path, capsys):
     main(["check", str(write_connectomes(tmp_path / "data", 6)), str(tmp_path / "out")])
     assert "6 subjects of 6 patients, with 6 scans: no problems." in capsys.readouterr().out
@@ -44,6 +52,7 @@ def test_check_needs_no_bundle(tmp_path, capsys):
     ("words", "answer"),
     [
         (["train", "movid", "--help"], "everyday settings:\n  --epochs X"),
+        (["train", "mae", "--overlay", "paper", "--help"], r'--size X[^-]*Default:\s+"base"'),
         (["segment", "-h"], "--remove_islands"),
         (["segment", "absent", "out"], "error: absent does not exist"),
         (["train", "movie", ".", "out"], "error: movie is no bundle"),
