@@ -9,19 +9,20 @@ _PACKAGE = Path(__file__).parent
 # A wheel holds them inside the package, a checkout beside it.
 BUNDLES = _PACKAGE / "bundles" if (_PACKAGE / "bundles").is_dir() else _PACKAGE.parent / "bundles"
 SEGMENTATION = BUNDLES / "cardiac_segmentation"
+_MANUAL = BUNDLES.parent / "docs"
 
 
 def copy_bundles(folder: Path) -> list[Path]:
     """Copy every bundle into `folder`. A copy that was changed or trained in is never replaced."""
     bundles = sorted(config.parents[1] for config in BUNDLES.glob("*/configs/metadata.json"))
-    files = {file: folder / file.relative_to(BUNDLES) for bundle in bundles for file in _files(bundle)}
-    for file, copy in files.items():
-        if copy.exists() and (not copy.is_file() or copy.read_bytes() != file.read_bytes()):
+    files = {folder / bundle.name / name: content for bundle in bundles for name, content in _alone(bundle).items()}
+    for copy, content in files.items():
+        if copy.exists() and (not copy.is_file() or copy.read_bytes() != content):
             raise InputError(f"{copy} is there already, and differs from this release's. Choose another folder.")
-    for file, copy in files.items():
+    for copy, content in files.items():
         if not copy.exists():
             copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
+            copy.write_bytes(content)
     return [folder / bundle.name for bundle in bundles]
 
 
@@ -30,6 +31,15 @@ def copy_bundle(bundle: Path, target: Path) -> None:
     for file in _files(bundle):
         (target / file.relative_to(bundle)).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, target / file.relative_to(bundle))
+
+
+def _alone(bundle: Path) -> dict[str, bytes]:
+    """A shipped bundle's files, with a copy of the manual for its card to link to."""
+    files = {file.relative_to(bundle).as_posix(): file.read_bytes() for file in _files(bundle)}
+    files["docs/README.md"] = files["docs/README.md"].replace(b"](../../../docs/", b"](manual/")
+    for page in _MANUAL.glob("*.md"):
+        files[f"docs/manual/{page.name}"] = page.read_bytes().replace(b"](../bundles/", b"](../../../")
+    return files
 
 
 def _files(bundle: Path) -> list[Path]:

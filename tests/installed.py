@@ -59,6 +59,7 @@ class User:
         assert sorted(path.name for path in (self.folder / "bundles").iterdir()) == NAMES
         weights = Path("bundles", "cardiac_segmentation", "models", "model.pt")
         assert filecmp.cmp(self.folder / weights, ROOT / weights, shallow=False)
+        assert (self.folder / "bundles" / NAMES[0] / "docs" / "manual" / "segmentation.md").is_file()
         self.run(self.bin / "clinical-bundles", "segment", study, "masks")
         [mask] = self.folder.glob("masks/*/*_seg.nii.gz")
         assert np.unique(nib.load(mask).dataobj).tolist() == [0, 1, 2, 3]
