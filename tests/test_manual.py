@@ -1,0 +1,49 @@
+"""The manual: its links lead somewhere, and its tutorials run as written."""
+
+import re
+import shlex
+from pathlib import Path
+
+from custom.__main__ import main
+from custom.files import read_csv
+from tests.commands import metrics_of
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def follow(tutorial):
+    """Runs its code here, and checks that the files that it speaks of exist. Gives the verdicts that it promises."""
+    page = ROOT / "docs" / f"tutorial-{tutorial}.md"
+    for language, code in BLOCK.findall(page.read_text(encoding="utf-8")):
+        if language == "python":
+            exec(code, {})
+        else:
+            for program, *words in map(shlex.split, code.splitlines()):
+                assert program == "clinical-bundles"
+                main(words)
+    assert [name for name in re.findall(r"`(\S+/\S+)`", prose(page)) if not Path(name).is_file()] == []
+    return re.findall(r"\*\*(.+?)\*\*", " ".join(prose(page).split()))
+
+
+def test_the_hearts_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert follow("hearts") == [metrics_of("classifier")["audit"]["verdict"]]
+    assert metrics_of("classifier")["about"]["subjects"] == 4
+    [row] = read_csv(tmp_path / "diagnoses" / "predictions.csv").itertuples()
+    assert row.prediction == row.label
+    measured, truth = (read_csv(tmp_path / name) for name in ("outlines/measurements.csv", "new/truth.csv"))
+    assert abs(measured["lv_ef"][0] - truth["lv_ef"][0]) < 10
+
+
+def test_the_brains_tutorial(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    verdicts = follow("brains")
+    plain, erased = metrics_of("plain"), metrics_of("erased")
+    assert verdicts == [plain["audit"]["verdict"], erased["audit"]["verdict"]]
+    assert plain["auroc"] < 0.5 < erased["intervals"]["auroc"][0] and "site" in erased["audit"]["flagged"]
+    assert read_csv(tmp_path / "erased" / "regions.csv")["region"][:3].str.startswith("affected").all()
