@@ -10,7 +10,7 @@ from custom.audit.scored import Labelled
 from custom.audit.verdict import ENOUGH, LEANING_P, TOGETHER, offers_shortcut
 from custom.data.subject import Subject
 from custom.data.variables import CONFOUNDER, DIAGNOSTIC, Variables, is_categorical
-from custom.metrics.associations import associations, auroc_alone, designs
+from custom.metrics.associations import associations, auroc_alone, designs, share_within_classes
 from custom.metrics.probes import adjusted_p, label_probe
 from custom.metrics.scores import classification_intervals, classification_scores
 from custom.metrics.subgroups import auroc_within, bands, wilson
@@ -52,10 +52,12 @@ def find_shortcuts(scored: Labelled, variables: Variables, cohort: Sequence[Subj
             rows[name] = max(rows.get(name, row), row, key=lambda own: (offers_shortcut(own), -own["p_unadjusted"]))
 
     logits = np.log(probabilities.clip(1e-12))
+    logits -= logits.mean(1, keepdims=True)
     own = _designs(variables, names)
-    tests = associations(own, logits - logits.mean(1, keepdims=True), patients, labels, within_class=True)
-    for name in tests:  # without two classes there is no test of the label
+    tests = associations(own, logits, patients, labels, within_class=True)
+    for name, (_, design) in tests.items():  # without two classes there is no test of the label
         rows.setdefault(name, {"variable": name, "auroc_alone": np.nan, "p_alone": 1.0, "p_unadjusted": 1.0})
+        rows[name]["share_of_score"] = share_within_classes(design, logits, labels)
     # The few that lean towards a class are a family of their own, so that a wide table does not hide them.
     for leaning in (True, False):
         family = [name for name in tests if (rows[name]["p_unadjusted"] < LEANING_P) == leaning]

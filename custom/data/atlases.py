@@ -1,8 +1,10 @@
-"""An atlas: its image of numbered regions, and their names."""
+"""An atlas: its image of numbered regions, and their names, networks and places."""
 
+import re
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from custom.data.image import Image
 from custom.data.tables.delimited import read_text, tidy
@@ -12,6 +14,10 @@ from custom.data.volumes import read_image
 from custom.errors import InputError
 
 _NAME_COLUMNS = ("name", "region", "structure", "roi_name", "label_name", "label")
+_TABLES = (".csv", ".tsv", ".xlsx")
+_NETWORK_COLUMNS = ("network", "network_name", "network_label", "networks", "system", "community", "macrostructure")
+_AXES = (["x", "y", "z"], ["mni_x", "mni_y", "mni_z"], ["x_mni", "y_mni", "z_mni"], ["r", "a", "s"])
+_SCHAEFER = re.compile(r"\d+Networks_[LR]H_([A-Za-z]+)")
 _BACKGROUNDS = ("background", "unknown", "clear label", "unlabeled", "unlabelled", "none", "???")
 _NUMBER_COLUMNS = ("index", "id", "roi", "value", "number", "roi_label", "label")
 
@@ -27,23 +33,48 @@ def read_atlas(path: str | Path) -> tuple[Image, np.ndarray]:
 
 def read_region_names(path: str | Path, regions: int, numbers: np.ndarray | None = None) -> list[str]:
     """From a name a line, lines of a number and a name, or a table with a `name` and perhaps an `index` column."""
+    names, rows = _region_rows(path, regions, numbers)
+    return [names[row] for row in rows]
+
+
+def read_region_facts(path: str | Path, regions: int, numbers: np.ndarray | None = None) -> dict[str, list]:
+    """The regions' `networks` and `coordinates` in millimetres, where the same file's columns or names give them."""
+    names, rows = _region_rows(path, regions, numbers)
+    facts: dict[str, list] = {}
+    networks = [_SCHAEFER.match(names[row]) for row in rows]
+    if all(networks):
+        facts["networks"] = [found[1] for found in networks if found]
+    if Path(path).suffix.lower() not in _TABLES or len(table := read_table(path, _NAME_COLUMNS)) != len(names):
+        return facts
+    if column := next((column for column in _NETWORK_COLUMNS if column in table), None):
+        facts["networks"] = [cell or "none" for cell in table[column].iloc[rows]]
+    if axes := next((axes for axes in _AXES if set(axes) <= set(table)), None):
+        places = table[axes].iloc[rows].apply(lambda cells: pd.to_numeric(cells.str.replace(",", "."), errors="coerce"))
+        if not np.isfinite(places.to_numpy(float)).all():
+            raise InputError(f"atlas_labels: {path} needs a number in {', '.join(axes)} for each region. Fill them in.")
+        facts["coordinates"] = places.to_numpy(float).tolist()
+    return facts
+
+
+def _region_rows(path: str | Path, regions: int, numbers: np.ndarray | None) -> tuple[list[str], list[int]]:
+    """The file's names, and each region's place among them."""
     if problem := file_problem(Path(path)):
         raise InputError(f"atlas_labels: {problem}")
     ids, names = _listed(Path(path))
     if numbers is not None and set(numbers) <= set(ids):
-        return [names[ids.index(number)] for number in numbers]
-    if names and (names[0].lower() in _BACKGROUNDS or (ids[:1] == [0] and len(names) == regions + 1)):
-        names = names[1:]
+        return names, [ids.index(number) for number in numbers]
+    background = bool(names) and (names[0].lower() in _BACKGROUNDS or (ids[:1] == [0] and len(names) == regions + 1))
+    rows = list(range(background, len(names)))
     # An atlas loses small regions when it is resampled, and a plain list then still counts them.
-    if numbers is not None and not ids and regions < len(names) <= 1.2 * regions + 1 and numbers[-1] <= len(names):
-        return [names[number - 1] for number in numbers]
-    if len(names) != regions:
-        raise InputError(f"atlas_labels: {path} names {len(names)} regions, but the scans have {regions}. List each.")
-    return names
+    if numbers is not None and not ids and regions < len(rows) <= 1.2 * regions + 1 and numbers[-1] <= len(rows):
+        return names, [rows[number - 1] for number in numbers]
+    if len(rows) != regions:
+        raise InputError(f"atlas_labels: {path} names {len(rows)} regions, but the scans have {regions}. List each.")
+    return names, rows
 
 
 def _listed(path: Path) -> tuple[list[int], list[str]]:
-    if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+    if path.suffix.lower() in _TABLES:
         table = read_table(path, expected=_NAME_COLUMNS)
         whole = [column for column in table if table[column].str.isdecimal().all()]
         if name := next((c for c in _NAME_COLUMNS if c in table and c not in whole), None):

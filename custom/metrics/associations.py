@@ -75,6 +75,16 @@ def associations(
     return found
 
 
+def share_within_classes(design: np.ndarray, outputs: np.ndarray, labels: np.ndarray) -> float:
+    """The share of the variance of `outputs` (N, size) within classes that a `design` explains: an adjusted R²."""
+    classes = orth(np.eye(labels.max() + 1)[labels])
+    basis = orth((design - classes @ (classes.T @ design)).round(9), rcond=1e-6)
+    outputs, freedom = outputs - classes @ (classes.T @ outputs), len(labels) - classes.shape[1]
+    if freedom <= basis.shape[1] or not (total := np.square(outputs).sum()):
+        return np.nan
+    return float(max(1 - (1 - np.square(basis.T @ outputs).sum() / total) * freedom / (freedom - basis.shape[1]), 0))
+
+
 def _shuffled(outputs: np.ndarray, units: np.ndarray, strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """(shuffles, N, size). A unit's rows get another unit's mean, and keep or mirror their distances from their own."""
     means, own = pd.DataFrame(outputs).groupby(units).mean().to_numpy(), strata[np.unique(units, return_index=True)[1]]

@@ -79,6 +79,7 @@ def _variable_table(rows: list[dict[str, Any]]) -> pd.DataFrame:
             "AUROC of it alone": row["auroc_alone"],
             "p": row["p_alone"],
             "Probabilities follow it, p": row.get("p_outputs"),
+            "Share of the score in a class": row.get("share_of_score"),
             "Model's AUROC among the alike": with_interval(row.get("auroc_within"), row.get("within_interval")),
         }
         for row in rows

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from custom.data.atlases import read_atlas, read_region_names
+from custom.data.atlases import read_atlas, read_region_facts, read_region_names
 from custom.data.matrices import Matrix, read_matrix
 from custom.data.names import MATRIX_SUFFIXES, modality_named, suffix_of
 from custom.data.regions import is_connectome, only_count, read_regions, runs_down
@@ -44,7 +44,8 @@ def describe_inputs(
     """The `modality`, the network's input `shape`, the `encoder`, by default the first in `prefer` that suits, and
     `features`, the encoder that meets the input. For graphs also:
 
-    `names` of the regions; `headers`, the names in the files, if any; `timed`, whether repetition times are known;
+    `names` of the regions, and any `networks` and `coordinates`;
+    `headers`, the names in the files, if any; `timed`, whether repetition times are known;
     `transposed`, whether a square time series has its regions in rows; and `scale`, which is "r" or "z" for
     connectomes of correlations.
     """
@@ -68,6 +69,7 @@ def describe_inputs(
             raise InputError(f"The scans have {found} regions, but atlas or regions says {count}. Make them agree.")
         unnamed = inputs["headers"] or [str(number) for number in (range(1, found + 1) if numbers is None else numbers)]
         inputs["names"] = read_region_names(atlas_labels, found, numbers) if atlas_labels else unnamed
+        inputs |= read_region_facts(atlas_labels, found, numbers) if atlas_labels else {}
     if encoder not in (None, "paper", *choices):
         raise InputError(f"encoder is {encoder!r}, but those for {modality} are {', '.join(choices)} and paper.")
     usual = next((name for name in prefer if name in choices), choices[0])
