@@ -32,6 +32,15 @@ def conv(layer):
     return plain
 
 
+def torch_only(module):
+    """A copy whose linear layers are torch's own."""
+    module = copy.deepcopy(module)
+    for layer in module.modules():
+        if isinstance(layer, nn.Linear):
+            layer.__class__ = nn.Linear
+    return module
+
+
 def self_attention(ours):
     plain = SABlock(ours.proj.in_features, ours.heads, qkv_bias=True)
     plain.qkv, plain.out_proj = ours.qkv, ours.proj
@@ -81,34 +90,81 @@ def rows(tokens, index):
 class PlainEncoder(nn.Module):
     def __init__(self, encoder):
         super().__init__()
-        ours = copy.deepcopy(encoder)
+        ours = torch_only(encoder)
         self.grid, self.positions, self.projection = ours.grid, ours.positions, ours.projection
         stages = ours.stem.stages
         self.entries = nn.ModuleList(nn.Sequential(conv(s.conv), ChannelNorm(s.norm), nn.GELU()) for s in stages)
         self.stages = nn.ModuleList(nn.ModuleList(map(MixingBlock, stage.blocks)) for stage in stages)
         self.cls_token, self.norm = ours.transformer.cls_token, ours.transformer.norm
         self.blocks = nn.Sequential(*(Block(block, self_attention) for block in ours.transformer.blocks))
-        self.down_convs, self.fusion_norm = nn.ModuleList(map(conv, ours.fusion.down_convs)), ours.fusion.norm
+        if ours.fusion:
+            self.down_convs, self.fusion_norm = nn.ModuleList(map(conv, ours.fusion.down_convs)), ours.fusion.norm
 
     def forward(self, x, visible=None):
-        shown, fused = None, 0
+        tokens, maps = self.encode(x, visible)
+        fused = sum(down(x).flatten(2).transpose(1, 2) for down, x in zip(self.down_convs, maps, strict=True))
+        return self.fusion_norm(tokens + rows(fused, visible))
+
+    def encode(self, x, visible=None):
+        shown, maps = None, []
         if visible is not None:
             shown = x.new_zeros(len(x), *self.grid).flatten(1).scatter(1, visible, 1).reshape(-1, 1, *self.grid)
-        for entry, stage, down in zip(self.entries, self.stages, self.down_convs, strict=True):
+        for entry, stage in zip(self.entries, self.stages, strict=True):
             x = entry(x)
             for block in stage:
                 x = block(x, shown)
-            fused = fused + down(x).flatten(2).transpose(1, 2)
+            maps.append(x)
         tokens = self.projection(patchify(x.movedim(1, -1), (2, 2, 1)).flatten(1, 3)) + self.positions(self.grid)
         tokens = torch.cat([self.cls_token.expand(len(x), -1, -1), rows(tokens, visible)], dim=1)
-        return self.fusion_norm(self.norm(self.blocks(tokens))[:, 1:] + rows(fused, visible))
+        return self.norm(self.blocks(tokens))[:, 1:], maps
+
+
+class Residual(nn.Module):
+    def __init__(self, ours):
+        super().__init__()
+        pairs = (ours.norm1, ours.conv1), (ours.norm2, ours.conv2)
+        self.branch = nn.Sequential(*(nn.Sequential(channel_norm(n), nn.GELU(), conv(c)) for n, c in pairs))
+        self.shortcut = ours.shortcut if isinstance(ours.shortcut, nn.Identity) else conv(ours.shortcut)
+
+    def forward(self, x):
+        return self.branch(x) + self.shortcut(x)
+
+
+def channel_norm(ours):
+    plain = nn.LayerNorm(ours.normalized_shape, ours.eps)
+    plain.load_state_dict(ours.state_dict())
+    return ChannelNorm(plain)
+
+
+def transposed_conv(ours):
+    plain = nn.ConvTranspose3d(ours.in_channels, ours.out_channels, ours.kernel_size, ours.stride)
+    plain.load_state_dict(ours.state_dict())
+    return plain
+
+
+class PlainSegmenter(nn.Module):
+    def __init__(self, ours):
+        super().__init__()
+        self.encoder, self.down, self.head = PlainEncoder(ours.encoder), conv(ours.down), conv(ours.head)
+        self.skips = nn.ModuleList(map(Residual, [ours.image_skip, *ours.skips]))
+        self.ups = nn.ModuleList(transposed_conv(level.up) for level in ours.levels)
+        self.levels = nn.ModuleList(nn.Sequential(*map(Residual, level.conv)) for level in ours.levels)
+
+    def forward(self, image):
+        tokens, maps = self.encoder.encode(image)
+        deepest = tokens.transpose(1, 2).unflatten(2, self.encoder.grid).contiguous()
+        sources = [image, *maps, deepest, self.down(deepest)]
+        full, *skips, x = (block(source) for block, source in zip(self.skips, sources, strict=True))
+        for up, level, skip in zip(self.ups, self.levels, [*skips[::-1], None, full], strict=True):
+            x = level(up(x) if skip is None else up(x) + skip)
+        return self.head(x)
 
 
 class PlainAutoencoder(nn.Module):
     def __init__(self, network):
         super().__init__()
         self.encoder, self.patch = PlainEncoder(network.encoder), network.encoder.patch
-        self.decoder, self.pixels = copy.deepcopy(network.decoder), copy.deepcopy(network.pixels)
+        self.decoder, self.pixels = torch_only(network.decoder), torch_only(network.pixels)
         self.decoder.blocks = nn.ModuleList(Block(block, cross_attention) for block in self.decoder.blocks)
         self.kept = network.kept
 

@@ -4,12 +4,15 @@ Z is short, and convolutions are fastest along a long last axis: with Z first an
 training step takes half the time. Weights and sizes keep the order (H, W, Z) of the images and of CineMA's files.
 """
 
+from collections.abc import Iterable, Iterator
+from itertools import chain, pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from custom.networks.cine.fused import onednn_type
 from custom.networks.cine.patches import Triple
 
 
@@ -64,9 +67,25 @@ class Conv(nn.Conv3d):
         super().__init__(in_channels, out_channels, kernel, stride, padding, groups=groups, bias=bias)
 
     def forward(self, volume: Tensor) -> Tensor:
-        stride, padding = _rolled(self.stride), _rolled(tuple(self.padding))
+        return self._convolve(volume, _rolled(tuple(self.padding)))
+
+    def over_bands(self, bands: Iterable[Tensor]) -> Iterator[Tensor]:
+        """The result for a map that comes cut along H, cut in the same way. For size 3, without a stride."""
+        depth, _, across = _rolled(tuple(self.padding))
+        above = None
+        for band, following in pairwise(chain(bands, [None])):
+            assert band is not None
+            edge = torch.zeros_like(band[:, :, :, :1])
+            rows = [edge if above is None else above, band, edge if following is None else following[:, :, :, :1]]
+            yield self._convolve(torch.cat([part.movedim(1, 4) for part in rows], 2).movedim(4, 1), (depth, 0, across))
+            above = band[:, :, :, -1:]
+
+    def _convolve(self, volume: Tensor, padding: tuple) -> Tensor:
         # Spelled out, since with one input channel `contiguous` can't tell the two layouts apart.
         weight = self.weight.permute(0, 4, 2, 3, 1).clone(memory_format=torch.contiguous_format).movedim(4, 1)
+        stride = _rolled(self.stride)
+        if onednn_type(volume) == torch.float32:  # left to choose, torch unfolds one narrow map, at a quarter the speed
+            return torch.mkldnn_convolution(volume, weight, self.bias, padding, stride, (1, 1, 1), self.groups)
         return conv3d(volume, weight, self.bias, stride, padding, groups=self.groups)
 
 

@@ -3,17 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from custom.errors import InputError
 from custom.networks.cine.convolutions import Conv, ConvNormRelu, Upsample, z_first, z_last
 from custom.networks.cine.encoder import CineEncoder, of_size
+from custom.networks.cine.fused import onednn_type
 from custom.networks.cine.patches import PatchProjection
 from custom.networks.cine.stems import CinemaStem, Stem
 from custom.networks.cine.transformer import run_block
 
 CHANNELS = {"tiny": (4, 8, 16, 16, 16), "small": (16, 32, 48, 64, 96), "base": (32, 64, 128, 256, 512)}
+_BAND = 2_000_000  # values
 
 
 class _ChannelNorm(nn.LayerNorm):
@@ -34,8 +37,18 @@ class _Residual(nn.Module):
         self.shortcut = nn.Identity() if in_channels == out_channels else Conv(in_channels, out_channels, 1)
 
     def forward(self, volume: Tensor) -> Tensor:
+        if onednn_type(volume) and not self.training:
+            return self._in_bands(volume)
         inner = self.conv1(functional.gelu(self.norm1(volume)))
         return self.conv2(self.dropout(functional.gelu(self.norm2(inner)))) + self.shortcut(volume)
+
+    def _in_bands(self, volume: Tensor) -> Tensor:
+        """The same, a few rows at a time, since a large tensor's fresh memory costs more than its arithmetic."""
+        rows = max(_BAND // (volume[:, 0, :, 0].numel() * self.conv2.out_channels), 2)
+        bands = volume.split(rows, dim=3)
+        inner = self.conv1.over_bands(functional.gelu(self.norm1(band)) for band in bands)
+        outer = self.conv2.over_bands(functional.gelu(self.norm2(band)) for band in inner)
+        return torch.cat([made + self.shortcut(band) for made, band in zip(outer, bands, strict=True)], dim=3)
 
 
 class _Level(nn.Module):

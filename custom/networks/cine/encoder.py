@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from custom.errors import InputError
 from custom.networks.cine.coarse_stem import CoarseStem
+from custom.networks.cine.fused import Linear
 from custom.networks.cine.patches import PatchProjection, Positions, Selection, Triple, divide, patchify
 from custom.networks.cine.stems import CinemaStem, OverlappingStem, Stem
 from custom.networks.cine.transformer import Transformer, initialise_linear
@@ -90,9 +91,9 @@ class CineEncoder(nn.Module):
 
         self.width: int = width or preset[0]
         depth, heads = depth or preset[1], heads or preset[2]
-        self.projection = nn.Sequential(nn.Linear(4 * stem.channels[-1], self.width))
+        self.projection = nn.Sequential(Linear(4 * stem.channels[-1], self.width))
         if isinstance(stem, CinemaStem):  # its weights have a second layer, with nothing between the two
-            self.projection.append(nn.Linear(self.width, self.width))
+            self.projection.append(Linear(self.width, self.width))
         self.projection.apply(initialise_linear)
         self.positions = Positions(self.width, self.grid)
         self.transformer = Transformer(self.width, depth, heads, drop_path, checkpointing)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from custom.networks.cine.fused import linear
+
 Triple = tuple[int, int, int]
 
 
@@ -80,7 +82,7 @@ class PatchProjection(nn.Conv3d):
         super().__init__(in_channels, out_channels, patch, patch)
 
     def forward(self, volume: Tensor) -> Tensor:
-        return functional.linear(patchify(volume, self.stride), self.weight.movedim(1, -1).flatten(1), self.bias)
+        return linear(patchify(volume, self.stride), self.weight.movedim(1, -1).flatten(1), self.bias)
 
 
 def waves(places: Tensor, width: int) -> Tensor:

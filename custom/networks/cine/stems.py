@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from custom.networks.cine.convolutions import Conv, ConvNormRelu, z_first
+from custom.networks.cine.fused import Linear
 from custom.networks.cine.patches import PatchProjection, Selection, Triple
 from custom.networks.cine.transformer import Mlp, run_block
 
@@ -26,9 +27,9 @@ class _MixingBlock(nn.Module):
     def __init__(self, channels: int, flat: bool) -> None:
         super().__init__()
         self.norm1 = nn.LayerNorm(channels, eps=1e-6)
-        self.conv1 = nn.Linear(channels, channels)
+        self.conv1 = Linear(channels, channels)
         self.dw_conv = Conv(channels, channels, 5, flat, groups=channels)
-        self.conv2 = nn.Linear(channels, channels)
+        self.conv2 = Linear(channels, channels)
         self.norm2 = nn.LayerNorm(channels, eps=1e-6)
         self.mlp = Mlp(channels)
 
