@@ -78,7 +78,7 @@ GAPS = {
 REASONS = FLAGS | GAPS
 # An LV's length over its width, with its wall. The shortest among ACDC's training patients whose RV reaches the first
 # slice has 0.57, the median of all is 0.83, and each missing centimetre takes off about 0.11.
-_BASE_MISSING, _BASE_DOUBTFUL = 0.56, 0.72
+_BASE_MISSING, _BASE_DOUBTFUL = 0.55, 0.72
 
 
 def shape_flags(masks: np.ndarray, spacing: Sequence[float]) -> dict[str, bool]:
