@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from custom.errors import InputError, unknown_setting
 from custom.shipped import BUNDLES, SEGMENTATION
+from custom.startup import OPTIONAL, import_monai
 
 _SHIPPED = {"movid": "movid_classification", "medidl": "medidl_classification", "mae": "mae_pretraining"}
 _SHIPPED |= {"segmentation": SEGMENTATION.name}
@@ -141,6 +142,8 @@ def _help(name: str, described: dict[str, str]) -> str:
 def _run(command: Command, files: Sequence[Path], options: dict[str, str], any_cohort: bool) -> None:
     if sys.stderr.isatty():
         print("Loading MONAI…", end="\r", file=sys.stderr, flush=True)
+    # A user's own config may name any part of MONAI.
+    import_monai(without=OPTIONAL if files == [SEGMENTATION / "configs" / "inference.json"] else ())
     from fire.parser import DefaultParseValue
     from monai.bundle import ConfigWorkflow
 

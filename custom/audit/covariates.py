@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics.pairwise import cosine_similarity
 
 from custom.audit.scored import Labelled
 from custom.data.variables import is_categorical
@@ -19,6 +18,8 @@ _MOST = 200  # subjects of a fold; the cost is cubic
 
 def mean_kendall(embedding: np.ndarray, values: np.ndarray, categorical: bool) -> float:
     """The mean over subjects of Kendall's τ between their similarities to the others in `embedding` and in `values`."""
+    from sklearn.metrics.pairwise import cosine_similarity
+
     rows = np.arange(0, len(values), len(values) // _MOST + 1)
     if len(rows) < 3:
         return np.nan

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy.linalg import orth
-from scipy.stats import rankdata
 
 from custom.metrics.probes import Probe
 
@@ -100,6 +99,8 @@ def auroc_alone(design: np.ndarray, labels: np.ndarray, patients: Sequence[Any])
 
     Only pairs from one fold are compared: across folds, the fits' own differences would pull it below the truth.
     """
+    from scipy.stats import rankdata
+
     owners = pd.factorize(np.asarray(patients))[0]
     order = np.lexsort((np.random.default_rng(0).random(owners.max() + 1), labels[np.unique(owners, True)[1]]))
     folds = (np.argsort(order) % _FOLDS)[owners]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import savgol_filter
+from scipy.ndimage import correlate1d
 
 SHORTEST_BEAT_S, LONGEST_BEAT_S = 0.27, 2.2
 COARSEST_FRAME_S = 0.065  # frames further apart miss the peak rates
@@ -63,5 +63,6 @@ def jumps(curve: np.ndarray) -> np.ndarray:
 def peak_rates(curve: np.ndarray, frame_seconds: float) -> tuple[float, float]:
     """The steepest ejection and filling in ml/s, both positive."""
     window = min(2 * max(round(_SLOPE_S / frame_seconds / 2), 1) + 1, len(curve))
-    slopes = savgol_filter(curve, window, 2, deriv=1, delta=frame_seconds, mode="wrap" if closes(curve) else "nearest")
+    times = (np.arange(window) - (window - 1) / 2) * frame_seconds  # Savitzky and Golay's least-squares slope
+    slopes = correlate1d(curve, times / (times @ times), output=float, mode="wrap" if closes(curve) else "nearest")
     return float(-slopes.min()), float(slopes.max())

@@ -9,10 +9,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.stats import rankdata
-from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
-from sklearn.model_selection import GroupKFold
-from sklearn.preprocessing import StandardScaler
 
 MIN_PATIENTS = 6
 _MAX_ROWS = 1000
@@ -56,6 +52,9 @@ def probe(
     With `within` (N,), the classes' means are removed first and targets are shuffled inside each class, so that
     what the disease itself says of the target does not count.
     """
+    from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
+    from sklearn.preprocessing import StandardScaler
+
     rng = np.random.default_rng(seed)
     rows = rng.permutation(len(target))[:_MAX_ROWS]
     features, target, groups = features[rows].astype(float), np.asarray(target)[rows], np.asarray(patients)[rows]
@@ -81,6 +80,9 @@ def label_probe(
     features: np.ndarray, labels: np.ndarray, patients: Sequence[Any], permutations: int = 500
 ) -> Probe | None:
     """The AUROC with which a few covariates (N, size) predict `labels` (N,); None if there is nothing to go on."""
+    from scipy.stats import rankdata
+    from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
+
     rng = np.random.default_rng(0)
     rows = rng.permutation(len(labels))[:_MAX_ROWS]
     features, groups = features[rows].astype(float), np.asarray(patients)[rows]
@@ -116,6 +118,8 @@ def _predict(smoother: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 def _smoother(kernel: np.ndarray, groups: np.ndarray, penalty: float, seed: int) -> np.ndarray:
     """(N, N): turns targets into held-out predictions of their distance from the training mean."""
+    from sklearn.model_selection import GroupKFold
+
     smoother = np.zeros_like(kernel)
     for train, test in GroupKFold(5, shuffle=True, random_state=seed).split(kernel, groups=groups):
         inner = kernel[np.ix_(train, train)]

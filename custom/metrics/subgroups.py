@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import binomtest
 
 from custom.metrics.scores import interval, patient_weights, weighted_scores
 
@@ -51,6 +50,8 @@ def predictive_values(truth: np.ndarray, called: np.ndarray) -> dict[str, Any]:
 
 def wilson(right: np.ndarray) -> list[float]:
     """Wilson's 95% interval of the share that is true."""
+    from scipy.stats import binomtest
+
     if not len(right):
         return [np.nan, np.nan]
     return list(binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson"))

@@ -4,8 +4,6 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from sklearn.decomposition import PCA
-from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
 from custom.audit.scored import read_labelled, read_predictions
 from custom.data.meanings import meaning_of
@@ -21,6 +19,8 @@ _LISTED = 200
 
 def classifier_scores(page: Page) -> None:
     """Scores with intervals, ROC and precision-recall curves, and the confusion matrix; without labels, the calls."""
+    from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
+
     metrics, classes = page.metrics, page.metrics["classes"]
     names = classes["names"]
     roles = [f"The {role} class is “{classes[role]}”." for role in ("positive", "control") if classes[role]]
@@ -62,6 +62,8 @@ def classifier_scores(page: Page) -> None:
 
 def embedding_maps(page: Page) -> None:
     """The first two principal components of each embedding, coloured by class and by view or site."""
+    from sklearn.decomposition import PCA
+
     arrays, (table, _) = read_npz(page.folder / "embeddings.npz"), read_predictions(page.folder)
     rows = np.flatnonzero(arrays["fold"] == arrays["fold"][0]) if "fold" in arrays else np.arange(len(table))
     rows = rows[table["prediction"].notna().to_numpy()[rows]]

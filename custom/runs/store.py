@@ -6,13 +6,15 @@ import sqlite3
 import tempfile
 from contextlib import closing
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from filelock import FileLock
-from mlflow import MlflowClient
 from platformdirs import user_data_path
-from sqlalchemy import URL, make_url
 
 from custom.files import atomic, copy_file
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
 
 _DATABASE, ARTIFACTS = "mlflow.db", "mlartifacts"
 # Where the database says that files are.
@@ -36,10 +38,14 @@ def open_default_store() -> str:
 
 
 def database_of(uri: str) -> Path | None:
+    from sqlalchemy import make_url
+
     return Path(make_url(uri).database or "").resolve() if uri.startswith("sqlite:///") else None
 
 
-def connect(uri: str) -> MlflowClient:
+def connect(uri: str) -> "MlflowClient":
+    from mlflow import MlflowClient
+
     database = database_of(uri)
     if database and not database.exists():
         # Making the tables takes seconds, and a store that was left half made could never be opened again.
@@ -57,6 +63,8 @@ def _folder() -> Path:
 
 
 def _sqlite_uri(path: Path) -> str:
+    from sqlalchemy import URL
+
     return URL.create("sqlite", database=str(path.absolute())).render_as_string()
 
 

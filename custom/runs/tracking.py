@@ -15,10 +15,8 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from mlflow import MlflowClient, MlflowException
-from mlflow.entities import LoggedModelOutput, Metric, Param, Run
 from monai.bundle.utils import DEFAULT_HANDLERS_ID
 
 from custom import __version__
@@ -27,6 +25,10 @@ from custom.files import read_csv
 from custom.runs.config import Config, literal
 from custom.runs.sharing import share_bundle, share_scores
 from custom.runs.store import ARTIFACTS, connect, database_of, default_uri
+
+if TYPE_CHECKING:  # MLflow takes over a second to import, and inference is not tracked
+    from mlflow import MlflowClient
+    from mlflow.entities import Metric, Run
 
 OFF = "off"
 # Curves are sent at most this often, since an epoch can be shorter than a request.
@@ -51,7 +53,7 @@ class Tracker:
     A study's parts, which have its tracker as `parent`, share its store and its bad luck with it.
     """
 
-    _client: MlflowClient
+    _client: "MlflowClient"
     _experiment: str
 
     def __init__(self, uri: str | None, parent: "Tracker | None" = None, **names: str) -> None:
@@ -71,6 +73,8 @@ class Tracker:
         if self.uri.lower() in (OFF, "false") or self._resting() or (parent and not parent._live):
             return
         with self._guarded():
+            from mlflow.entities import Param
+
             self._client = parent._client if parent else connect(self.uri)
             run = self._earlier(run_id)
             if run:
@@ -122,8 +126,10 @@ class Tracker:
     def _id(self) -> str:
         return str(self.run_id)
 
-    def _earlier(self, run_id: str | None) -> Run | None:
+    def _earlier(self, run_id: str | None) -> "Run | None":
         """The run to go on with, unless it was deleted or lies in another store."""
+        from mlflow import MlflowException
+
         try:
             run = self._client.get_run(run_id) if run_id else None
         except MlflowException as error:
@@ -132,7 +138,7 @@ class Tracker:
             return None
         return run if run and run.info.lifecycle_stage == "active" else None
 
-    def _create(self, name: str, tags: dict[str, str], parent: "Tracker | None") -> Run:
+    def _create(self, name: str, tags: dict[str, str], parent: "Tracker | None") -> "Run":
         tags = tags | {f"version.{package}": version for package, version in _versions().items()}
         if parent:
             return self._client.create_run(
@@ -143,6 +149,8 @@ class Tracker:
         return self._client.create_run(self._experiment_id(experiment), tags=tags, run_name=names.get("run_name", name))
 
     def _experiment_id(self, name: str) -> str:
+        from mlflow import MlflowException
+
         if self._client.get_experiment_by_name(name) is None:
             # A SQLite store would put its files under the working directory of whichever run came first.
             database = database_of(self.uri)
@@ -155,6 +163,8 @@ class Tracker:
         return experiment.experiment_id
 
     def _queue(self, values: Mapping[str, float], step: int) -> None:
+        from mlflow.entities import Metric
+
         now = int(time.time() * 1000)
         self._steps.add(step)
         self._unsent += [Metric(re.sub(r"[^\w\- ]", "_", key), float(v), now, step) for key, v in values.items()]
@@ -173,6 +183,7 @@ class Tracker:
 
     def _log_model(self, folder: Path, scratch: Path) -> None:
         from mlflow import pyfunc
+        from mlflow.entities import LoggedModelOutput
         from mlflow.models import Model, ModelSignature
         from mlflow.types import ParamSchema, ParamSpec
 
