@@ -198,7 +198,7 @@ def test_a_checkpoint_in_cinemas_format_gives_its_outputs_through_the_overlay(re
     config.read_config([STARTER / "configs" / file for file in ("inference.json", overlay)])
     narrow = {"stem_channels": [8, 16], "width": 32, "depth": 2, "heads": 4, "channels": [4, 8, 16, 20, 24]}
     config["architectures#convunetr"] |= narrow
-    config.update({"patch_size": list(image.shape[2:]), "box_percentiles": None})
+    config.update({"pretrained": str(weights), "patch_size": list(image.shape[2:]), "box_percentiles": None})
     load_whole(network := config.get_parsed_content("network_def").eval(), weights)
     found = config.get_parsed_content("inferer")(image, network)
     torch.testing.assert_close(found[0].float(), logits.softmax(1), atol=1e-3, rtol=0)  # kept in half precision
