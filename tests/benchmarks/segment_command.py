@@ -26,9 +26,9 @@ REAL = Path("../shared/data")
 THREADS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS")
 # Bytecode is written, as in an installed package.
 ENVIRONMENT = os.environ | dict.fromkeys(THREADS, "1") | {"PYTHONDONTWRITEBYTECODE": ""}
-# The command itself, which then says how long its network's forward passes took.
+# The command, which then says its network's seconds and its peak kB. `ru_maxrss` would count the parent's memory too.
 TIMED = """
-import sys, time
+import re, sys, time
 from custom import startup
 startup.import_monai(startup.OPTIONAL)
 from custom.__main__ import main
@@ -42,15 +42,14 @@ def timed(*arguments):
     return logits
 SliceUNet.forward = timed
 main(sys.argv[1:])
-print(sum(seconds))
+print(sum(seconds), re.search("VmHWM:(.*)kB", open("/proc/self/status").read())[1])
 """
 
 
 class Cost(NamedTuple):
     cpu: float
     clock: float
-    megabytes: float
-    output: str
+    words: list[str]
 
 
 def python(*words):
@@ -60,7 +59,7 @@ def python(*words):
         _, status, used = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"Failed: {words}")
-    return Cost(used.ru_utime + used.ru_stime, time.perf_counter() - start, used.ru_maxrss / 1024, output)
+    return Cost(used.ru_utime + used.ru_stime, time.perf_counter() - start, output.split())
 
 
 def copies(study, folder, count):
@@ -93,7 +92,7 @@ def start(folder, turns=3):
         python("-c", TIMED, "segment", copies(folder / "study", folder / f"scans{n}", n), folder / f"archive{n}")
         for n in (1, 5)
     )
-    further, network = (five.cpu - one.cpu) / 4, (float(five.output.split()[-1]) - float(one.output.split()[-1])) / 4
+    further, network = (five.cpu - one.cpu) / 4, (float(five.words[-2]) - float(one.words[-2])) / 4
     print(f"Each further study: {further:.1f} CPU s; its network: {network:.1f} s. Ratio {further / network:.2f}.")
 
 
@@ -101,7 +100,7 @@ def memory(folder):
     peaks = []
     for count in (20, 200):
         scans = write_phantom(folder / f"scans{count}", count, views=("sax",), frames=2, masks=None)
-        peaks.append(python("-m", "custom", "segment", scans, folder / f"out{count}", "--poses", 1).megabytes)
+        peaks.append(int(python("-c", TIMED, "segment", scans, folder / f"out{count}", "--poses", 1).words[-1]) / 1024)
     print(f"Peak MB for 20 and 200 studies: {peaks[0]:.0f}, {peaks[1]:.0f}. Ratio {peaks[1] / peaks[0]:.2f}.")
 
 
