@@ -18,9 +18,16 @@ def unpack(data, folder):
     return subject
 
 
+def outlines(data):
+    """The cardiologists' LV cavity (X, Y), by slice from the base and frame."""
+    source = data / "cardiac" / "sunnybrook_dicom"
+    return {
+        (row.slice_from_base, row.phase_index): np.array(Image.open(source / row.mask).convert("L")).T > 0
+        for row in pd.read_csv(source / "masks.csv").itertuples()
+    }
+
+
 def lv_dice(masks, data):
     """Of labels (X, Y, Z, T), slices from the base, over the outlined images together."""
-    source = data / "cardiac" / "sunnybrook_dicom"
-    table = pd.read_csv(source / "masks.csv")
-    truth = np.stack([np.array(Image.open(source / name).convert("L")).T > 0 for name in table["mask"]], axis=2)
-    return dice(masks[:, :, table["slice_from_base"], table["phase_index"]] == 3, truth)
+    truth = outlines(data)
+    return dice(np.stack([masks[:, :, *place] == 3 for place in truth]), np.stack(list(truth.values())))

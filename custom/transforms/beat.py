@@ -7,14 +7,16 @@ from torch.nn import functional
 FEWEST_FRAMES = 10  # with fewer, neighbours in time are too unlike
 TRAVEL_MM = 32.0  # an edge that kept its top speed for a whole beat would go about this far
 LARGEST_STEP = 0.3  # of the LV's largest volume; frames further apart than this are no neighbours
-ROUNDS = 4
+LONGEST_GAP = 0.2  # of a beat; a slice that truly leaves the LV stays out for much of systole
+ROUNDS = 6
 
 
 def steady(probabilities: Tensor, pixel_mm: float) -> Tensor:
     """Probabilities (T, 4, X, Y, Z) after each frame has heard its two neighbours, the last and the first included.
 
     A neighbour votes for the value nearest to the frame's own that it has within an edge's reach of that pixel. So a
-    wall that moves stays where it is, and only what appears or vanishes at a stroke is outvoted.
+    wall that moves stays where it is, and only what appears or vanishes at a stroke is outvoted. An LV that a slice
+    loses for a moment, as its outflow tract opens, is first filled in from the frames before and after.
     """
     if len(probabilities) < FEWEST_FRAMES:
         return probabilities
@@ -28,6 +30,7 @@ def steady(probabilities: Tensor, pixel_mm: float) -> Tensor:
 def _one_slice(probabilities: Tensor, reach: int, linked: dict[int, Tensor]) -> Tensor:
     _, rv, wall, lv = probabilities.unbind(1)
     regions = torch.stack([rv, wall + lv, lv], dim=1)  # solid ones: a thin wall moves by its own width
+    regions[:, 1:] = _bridge(regions[:, 1:], reach, linked)
     for _ in range(ROUNDS):
         low, high = -_nearby_most(-regions, reach), _nearby_most(regions, reach)
         votes = [
@@ -38,6 +41,18 @@ def _one_slice(probabilities: Tensor, reach: int, linked: dict[int, Tensor]) -> 
     rv, left, lv = regions.unbind(1)
     classes = torch.stack([1 - rv - left, rv, left - lv, lv], dim=1).clamp(min=0)
     return classes / classes.sum(1, keepdim=True)
+
+
+def _bridge(regions: Tensor, reach: int, linked: dict[int, Tensor]) -> Tensor:
+    """Add to (T, C, X, Y) what lies on both sides of a short gap, less what an edge could have left since."""
+    sides = []
+    for side, heard in linked.items():
+        carried = [regions]  # from up to 0, 1, 2 ... frames away
+        for _ in range(int(LONGEST_GAP * len(regions))):
+            shrunk = -_nearby_most(-carried[-1], reach)
+            carried.append(regions.maximum(shrunk.roll(side, 0) * heard[:, None, None, None]))
+        sides.append(torch.stack(carried[1:]))
+    return sides[0].minimum(sides[1].flip(0)).amax(0)
 
 
 def _nearby_most(maps: Tensor, reach: int) -> Tensor:

@@ -1,6 +1,6 @@
 """MoViD's segmentation table on ACDC: five networks at equal steps, on one split of the training patients.
 
-    python -m tests.benchmarks.segmentation_table ../shared/data/cardiac OUT [--epochs 4]
+    python -m tests.benchmarks.segmentation_table ../shared/data/cardiac OUT [--epochs 2]
 
 The autoencoder and MoViD learn from the cropped cines, without the validation patients and without masks. A finished
 row is kept. OUT/training and OUT/validation are the split that the starter's recipe was chosen on.
@@ -21,8 +21,8 @@ ROWS = {
     "unet": ({"poses": 1}, None),
     "mamba": ({"architecture": "mamba"}, None),
     "random": (ENCODER, None),
-    "mae": (ENCODER, ("mae_pretraining", {"epochs": 15})),
-    "movid": (ENCODER, ("movid_classification", {"epochs": 20, "anatomy": False, "steps#audit": None})),
+    "mae": (ENCODER, ("mae_pretraining", {"epochs": 10})),
+    "movid": (ENCODER, ("movid_classification", {"epochs": 10, "anatomy": False, "steps#audit": None})),
 }
 
 
@@ -47,7 +47,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--epochs", type=int, default=4)
+    parser.add_argument("--epochs", type=int, default=2)
     arguments = parser.parse_args()
     out, schedule = arguments.out, {"epochs": arguments.epochs, "warmup_epochs": 1, "learning_rate": 0.008}
     if not (out / "cines").exists():

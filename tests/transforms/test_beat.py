@@ -41,3 +41,10 @@ def test_frames_that_are_no_neighbours_have_no_say():
     few = WHOLE[::4].clone()
     few[2, ..., 1] = 0
     assert all(steadied(labels).equal(labels) for labels in (half, blanked, few))
+
+
+def test_a_slice_that_is_lost_for_a_moment_is_bridged_and_one_that_leaves_for_systole_is_not():
+    brief, long = WHOLE.clone(), WHOLE.clone()
+    brief[9:12, ..., 1], long[6:14, ..., 1] = 0, 0
+    assert (steadied(brief)[10, ..., 1] == 3).sum() > 0.6 * (WHOLE[10, ..., 1] == 3).sum()
+    assert not steadied(long)[7:13, ..., 1].any()
