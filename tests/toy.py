@@ -9,7 +9,7 @@ from monai.transforms import Transform
 from torch import nn
 
 TOY = Path(__file__).parent / "toy_bundle"
-NO_PLOTS = {"report#sections": [], "steps#audit": None}
+NO_PLOTS = {"report#sections": [], "steps#audit": False}
 
 
 class LoadVectord(Transform):

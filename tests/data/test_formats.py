@@ -1,6 +1,7 @@
 """Other formats of volumes, stated units, and 3D Slicer's segmentations."""
 
 import gzip
+import locale
 import tracemalloc
 
 import nibabel as nib
@@ -16,6 +17,14 @@ VOLUME = cine((6, 5, 3, 1))[..., 0].astype(np.int16)
 GRID = grid("sax", (6, 5, 3, 1))
 HEART = np.zeros((6, 5, 3), np.uint8)
 HEART[1:4, 1:4, 1:], HEART[2, 2, 1:], HEART[4, 1:3, 1] = 2, 3, 1
+
+
+@pytest.fixture(autouse=True)
+def kept_locale():
+    """ITK's VTK reader and writer leave the process in the C locale, in which later tests would read ASCII."""
+    before = locale.setlocale(locale.LC_ALL)
+    yield
+    locale.setlocale(locale.LC_ALL, before)
 
 
 def nrrd(path, array, origin=(0, 0, 0), step=(1.5, 1.5, 8), extra=""):

@@ -50,7 +50,7 @@ def runs(request, tmp_path_factory):
     table.to_csv(cines / "one_mask.csv", index=False)
     cases = {
         "one mask": ("movid_classification", cines / "one_mask.csv", {"poses": 1, "explain": False} | SMALL_CLIPS),
-        "toy": (TOY, vectors, {"network_def#dropout": 0, "train#sampler#draws": 4}),
+        "toy": (TOY, vectors, {"network_def#dropout": 0, "train#sampler#draws": 4, "size": "small"}),
         "movid": (
             "movid_classification",
             cines,

@@ -176,7 +176,7 @@ def test_bad_images_and_weights_give_a_reason_and_no_mask(server, studies):
     for model, image, reason in [
         (MODEL, "damaged", "damaged.nii.gz is .*cut short"),
         (MODEL, studies / "damaged.nii.gz", "cut short"),
-        (MODEL, studies / "truth.csv", "is not a NIfTI"),
+        (MODEL, studies / "truth.csv", "in no known format"),
         (MODEL, "absent", "no image 'absent'"),
         ("movid", "damaged", "cut short"),
         ("misfit", "stack", "do not fit this network"),

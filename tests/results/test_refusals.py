@@ -19,8 +19,7 @@ from custom.results.classification import ClassifierResults
 def test_who_gets_no_diagnosis(label, sample, outputs, warning, tmp_path):
     results = ClassifierResults({"names": ["well", "sick"]})
     outputs = outputs | {"logits": torch.tensor([0.0, 2.0]), "disease": torch.ones(3)}
-    results.add({"subject": "a", "label": label}, sample | {"pred": outputs}, tmp_path)
-    (row,) = results.rows
+    row = results.add({"subject": "a", "label": label}, [sample | {"pred": outputs}], tmp_path)["row"]
     if warning:
         assert pd.isna([row["prediction"], row["p_well"], row["p_sick"]]).all() and warning in row["warning"]
     else:

@@ -8,7 +8,7 @@ import torch
 from tests.commands import infer, metrics_of, section, study, train
 from tests.evidence import CalibratedToy, write_bundle, write_cohort
 
-QUICK = {"epochs": 3, "batch_size": 32, "learning_rate": 0.1, "cache_dir": None, "steps#audit": None}
+QUICK = {"epochs": 3, "batch_size": 32, "learning_rate": 0.1, "cache_dir": None}
 
 
 @pytest.fixture(scope="module")

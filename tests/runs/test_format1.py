@@ -23,7 +23,7 @@ COHORTS = {
     "medidl": "graphs",
     "logistic": "graphs",
 }
-QUICK = {"steps#report": None}
+QUICK = {"steps#report": False}
 
 
 @pytest.fixture(scope="module")
@@ -96,8 +96,8 @@ def test_its_configs_train_from_its_weights_into_todays_format(stored, tmp_path)
 )
 def test_it_serves_as_pretrained(stored, bundle, name, tmp_path, capsys):
     small = {"image_size": [32, 32], "frames": 4} if name == "mae" else {"size": "tiny", "steps_per_epoch": 1}
-    settings = {"epochs": 1, "validation_fraction": 0, "steps#predict": None, "steps#score": None} | small | QUICK
-    settings |= {"steps#audit": None} if name == "mae" else {}
+    settings = {"epochs": 1, "validation_fraction": 0, "steps#predict": False, "steps#score": False} | small | QUICK
+    settings |= {"steps#audit": False} if name == "mae" else {}
     run = train(bundle, stored / "new_cines", tmp_path, pretrained=str(stored / name / "run"), **settings)
     assert "Loaded: nothing" not in capsys.readouterr().out
     before, after = (read_json(folder / "models" / "seen.json")["scans"] for folder in (stored / name / "run", run))

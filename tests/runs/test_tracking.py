@@ -22,7 +22,7 @@ from tests.servers import free_port, serving
 from tests.toy import ToyLoss, write_cohort
 
 TOY = Path(__file__).parents[1] / "toy_bundle"
-QUICK = {"report#sections": [], "steps#audit": None}
+QUICK = {"report#sections": [], "steps#audit": False}
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from custom.runs.tracking import Tracker
 from tests.commands import metrics_of, study
 from tests.evidence import write_bundle, write_cohort
 
-QUICK = {"folds": 2, "epochs": 2, "batch_size": 16, "learning_rate": 0.1, "cache_dir": None, "steps#audit": None}
+QUICK = {"folds": 2, "epochs": 2, "batch_size": 16, "learning_rate": 0.1, "cache_dir": None, "steps#audit": False}
 ODD = r"=1 <b>50% & $\more_"
 PLAIN = {"name": "plain"}
 PRETRAIN = {"bundle": "sibling", "settings": {"epochs": 1, "learning_rate": 1e-9}}
