@@ -19,6 +19,7 @@ import pydicom
 from pydicom.uid import generate_uid
 
 from custom.data import write_phantom
+from custom.data.dicom.attributes import quietly
 from custom.files import read_csv
 from tests.sunnybrook import unpack
 
@@ -62,6 +63,7 @@ def python(*words):
     return Cost(used.ru_utime + used.ru_stime, time.perf_counter() - start, output.split())
 
 
+@quietly()
 def copies(study, folder, count):
     """`count` patients with the scans of `study`, each a little brighter than the last."""
     for number, file in enumerate(sorted(study.rglob("*.dcm"))):

@@ -26,7 +26,8 @@ from tests.sunnybrook import lv_dice, unpack
 
 
 def frame_by_frame(patch_size, overlap):
-    windows = SlidingWindowInferer(patch_size, sw_batch_size=8, overlap=overlap, mode="gaussian")
+    # Through all slices at once, since the network sees their neighbours.
+    windows = SlidingWindowInferer([*patch_size[:2], -1], overlap=overlap, mode="gaussian")
     return lambda cine, network: torch.stack([windows(frame[None, None], network)[0].softmax(0) for frame in cine[0]])
 
 
