@@ -29,8 +29,8 @@ def imported_by(file):
 
 def test_every_import_is_a_declared_dependency():
     modules = {module for file in (ROOT / "custom").rglob("*.py") for module in imported_by(file)}
-    # The last two are installed for the MONAI Label server only.
-    modules -= {*sys.stdlib_module_names, "custom", "monailabel", "fastapi"}
+    # The last three are installed for the MONAI Label server only.
+    modules -= {*sys.stdlib_module_names, "custom", "monailabel", "fastapi", "starlette"}
     providers = metadata.packages_distributions()
     assert {m for m in modules if not REQUIRED.keys() & map(canonicalize_name, providers.get(m, []))} == set()
 
