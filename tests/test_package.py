@@ -1,6 +1,7 @@
 """The package as it is declared, and its own command."""
 
 import ast
+import os
 import sys
 import tomllib
 from importlib import metadata
@@ -62,6 +63,15 @@ def test_demo_ends_on_a_page_that_links_each_report_and_gives_its_score(tmp_path
         assert f'href="{step}/report.html"' in page and (folder / step / "report.html").is_file()
         assert f"<td>{metrics[score]:.3f}</td>" in page and metrics["about"]["synthetic"]
     assert read_json(folder / "predictions" / "metrics.json")["about"]["seen_in_training"] == []
+
+
+def test_demo_keeps_what_was_put_in_its_folders_afterwards(tmp_path):
+    (tmp_path / "movid").mkdir()
+    for age, name in enumerate((".demo", "index.html", "movid/notes.txt")):
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (age, age))
+    with pytest.raises(SystemExit, match=r"notes\.txt was added or changed"):
+        main(["demo", str(tmp_path)])
 
 
 def test_demo_replaces_an_earlier_demo_and_nothing_else(tmp_path):

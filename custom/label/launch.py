@@ -54,6 +54,7 @@ def serve(studies: Path, bundles: Sequence[Path], output_dir: Path | None, port:
     folder = (output_dir or Path("runs") / "label" / studies.name).resolve()
     if folder.is_relative_to(studies):
         raise InputError(f"{folder} lies inside the studies, which are only read. Choose another --output_dir.")
+    _require_own(folder)
     models = _named(bundles)
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -102,6 +103,15 @@ def label_python(stock: bool = False) -> Path:
                 raise InputError("pip could not install MONAI Label, for the reason above. It needs the network once.")
         record.write_text(json.dumps(wanted))
     return python
+
+
+def _require_own(folder: Path) -> None:
+    """The server writes freely under these names, so they must be absent, or an earlier server's."""
+    names = ("app", "studies.txt", "results", "labels", "drafts", "frames", "uploads", "frame_counts.json")
+    main = folder / "app" / "main.py"
+    served = main.is_file() and main.read_bytes() == _MAIN.encode()
+    if not served and (taken := [folder / name for name in names if (folder / name).exists()]):
+        raise InputError(f"{taken[0]} is there already, and is no server's. Choose another --output_dir.")
 
 
 def _named(bundles: Sequence[Path]) -> dict[str, Path]:

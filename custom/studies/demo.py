@@ -71,6 +71,10 @@ def _claim(folder: Path) -> None:
     taken = [folder / name for name in ("data", *STEPS, "index.html") if (folder / name).exists()]
     if taken and not (folder / _MARKER).exists():
         raise InputError(f"{taken[0]} is there already, and is no demo's. Choose another folder.")
+    if (page := folder / "index.html").is_file():  # the last file that a demo writes
+        for file in (file for path in taken for file in path.rglob("*") if file.is_file()):
+            if file.stat().st_mtime > page.stat().st_mtime:
+                raise InputError(f"{file} was added or changed after the last demo. Move it, or choose another folder.")
     if taken:
         print(f"Replacing the earlier demo in {folder}.")
     for path in taken:

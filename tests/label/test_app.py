@@ -295,10 +295,12 @@ def test_better_weights_are_adopted_and_worse_ones_are_not(server, studies, tmp_
 
 
 def test_mistakes_end_the_command_with_one_line(studies, server, tmp_path):
+    (tmp_path / "results").mkdir()
     for words, reason in [
         ([tmp_path / "absent"], "do not exist"),
         ([studies, "--bundle", tmp_path], "no trained bundle"),
         ([studies, "--output_dir", studies / "work"], "only read"),
+        ([studies, "--output_dir", tmp_path], "is no server's"),
         ([studies, "--port", server.url.rpartition(":")[2]], "is taken"),
     ]:
         done = subprocess.run(

@@ -83,6 +83,21 @@ def test_sharing_it_gives_a_bundle_of_todays_format(stored, name, tmp_path):
     assert_same_outputs(out, stored / name / "predicted")
 
 
+def test_it_trains_as_monai_labels_stock_app_asks(stored, tmp_path):
+    bundle, phantom = shutil.copytree(stored / "segmentation" / "run", tmp_path / "bundle"), stored / "new_cines"
+    items = []
+    for name in ("phantom001", "phantom002"):
+        image = shutil.copy(phantom / name / "sax.nii.gz", tmp_path / f"{name}.nii.gz")
+        items.append({"image": str(image), "label": str(phantom / name / "sax_gt.nii.gz")})
+    request = {"train#trainer#max_epochs": 1, "train#dataset#data": items[:1], "validate#dataset#data": items[1:]}
+    before = (bundle / "models" / "model.pt").read_bytes()
+    config = str(bundle / "configs" / "train.json")
+    monai.bundle.run(config_file=config, bundle_root=str(bundle), steps_per_epoch=1, **request)
+    [replaced] = bundle.glob("output/*/replaced.pt")
+    assert replaced.read_bytes() == before != (bundle / "models" / "model.pt").read_bytes()
+    assert read_csv(replaced.with_name("run") / "splits.csv")["split"].tolist() == ["train", "validation"]
+
+
 def test_its_configs_train_from_its_weights_into_todays_format(stored, tmp_path):
     run, data = stored / "segmentation" / "run", stored / "new_cines"
     settings = {"epochs": 1, "steps_per_epoch": 1, "learning_rate": 1e-9, "validation_fraction": 0}
