@@ -47,7 +47,7 @@ def holds_both_phases(curve: np.ndarray) -> bool:
     if len(curve) < 8:  # so few frames that differ so little could be any part of a beat
         begun_late = curve.min() > 0.75 * curve.max()
     else:  # ejecting at full speed from the first frame, with no fuller one before it
-        begun_late = falls[0] > 0.8 * falls.max() and level[-1] - level[0] < 0.4 * falls[0]
+        begun_late = falls[0] > 0.8 * falls.max() and level[-1] <= level[0]
     refilled = level[-1] > (0.3 if level.argmin() < 0.55 * len(curve) else 0.5)
     return not begun_late and (closes(curve) or bool(level[0] > 0.75 and refilled))
 
