@@ -14,6 +14,10 @@ RANDOM_DRAWS = 5
 _CELLS = {2: 8, 3: 6}  # along each axis of an image
 
 
+def _log_odds(logits: Tensor, target: int) -> Tensor:
+    return logits[:, target] - torch.cat([logits[:, :target], logits[:, target + 1 :]], dim=1).logsumexp(1)
+
+
 def saliency(classify: Classifier, image: Tensor, target: int, reference: Tensor | None = None) -> Tensor:
     """The gradient of the `target` class's log-odds for one input (1, ...), in its shape.
 
@@ -22,10 +26,25 @@ def saliency(classify: Classifier, image: Tensor, target: int, reference: Tensor
     """
     with torch.enable_grad():
         image = image.detach().clone().requires_grad_()
-        logits = classify(image[None])[0]
-        odds = logits[target] - torch.cat([logits[:target], logits[target + 1 :]]).logsumexp(0)
-        gradient = torch.autograd.grad(odds, image)[0]
+        gradient = torch.autograd.grad(_log_odds(classify(image[None]), target)[0], image)[0]
     return gradient.abs() if reference is None else gradient * (image.detach() - reference)
+
+
+@torch.no_grad()
+def occlusion(classify: Classifier, image: Tensor, target: int, reference: Tensor) -> Tensor:
+    """(1, rows, columns): how far the `target` class's log-odds fall when a pixel's surroundings are the `reference`'s.
+
+    The windows overlap. Each is a quarter of the picture across.
+    """
+    down, across = (torch.arange(length, device=image.device) * _CELLS[2] // length for length in image.shape[1:])
+    before, falls = _log_odds(classify(image[None]), target), torch.zeros_like(image)
+    for top in range(_CELLS[2] - 1):
+        masks = torch.stack(
+            [((down - top) // 2 == 0)[:, None] & ((across - left) // 2 == 0) for left in range(_CELLS[2] - 1)]
+        )[:, None]
+        fall = before - _log_odds(classify(torch.where(masks, reference, image)), target)
+        falls += (fall.view(-1, 1, 1, 1) * masks).sum(0)
+    return falls
 
 
 class GraphRegions:
@@ -81,9 +100,14 @@ def counterfactual(
     curves = []
     for share in SHARES:
         masks = [regions.mask(rank < math.ceil(share * regions.count)) for rank in (ranks if share else ranks[:1])]
-        probabilities = classify(torch.where(torch.stack(masks), reference, image)).softmax(1)[:, target]
+        probabilities = classify(torch.where(torch.stack(masks), reference, image)).double().softmax(1)[:, target]
         curves.append([float(probabilities[0]), float(probabilities[-RANDOM_DRAWS:].mean())])
     return np.array(curves).T
+
+
+def is_faithful(salient: np.ndarray, random: np.ndarray) -> bool:
+    """Whether hiding the salient regions lowers the probability, and by more than hiding random ones does."""
+    return bool(salient[1:].mean() < min(salient[0], random[1:].mean()))
 
 
 def heat_map(values: Tensor) -> np.ndarray:

@@ -1,32 +1,38 @@
 """What MedIDL fits without gradients, on the training subjects alone."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from ignite.engine import Engine, Events
 from monai.engines import PrepareBatch
 from torch import Tensor
 from tqdm import tqdm
 
-from custom.data.datasets import Sample, SubjectDataset
+from custom.data.datasets import SubjectDataset
 from custom.data.samplers import Draw
+from custom.metrics.calibration import fit_scale_and_bias
 from custom.networks.medidl.logistic import LogisticBaseline
 from custom.networks.medidl.model import MedIDL
+from custom.networks.medidl.paths import FEWEST
 
 _BATCH = 8
-_INNER_FOLDS = 8
+_KNOWN = ("target", "covariate_values")
 
 
 class CondensedDataset(SubjectDataset):
     """Once `fit_medidl` has run a fixed encoder over its subjects, it gives their features from memory."""
 
-    samples: list[Sample] | None = None
+    condensed: dict[str, Tensor] | None = None
 
     def __getitem__(self, address: Any) -> Any:
-        if self.samples is None:
+        if self.condensed is None:
             return super().__getitem__(address)
-        return self.samples[address.item if isinstance(address, Draw) else address]
+        index, found = address.item if isinstance(address, Draw) else address, self.condensed
+        image = torch.cat([found[key][index] for key in ("z", "evidence", "original")]).cpu()
+        return {"subject": self.data[index]["subject"], "image": image} | {k: found[k][index].cpu() for k in _KNOWN}
 
 
 class PrepareCovariates(PrepareBatch):
@@ -40,37 +46,60 @@ class PrepareCovariates(PrepareBatch):
         return move("image"), targets, (move("covariate_values"),) if "covariate_values" in batchdata else (), {}
 
 
-def _read(dataset: SubjectDataset) -> list[Sample]:
-    """Samples whose images map the cache's files, so they take no memory of their own."""
-    return [SubjectDataset.__getitem__(dataset, index) for index in range(len(dataset))]  # type: ignore[misc]
+class _Images(Sequence[Tensor]):
+    """A dataset's images as they were prepared, read when they are asked for."""
+
+    def __init__(self, dataset: SubjectDataset) -> None:
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, index: Any) -> Any:
+        found = range(len(self))[index]
+        return [self[one] for one in found] if isinstance(found, range) else self.dataset.prepared(found)["image"]
 
 
-def _stack(samples: Sequence[Sample], key: str, device: torch.device) -> Tensor:
-    return torch.stack([sample[key] for sample in samples]).to(device)
+def _encode(dataset: SubjectDataset, device: torch.device, **modules: Any) -> dict[str, Tensor]:
+    """The subjects' `target` and `covariate_values`, and what each of the `modules` makes of their images."""
+    found: dict[str, Tensor] = {}
+    for start in tqdm(range(0, len(dataset), _BATCH), "Encoding", unit="batch", leave=False, disable=None):
+        samples: Any = [SubjectDataset.__getitem__(dataset, k) for k in range(len(dataset))[start : start + _BATCH]]
+        batch = {key: torch.stack([sample[key] for sample in samples]).to(device) for key in ("image", *_KNOWN)}
+        images = batch.pop("image")
+        for name, rows in (batch | {name: module(images).flatten(1) for name, module in modules.items()}).items():
+            if not start:
+                found[name] = rows.new_empty(len(dataset), *rows.shape[1:])
+            found[name][start : start + _BATCH] = rows
+    return found
 
 
-def _apply(module: Any, samples: Sequence[Sample], device: torch.device) -> Tensor:
-    starts = tqdm(range(0, len(samples), _BATCH), "Encoding", unit="batch", leave=False, disable=None)
-    return torch.cat([module(_stack(samples[start : start + _BATCH], "image", device)).flatten(1) for start in starts])
-
-
-def _fit_inputs(network: Any, samples: Sequence[Sample]) -> torch.device:
-    device = next(network.parameters()).device
-    images = [sample["image"] for sample in samples]
+def _fit_inputs(network: Any, dataset: SubjectDataset) -> torch.device:
     for module in network.modules():
         if hasattr(module, "fit_inputs"):
-            module.fit_inputs(images)
-    return device
+            module.fit_inputs(_Images(dataset))
+    return next(network.parameters()).device
 
 
-def _fit_features(network: MedIDL, dataset: SubjectDataset, samples: Sequence[Sample]) -> tuple[Tensor, Tensor]:
+def _fit_features(network: MedIDL, dataset: SubjectDataset, **modules: Any) -> dict[str, Tensor]:
     device = network.control_mean.device
-    encoded = _apply(network.eval().encode, samples, device)
-    patients = dict.fromkeys(s["patient"] for s in sorted(dataset.data, key=lambda s: (s["label"], s["patient"])))
-    dealt = {patient: place % _INNER_FOLDS for place, patient in enumerate(patients)}
-    folds = torch.tensor([dealt[subject["patient"]] for subject in dataset.data], device=device)
-    covariates, labels = (_stack(samples, key, device) for key in ("covariate_values", "target"))
-    return encoded, network.fit_features(encoded, covariates, labels, folds)
+    found = _encode(dataset, device, z=network.eval().encode, **modules)
+    ordered = dict.fromkeys(s["patient"] for s in sorted(dataset.data, key=lambda s: (s["label"], s["patient"])))
+    numbers = {patient: place for place, patient in enumerate(ordered)}
+    patients = torch.tensor([numbers[subject["patient"]] for subject in dataset.data], device=device)
+    found["evidence"] = network.fit_features(found["z"], found["covariate_values"], found["target"], patients)
+    return found
+
+
+def _fit_control_mean(network: MedIDL, dataset: SubjectDataset, control: str | None) -> None:
+    """Few controls' mean would show them, and beside the mean of all, so would few patients'. Then all are averaged."""
+    healthy = [subject["label"] == control for subject in dataset.data]
+    groups = [{s["patient"] for s, own in zip(dataset.data, healthy, strict=True) if own == kind} for kind in (0, 1)]
+    chosen = [index for index, own in enumerate(healthy) if own or min(map(len, groups)) < FEWEST]
+    images = _Images(dataset)
+    network.control_mean.zero_()
+    for index in chosen if len(groups[0] | groups[1]) >= FEWEST else ():
+        network.control_mean += images[index].to(network.control_mean) / len(chosen)
 
 
 @torch.no_grad()
@@ -78,24 +107,31 @@ def fit_medidl(
     network: MedIDL, training: CondensedDataset, validation: CondensedDataset, control: str | None = None
 ) -> list[str]:
     """Fit the network's buffers on `training`. With a fixed encoder, condense both datasets. Returns warnings."""
-    samples = _read(training)
-    device = _fit_inputs(network, samples)
-    healthy = [s["image"] for s, row in zip(samples, training.data, strict=True) if control in (None, row["label"])]
-    network.control_mean.copy_(sum(healthy[1:], healthy[0]) / len(healthy))
-    encoded, evidence = _fit_features(network, training, samples)
+    device, condensed = _fit_inputs(network, training), {"original": network.original} if network.fixed else {}
+    _fit_control_mean(network, training, control)
+    found = _fit_features(network, training, **condensed)
+    if network.vote is not None:
+        labels = found["target"].cpu().numpy()
+        scale, bias = fit_scale_and_bias(found["evidence"].cpu().numpy(), labels, np.bincount(labels) / len(labels))
+        network.vote.scale.fill_(scale)
+        network.vote.bias.copy_(torch.from_numpy(bias))
     if network.fixed:
-        training.samples = _condensed(network, samples, encoded, evidence)
-        if others := _read(validation):
-            validation.samples = _condensed(network, others, _apply(network.encode, others, device))
-    return _inseparable(network, _stack(samples, "covariate_values", device), _stack(samples, "target", device))
+        training.condensed = found
+    if network.fixed and len(validation):
+        others = validation.condensed = _encode(validation, device, z=network.encode, **condensed)
+        others["z"] = network.adjust(others["z"], others["covariate_values"])
+        others["evidence"] = network.evidence(others["z"])
+    return _inseparable(network, found["covariate_values"], found["target"]) + _too_few(training)
 
 
-def _condensed(network: MedIDL, samples: list[Sample], encoded: Tensor, evidence: Tensor | None = None) -> list[Sample]:
-    device, kept = encoded.device, ("subject", "target", "covariate_values")
-    z = network.adjust(encoded, _stack(samples, "covariate_values", device))
-    evidence = network.evidence(z) if evidence is None else evidence
-    rows = torch.cat([z, evidence, _apply(network.original, samples, device)], dim=1).cpu()
-    return [{key: sample[key] for key in kept} | {"image": row} for sample, row in zip(samples, rows, strict=True)]
+def _too_few(dataset: SubjectDataset) -> list[str]:
+    counts = Counter(label for label, _ in {(subject["label"], subject["patient"]) for subject in dataset.data})
+    return [
+        f"Training had fewer than {FEWEST} patients of the class {label!r}, so the weights come close to their data. "
+        "Share this bundle only where their scans may go."
+        for label, count in sorted(counts.items())
+        if count < FEWEST
+    ]
 
 
 def _inseparable(network: MedIDL, covariates: Tensor, labels: Tensor) -> list[str]:
@@ -115,9 +151,8 @@ def _inseparable(network: MedIDL, covariates: Tensor, labels: Tensor) -> list[st
 @torch.no_grad()
 def fit_baseline(network: LogisticBaseline, training: SubjectDataset) -> None:
     """All the training that a `LogisticBaseline` gets."""
-    samples = _read(training)
-    device = _fit_inputs(network, samples)
-    network.fit_features(_apply(network.encoder, samples, device), _stack(samples, "target", device))
+    found = _encode(training, _fit_inputs(network, training), z=network.encoder)
+    network.fit_features(found["z"], found["target"])
 
 
 class RefitErasure:
@@ -132,4 +167,4 @@ class RefitErasure:
 
     @torch.no_grad()
     def _refit(self) -> None:
-        _fit_features(self.network, self.dataset, _read(self.dataset))
+        _fit_features(self.network, self.dataset)

@@ -20,7 +20,13 @@ class CovariateAlignmentLoss(nn.Module):
     """The mean over covariates of the mean squared gap between cosine and true similarities, diagonal included.
 
     Takes K projections (B, P) and K similarities (B, B). A NaN similarity drops that pair from its covariate's mean.
+    If `relative`, each gap is divided by the variance of its true similarities. Otherwise a skewed number such as age,
+    in which nearly all pairs are alike, counts for little, and its projection goes on showing the site.
     """
+
+    def __init__(self, relative: bool = False) -> None:
+        super().__init__()
+        self.relative = relative
 
     def forward(self, projections: Sequence[Tensor], similarities: Sequence[Tensor]) -> Tensor:
         errors, counts = [], []
@@ -30,6 +36,10 @@ class CovariateAlignmentLoss(nn.Module):
                 known = ~similarity.isnan()
                 errors.append(((unit @ unit.T - similarity.nan_to_num().to(unit)) * known).square().sum())
                 counts.append(known.sum())
+                if self.relative:
+                    errors[-1] = errors[-1] / (
+                        (similarity - similarity.nanmean()).square().nanmean().nan_to_num() + 0.01
+                    )
         if not errors:
             return torch.zeros(())
         pairs = torch.stack(counts)
@@ -42,6 +52,9 @@ class MedIDLLoss(nn.Module):
     Args:
         covariates: from `infer_covariates`.
         reduction: `mean` or `sum` of a subject's squared reconstruction errors.
+        spread_weight: of the correlations among the channels of a graph encoder's disease embedding. With
+            cross-entropy alone they all become one score.
+        relative: see `CovariateAlignmentLoss`.
     """
 
     def __init__(
@@ -51,13 +64,17 @@ class MedIDLLoss(nn.Module):
         reconstruction_weight: float = 0.6,
         reduction: str = "mean",
         label_smoothing: float = 0.0,
+        spread_weight: float = 0.0,
+        relative: bool = False,
     ) -> None:
         super().__init__()
         if reduction not in ("mean", "sum"):
             raise InputError(f"reconstruction_reduction is {reduction!r}. Set it to mean or sum.")
         self.categorical = ["levels" in covariate for covariate in covariates]
         self.weights = {"supervised": 1.0, "covariate": covariate_weight, "reconstruction": reconstruction_weight}
-        self.reduction, self.label_smoothing, self.alignment = reduction, label_smoothing, CovariateAlignmentLoss()
+        self.weights["spread"] = spread_weight
+        self.reduction, self.label_smoothing = reduction, label_smoothing
+        self.alignment = CovariateAlignmentLoss(relative)
         self.terms: dict[str, Tensor] = {}
 
     def forward(self, outputs: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> Tensor:
@@ -72,5 +89,9 @@ class MedIDLLoss(nn.Module):
         if "residual" in outputs:
             errors = outputs["residual"].float().square()
             terms["reconstruction"] = errors.mean() if self.reduction == "mean" else errors.sum(1).mean()
+        if "spread" in outputs:
+            with torch.autocast(logits.device.type, enabled=False):
+                standard = outputs["spread"].float()
+                terms["spread"] = (standard.T @ standard / len(standard)).triu(1).square().mean() * 2
         self.terms = {name: term.detach() for name, term in terms.items()}
         return torch.stack([self.weights[name] * term for name, term in terms.items()]).sum()

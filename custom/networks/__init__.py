@@ -14,6 +14,7 @@ from custom.networks.medidl.fixed_encoders import EdgeEncoder, ImageNetEncoder, 
 from custom.networks.medidl.learned_encoders import GINEncoder, ResidualEncoder, SwinEncoder, ViTEncoder
 from custom.networks.medidl.logistic import LogisticBaseline
 from custom.networks.medidl.model import MedIDL, MedIDLOutputs
+from custom.networks.medidl.regions import RegionEncoder
 from custom.networks.wrappers import AllOutputs, NamedLogits
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "PixelEncoder",
     "PlainCNN",
     "PlainViT",
+    "RegionEncoder",
     "ResNet50",
     "ResidualEncoder",
     "SliceUNet",

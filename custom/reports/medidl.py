@@ -8,8 +8,6 @@ from custom.files import read_csv, read_npz
 from custom.reports.page import Page, with_interval
 from custom.transforms.registration import LEAST_AGREEMENT
 
-_RANKED = 15
-
 
 def strata_scores(page: Page) -> None:
     """The AUROC among subjects who are alike in their covariates."""
@@ -61,15 +59,16 @@ def alignment_pictures(page: Page) -> None:
 
 
 def saliency_maps(page: Page) -> None:
-    """Ranked regions or heat maps, and the counterfactual curve."""
+    """Heat maps, and the counterfactual curve."""
     if not (curves := page.metrics.get("counterfactual")):
         return
     page.heading("What the predictions rest on")
     page.text(f"For {curves['subjects']} subjects who are not known to be controls; the setting explain says how many.")
-    if (page.folder / "regions.csv").exists():
-        _ranked_regions(page)
-    if (page.folder / "regions.nii.gz").exists():
-        _brain(page)
+    if failed := curves.get("failed"):
+        page.note(
+            f"For {failed} of them, hiding the most salient regions did not lower the probability, or no more than "
+            "hiding random ones did. They get no heat map, but count in the curve below."
+        )
     if (page.folder / "saliency.npz").exists():
         _heat_maps(page)
     figure = Figure(figsize=(7, 3.2))
@@ -79,25 +78,6 @@ def saliency_maps(page: Page) -> None:
     axes.set(xlabel="regions replaced by the controls' mean (%)", ylabel="probability of the class", ylim=(0, 1))
     axes.legend()
     page.figure(figure, "counterfactual", "If the saliency is faithful, its curve falls faster than the random one.")
-
-
-def _ranked_regions(page: Page) -> None:
-    top = read_csv(page.folder / "regions.csv")[:_RANKED]
-    figure = Figure(figsize=(7, 0.24 * len(top) + 0.7))
-    axes = figure.subplots()
-    axes.barh(range(len(top)), top["saliency"], tick_label=[str(name)[:48] for name in top["region"]])
-    axes.invert_yaxis()
-    axes.set(xlabel="mean saliency", ylabel="region")
-    page.figure(figure, "regions", "The regions that speak most for the disease. regions.csv ranks them all.")
-
-
-def _brain(page: Page) -> None:
-    from nilearn.plotting import plot_glass_brain
-
-    figure = Figure(figsize=(9, 3.2))
-    figure.set_layout_engine("none")
-    plot_glass_brain(page.folder / "regions.nii.gz", figure=figure, plot_abs=False, cmap="RdBu_r", threshold=0)
-    page.figure(figure, "brain", "The same scores on the atlas, inside an outline of the MNI brain.")
 
 
 def _heat_maps(page: Page) -> None:

@@ -13,6 +13,7 @@ from custom.reports.cines import area_curves, crop_examples, heat_maps, view_sco
 from custom.reports.classification import classifier_scores, embedding_maps, probe_table
 from custom.reports.comparison import comparison_table, pictures_side_by_side, rows_audited
 from custom.reports.contours import contour_plots
+from custom.reports.findings import brain_findings
 from custom.reports.medidl import alignment_pictures, kendall_table, saliency_maps, strata_scores
 from custom.reports.page import STYLE, Page, with_interval
 from custom.reports.patient import patient_pages
@@ -31,7 +32,16 @@ _KINDS: dict[str, tuple[str, list[Section]]] = {
     ),
     "medidl": (
         "MedIDL: disease apart from covariates",
-        [*_SCORES, audit_details, strata_scores, alignment_pictures, saliency_maps, *_PROBES, kendall_table],
+        [
+            *_SCORES,
+            audit_details,
+            strata_scores,
+            alignment_pictures,
+            brain_findings,
+            saliency_maps,
+            *_PROBES,
+            kendall_table,
+        ],
     ),
     "segmentation": (
         "Cardiac segmentation",

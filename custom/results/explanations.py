@@ -1,40 +1,58 @@
 """MedIDL's explanations as result files."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
 import PIL.Image
 import torch
+from scipy import ndimage
 from torch import Tensor
 
 from custom.data.atlases import read_atlas
 from custom.data.classes import Classes
+from custom.data.image import Image
 from custom.data.names import safe_name
 from custom.data.radiographs import read_radiograph
 from custom.data.subject import Subject
 from custom.data.volumes import read_image, write_like
 from custom.errors import InputError
-from custom.explain.saliency import SHARES, GraphRegions, ImageRegions, counterfactual, heat_map, saliency
+from custom.explain.saliency import (
+    SHARES,
+    Classifier,
+    GraphRegions,
+    ImageRegions,
+    counterfactual,
+    heat_map,
+    is_faithful,
+    occlusion,
+    saliency,
+)
 from custom.files import atomic, read_csv, read_npz, write_csv, write_npz
 from custom.networks.medidl.fixed_encoders import ImageNetEncoder
 from custom.results.base import Record, Results, pool_table
-from custom.transforms.images import resized
-from custom.transforms.registration import resample
+from custom.results.findings import FDR, Findings, map_name
+from custom.transforms.images import rescaling, resized
+from custom.transforms.registration import GRID, SIDE, resample
 
 _PREVIEWS = 8
 
 
 class MedIDLExplanations(Results):
-    """Saliency and counterfactual curves for some of the subjects that are not known to be controls.
+    """Saliency and counterfactual curves for some of the subjects that are not known to be controls, and
+    `Findings` from all that have a label.
 
     Args:
         inputs: from `describe_inputs`.
-        subjects: how many, chosen by a hash of their names. By default 12 graphs or 4 images.
+        subjects: how many, chosen by a hash of their names, class by class. By default 12 graphs or 4 images; with 0
+            there are no findings either.
         method: `contribution` is the gradient times the difference from the controls' mean; `gradient` its size.
         atlas: an image of the graph's regions, on which their scores are drawn.
     """
@@ -56,43 +74,57 @@ class MedIDLExplanations(Results):
         self.names: list[str] | None = inputs.get("names")
         self.limit = subjects if subjects is not None else 12 if self.names else 4
         self.chosen: list[str] = []
+        self.places, levels = inputs.get("coordinates"), network.design.levels if hasattr(network, "design") else []
+        self.findings = Findings(inputs, classes, levels)
 
     def expect(self, subjects: Sequence[Subject]) -> None:
-        names = [s["subject"] for s in subjects if "error" not in s and s.get("label", ...) != self.classes["control"]]
-        self.chosen = sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())[: self.limit]
+        waiting = defaultdict(list)
+        for subject in sorted(subjects, key=lambda own: hashlib.sha256(own["subject"].encode()).digest()):
+            if "error" not in subject and subject.get("label", ...) != self.classes["control"]:
+                waiting[subject.get("label")].append(subject["subject"])
+        self.chosen = [name for turn in zip_longest(*waiting.values()) for name in turn if name][: self.limit]
 
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
+        (sample,), reference, names = samples, self.network.eval().control_mean, self.classes["names"]
+        image, covariates = sample["image"].to(reference), sample["covariate_values"].to(reference)
+        classify, record = partial(self._classify, covariates[None]), {}
+        if self.limit and subject.get("label") in names and (self.names or image.ndim == 4):
+            who = {"patient": subject["patient"], "label": names.index(subject["label"])}
+            record["findings"] = who | {"covariates": covariates.cpu().numpy()}
+            record["findings"] |= self._measures(subject, sample, classify, image)
         if subject["subject"] not in self.chosen:
-            return {}
-        (sample,), reference, seed = samples, self.network.eval().control_mean, self.chosen.index(subject["subject"])
-        image, target = sample["image"].to(reference), self._target(subject, sample)
-        covariates = sample["covariate_values"].to(reference)[None]
-        classify, values = partial(self._classify, covariates), self._saliency(image, covariates, target)
+            return record
+        target, seed = self._target(subject, sample), self.chosen.index(subject["subject"])
+        values = self._saliency(classify, image, target)
         regions = GraphRegions(image) if self.names else ImageRegions(image)
         salient, random = counterfactual(classify, image, target, reference, regions, regions.scores(values), seed)
-        who = {"subject": subject["subject"], "class": self.classes["names"][target]}
-        record: Record = {"curve": who | {"share": np.array(SHARES), "salient": salient, "random": random}}
+        who, faithful = {"subject": subject["subject"], "class": names[target]}, is_faithful(salient, random)
+        record["curve"] = who | {"share": np.array(SHARES), "salient": salient, "random": random, "faithful": faithful}
         if self.names:
             nodes = {"number": np.arange(len(self.names)) + 1, "region": self.names}
-            return record | {"scores": who | nodes | {"saliency": regions.scores(values).cpu().numpy()}}
-        picture, heat = _write_heat(folder, subject, sample, heat_map(values))
-        return record | {"preview": who | {"picture": picture, "heat": heat}}
+            record["scores"] = who | nodes | {"saliency": regions.scores(values).cpu().numpy()}
+        elif faithful:
+            picture, heat = _write_heat(folder, subject, sample, heat_map(values))
+            record["preview"] = who | {"picture": picture, "heat": heat}
+        return record
 
     def save(self, records: list[Record], folder: Path) -> None:
-        write_csv(folder / "counterfactual.csv", pd.concat(pd.DataFrame(record["curve"]) for record in records))
-        scores = [pd.DataFrame(record["scores"]) for record in records if "scores" in record]
-        previews = [record["preview"] for record in records if "preview" in record]
-        if scores:
-            write_csv(folder / "saliency.csv", pd.concat(scores))
-            self._rank(folder)
+        findings, curves, scores, previews = (
+            [record[key] for record in records if key in record] for key in ("findings", "curve", "scores", "preview")
+        )
+        for name, rows in {"counterfactual.csv": curves, "saliency.csv": scores}.items():
+            if rows:
+                write_csv(folder / name, pd.concat(map(pd.DataFrame, rows)))
         if previews:
             write_npz(folder / "saliency.npz", **{key: [p[key] for p in previews[:_PREVIEWS]] for key in previews[0]})
+        if findings:
+            self.findings.save(findings, folder)
+        self._rank(self.findings.write([folder], folder), folder)
 
     def pool(self, fold_folders: list[Path], folder: Path) -> None:
         for name in ("counterfactual.csv", "saliency.csv"):
             pool_table(name, fold_folders, folder)
-        if (folder / "saliency.csv").exists():
-            self._rank(folder)
+        self._rank(self.findings.write(fold_folders, folder), folder)
         if parts := [read_npz(fold / "saliency.npz") for fold in fold_folders if (fold / "saliency.npz").exists()]:
             write_npz(
                 folder / "saliency.npz", **{k: np.concatenate([p[k] for p in parts])[:_PREVIEWS] for k in parts[0]}
@@ -103,19 +135,29 @@ class MedIDLExplanations(Results):
             return {}
         table = read_csv(folder / "counterfactual.csv")
         means = table.groupby("share")[["salient", "random"]].mean().reset_index()
-        return {"counterfactual": {"subjects": table["subject"].nunique(), **means.to_dict("list")}}
+        failed = table.loc[table.get("faithful", table["share"] >= 0).eq(False), "subject"].nunique()
+        return {"counterfactual": {"subjects": table["subject"].nunique(), "failed": failed, **means.to_dict("list")}}
+
+    def _measures(self, subject: Subject, sample: dict[str, Any], classify: Classifier, image: Tensor) -> Record:
+        if self.names:
+            values = (saliency(classify, image, k, self.network.control_mean) for k in self.findings.targets)
+            evidence = [(own[0].cpu().numpy(), GraphRegions(image).scores(own).cpu().numpy()) for own in values]
+            return self.findings.of_graph(image[0].cpu().numpy(), evidence)
+        if "alignment" in sample:
+            affine = GRID @ rescaling(SIDE, image.shape[1])
+        else:
+            affine = read_image(subject["scans"][0]["source"]).affine @ sample["to_scan"].cpu().numpy()
+        return self.findings.of_volume(image[0].cpu().numpy(), affine)
 
     def _classify(self, covariates: Tensor, images: Tensor) -> Tensor:
         return self.network.decide(self.network.encode(images), covariates)
 
-    def _saliency(self, image: Tensor, covariates: Tensor, target: int) -> Tensor:
-        network, contribution = self.network, self.method == "contribution"
-        if contribution and isinstance(network.encoder, ImageNetEncoder):
-            # A deep network's pixel gradients are mostly noise, but each of its features has a place.
-            decide, encoded = partial(network.decide, covariates=covariates), network.encode(image[None])[0]
-            return network.encoder.locate(saliency(decide, encoded, target, network.scaling.mean), image.shape[1:])
-        reference = network.control_mean if contribution else None
-        return saliency(partial(self._classify, covariates), image, target, reference)
+    def _saliency(self, classify: Classifier, image: Tensor, target: int) -> Tensor:
+        if self.method == "gradient":
+            return saliency(classify, image, target)
+        # A deep network's pixel gradients are mostly noise.
+        explain = occlusion if isinstance(self.network.encoder, ImageNetEncoder) else saliency
+        return explain(classify, image, target, self.network.control_mean)
 
     def _target(self, subject: Subject, sample: dict[str, Any]) -> int:
         """The subject's own class; without one, the likeliest that is not the control class."""
@@ -126,16 +168,40 @@ class MedIDLExplanations(Results):
             (k for k, name in enumerate(names) if name != self.classes["control"]), key=lambda k: float(logits[k])
         )
 
-    def _rank(self, folder: Path) -> None:
-        means = read_csv(folder / "saliency.csv").groupby("number")["saliency"].mean()
-        table = pd.DataFrame({"number": means.index, "region": self.names, "saliency": means.to_numpy()})
-        write_csv(folder / "regions.csv", table.sort_values("saliency", ascending=False))
-        if self.atlas:
-            image, numbers = read_atlas(self.atlas)
-            if len(numbers) != len(means):
-                raise InputError(f"atlas has {len(numbers)} regions, but the model has {len(means)}. Give its atlas.")
-            painted = np.r_[0, means][np.searchsorted(numbers, image.array, side="right")]
-            write_like(folder / "regions.nii.gz", painted.astype(np.float32), image)
+    def _rank(self, tested: pd.DataFrame | None, folder: Path) -> None:
+        """Write each class's regions, by the evidence that they carry in all subjects, else by their mean saliency."""
+        keys, tables = ["class", "number"], [] if tested is None else [tested.set_index(["class", "number"])]
+        if (folder / "saliency.csv").exists():
+            explained = read_csv(folder / "saliency.csv")
+            tables.insert(0, explained.groupby(keys)[["saliency"]].mean())
+        if not tables:
+            return
+        table, score = (
+            pd.concat(tables, axis=1).sort_index().reset_index(),
+            "saliency" if tested is None else "evidence",
+        )
+        table.insert(2, "region", self.findings.names[table["number"] - 1])
+        image, numbers = read_atlas(self.atlas) if self.atlas else (None, self.findings.names)
+        if len(numbers) != len(self.findings.names):
+            raise InputError(
+                f"atlas has {len(numbers)} regions, but the model has {len(self.findings.names)}. Give its atlas."
+            )
+        if places := self.places or (image and _centres(image, numbers)):
+            table[["x", "y", "z"]] = np.round(places, 1)[table["number"] - 1]
+        write_csv(folder / "regions.csv", table.sort_values(["class", score], ascending=[True, False]))
+        if image is None:
+            return
+        for name, own in table.groupby("class"):
+            maps = {"": own[score]} | ({} if tested is None else {"_thresholded": own[score] * (own["q"] < FDR)})
+            for ending, values in maps.items():
+                painted = np.r_[0, values.fillna(0)][np.searchsorted(numbers, image.array, side="right")]
+                stem = map_name("regions", str(name), len(self.findings.targets))
+                write_like(folder / f"{stem}{ending}.nii.gz", painted.astype(np.float32), image)
+
+
+def _centres(atlas: Image, numbers: np.ndarray) -> list[list[float]]:
+    labels = atlas.array[..., 0].astype(int)
+    return nib.affines.apply_affine(atlas.affine, ndimage.center_of_mass(labels > 0, labels, numbers)).tolist()
 
 
 def _write_heat(folder: Path, subject: Subject, sample: dict[str, Any], heat: np.ndarray) -> np.ndarray:

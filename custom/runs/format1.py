@@ -76,7 +76,8 @@ def _class_name(handler: Any) -> str:
 def comparable(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """The ids in a format-1 `run.json` that still mean what they did: plain values outside the plumbing."""
     shared = [key for key in old.keys() & new.keys() if key.split("#")[0] not in _PLUMBING]
-    return sorted(key for key in shared if not any(str(side[key]).startswith("$") for side in (old, new)))
+    plain = {key for key in shared if not any(str(side[key]).startswith("$") for side in (old, new))}
+    return sorted(plain | {"network_def#encoder"}.intersection(shared))  # MedIDL's default is now another network
 
 
 def adopt_files(ledger: Ledger, record: Path, names: tuple[str, ...]) -> None:

@@ -14,6 +14,7 @@ from custom.data.volumes import read_image
 from custom.errors import InputError
 from custom.transforms.graphs import source_of
 from custom.transforms.registration import SIDE, register, resample, template
+from custom.transforms.tissue import grey_matter
 
 
 def resized(picture: np.ndarray, rows: int, columns: int) -> np.ndarray:
@@ -38,7 +39,7 @@ def central_slices(volume: np.ndarray) -> np.ndarray:
     return np.stack([volume[x], volume[:, y], volume[:, :, z]])
 
 
-def _scale(old: int, new: int) -> np.ndarray:
+def rescaling(old: int, new: int) -> np.ndarray:
     """From the voxels of a cube of `new` a side to those of the same cube with `old`."""
     matrix = np.diag([old / new] * 3 + [1.0])
     matrix[:3, 3] = (old / new - 1) / 2
@@ -54,10 +55,11 @@ class LoadT1d(Transform):
     Args:
         inputs: from `describe_inputs`.
         prepared: the scans already share one space and are masked, so the cube is their whole field of view.
+        grey: in place of z-scores, each voxel's share of grey matter, after bias correction.
     """
 
-    def __init__(self, inputs: Mapping[str, Any], prepared: bool = False) -> None:
-        self.side, self.prepared = inputs["shape"][1], prepared
+    def __init__(self, inputs: Mapping[str, Any], prepared: bool = False, grey: bool = False) -> None:
+        self.side, self.prepared, self.grey = inputs["shape"][1], prepared, grey
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         image, shape, checks = read_image(source_of(data)), (self.side,) * 3, {}
@@ -69,15 +71,18 @@ class LoadT1d(Transform):
             brain = resample((volume != 0).astype(np.float32), voxels, shape) > 0.5
         else:
             standard, score = register(image)
-            voxels = standard @ _scale(SIDE, self.side)
-            brain = resample(template().brain.astype(np.float32), _scale(SIDE, self.side), shape) > 0.5
+            voxels = standard @ rescaling(SIDE, self.side)
+            brain = resample(template().brain.astype(np.float32), rescaling(SIDE, self.side), shape) > 0.5
             slices = central_slices(resample(volume, standard, (SIDE,) * 3))
             grey = (255 * slices / np.quantile(slices, 0.98)).clip(0, 255).astype(np.uint8)
             checks = {"alignment": torch.from_numpy(grey), "agreement": torch.tensor(score)}
         cube = resample(volume, voxels, shape)
         if not brain.any() or not cube[brain].std():
             raise InputError(f"{image.name} is blank. Export it again.")
-        cube = np.where(brain, (cube - cube[brain].mean()) / cube[brain].std(), 0).astype(np.float32)
+        if self.grey:
+            cube = grey_matter(cube, brain)
+        else:
+            cube = np.where(brain, (cube - cube[brain].mean()) / cube[brain].std(), 0).astype(np.float32)
         return {**data, **checks, "image": torch.from_numpy(cube)[None], "to_scan": torch.from_numpy(voxels)}
 
     def _field_of_view(self, image: Image) -> np.ndarray:

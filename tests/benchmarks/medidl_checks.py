@@ -1,7 +1,6 @@
 """MedIDL's checks that need a cohort made for them, or a second opinion. Run it from the repository's root.
 
-python -m tests.benchmarks.medidl_checks t1 DATA/ixi_t1 OUT       register the scans, plant a change, and find it
-python -m tests.benchmarks.medidl_checks shortcut DATA/abide OUT  real sites that predict the label in training only
+python -m tests.benchmarks.medidl_checks t1 DATA/ixi_t1 OUT       plant atrophy in copies of the scans, and find it
 python -m tests.benchmarks.medidl_checks probes CV                scikit-learn's probes, and the covariates alone
 """
 
@@ -11,6 +10,8 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pandas as pd
+from scipy import ndimage
+from scipy.spatial.transform import Rotation
 from sklearn import ensemble, linear_model, metrics
 from sklearn.model_selection import KFold, PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
@@ -18,66 +19,49 @@ from sklearn.preprocessing import StandardScaler
 
 from custom.audit.scored import read_labelled
 from custom.data import read_cohort, read_image
-from custom.transforms.registration import GRID, register, resample
-from tests.commands import metrics_of, train
+from custom.transforms.registration import GRID, register
+from tests.commands import metrics_of, study
 
 BUNDLE = "medidl_classification"
-LESION = np.array([28.0, -10.0, 28.0])  # MNI millimetres, in the right white matter
-LESION_RADIUS = 12.0
+HIPPOCAMPUS = np.array([26.0, -20.0, -16.0])  # MNI millimetres, on the right
+RADIUS, COPIES = 20.0, 6
+
+
+def _atrophied(volume, region, share):
+    """Fluid takes the place of `share` of the region's grey matter, from the fluid's side."""
+    fluid, grey, pale = np.quantile(volume[region], [0.02, 0.4, 0.6])
+    border = (volume - ndimage.minimum_filter(volume, 3)) * (region & (volume < pale))
+    return volume - border * share * 0.5 * region.sum() * (grey - fluid) / border.sum()
 
 
 def t1(data, out):
-    """Each head appears with and without a dark sphere. The last two heads are held out."""
-    from nilearn.datasets import load_mni152_gm_template, load_mni152_wm_template
-
-    grey, white = (
-        resample(file.get_fdata(dtype=np.float32), np.linalg.inv(file.affine) @ GRID, (96,) * 3) > 0.9
-        for file in (load_mni152_gm_template(), load_mni152_wm_template())
-    )
+    """Copies of each head differ in pose, bias field and noise. Half lose 15 to 25% of the medial temporal grey."""
     (out / "data").mkdir(parents=True)
-    rows, cohort, spheres = [], read_cohort(data), {}
-    for index, subject in enumerate(cohort):
-        image, name = read_image(subject["scans"][0]["source"]), subject["subject"]
-        volume, (voxels, agreement) = image.array[..., 0], register(image)
-        aligned = resample(volume, voxels, (96,) * 3)
-        tissue = metrics.roc_auc_score(white[white | grey], aligned[white | grey])
-        print(
-            f"{name}: agreement {agreement:.2f}; intensity tells the atlas's white from grey matter, AUROC {tissue:.2f}"
+    rows, rng = [], np.random.default_rng(7)
+    for subject in read_cohort(data):
+        image, head = read_image(subject["scans"][0]["source"]), subject["subject"]
+        volume, voxels = image.array[..., 0], np.indices(image.array.shape[:3]).transpose(1, 2, 3, 0)
+        places, middle = (
+            nib.affines.apply_affine(GRID @ np.linalg.inv(register(image)[0]), voxels),
+            voxels.mean((0, 1, 2)),
         )
-        places = nib.affines.apply_affine(GRID @ np.linalg.inv(voxels), np.indices(volume.shape).transpose(1, 2, 3, 0))
-        spheres[name] = np.linalg.norm(places - LESION, axis=-1) < LESION_RADIUS
-        for label, array in {"control": volume, "lesion": volume * (1 - 0.5 * spheres[name])}.items():
-            nib.save(nib.Nifti1Image(array.astype(np.float32), image.affine), out / "data" / f"{name}_{label}.nii")
-            split = "test" if index >= len(cohort) - 2 else "train"
-            rows.append((f"{name}_{label}", name, f"{name}_{label}.nii", label, split, True))
-    columns = ["subject", "patient", "image", "label", "split", "synthetic"]
+        places[..., 0] = abs(places[..., 0])
+        region = np.linalg.norm(places - HIPPOCAMPUS, axis=-1) < RADIUS
+        for copy in range(COPIES):
+            array = _atrophied(volume, region, copy % 2 * rng.uniform(0.15, 0.25))
+            turn = Rotation.from_rotvec(rng.normal(0, 0.04, 3)).as_matrix()
+            array = ndimage.affine_transform(array, turn, middle - turn @ middle + rng.normal(0, 1, 3), order=1)
+            array *= np.exp((voxels / middle - 1) @ rng.normal(0, 0.12, 3))
+            array = abs(array + rng.normal(0, 0.02 * volume[region].mean(), array.shape))
+            nib.save(nib.Nifti1Image(array.astype(np.float32), image.affine), out / "data" / f"{head}_{copy}.nii")
+            rows.append((f"{head}_{copy}", head, f"{head}_{copy}.nii", ("control", "atrophy")[copy % 2], True))
+    columns = ["subject", "patient", "image", "label", "synthetic"]
     pd.DataFrame(rows, columns=columns).to_csv(out / "data" / "subjects.csv", index=False)
-    run = train(BUNDLE, out / "data", out / "run", tracking_uri="off")
-    print(pd.read_csv(run / "predictions.csv"))
-    for path in run.glob("*/*_saliency.nii.gz"):
-        heat, sphere = nib.load(path).get_fdata(), spheres[path.parent.name.removesuffix("_lesion")]
-        print(
-            f"{path.parent.name}: peak in the lesion {sphere.flat[heat.argmax()]}; "
-            f"share of heat {heat[sphere].sum() / heat.sum():.2f}"
-        )
-
-
-def shortcut(data, out):
-    """Half of the sites give mostly patients to training, and the others mostly controls; testing gets the rest."""
-    table = pd.read_csv(data / "subjects.csv")
-    table["image"] = [str((data / path).resolve()) for path in table["image"]]
-    sites = table["site"].value_counts().index
-    agrees = table["site"].isin(sites[::2]) == (table["label"] == "autism")
-    out.mkdir(parents=True)
-    for bias in (0.5, 0.85):  # the first has as many subjects, and no shortcut
-        draws, cohort = np.random.default_rng(2).random(len(table)), out / f"subjects_{bias}.csv"
-        table["split"] = np.where(draws < np.where(agrees, bias, 1 - bias), "train", "test")
-        table.to_csv(cohort, index=False)
-        for erasure in (True, False):
-            settings = {"erasure": erasure, "explain": 0, "seed": 2, "tracking_uri": "off"}
-            found = metrics_of(train(BUNDLE, cohort, out / f"{bias}_{erasure}", **settings))
-            interval, verdict = np.round(found["intervals"]["auroc"], 3), found["audit"]["verdict"]
-            print(f"bias {bias}, erasure {erasure}: AUROC {found['auroc']:.3f} {interval}, {verdict}")
+    folder = study("CrossValidation", BUNDLE, out / "data", out / "cv", seed=7, explain=1, tracking_uri="off")
+    found = metrics_of(folder)
+    for name in ("auroc", "sensitivity", "specificity"):
+        print(f"{name}: {found[name]:.2f} {np.round(found['intervals'][name], 2)}")
+    print(found["audit"]["verdict"], found["counterfactual"], pd.read_csv(folder / "clusters.csv")[:5], sep="\n")
 
 
 def probes(folder):
@@ -114,4 +98,4 @@ def probes(folder):
 
 
 if __name__ == "__main__":
-    {"t1": t1, "shortcut": shortcut, "probes": probes}[sys.argv[1]](*map(Path, sys.argv[2:]))
+    {"t1": t1, "probes": probes}[sys.argv[1]](*map(Path, sys.argv[2:]))

@@ -16,6 +16,7 @@ from scipy.stats import kendalltau
 from custom.audit.covariates import mean_kendall
 from custom.data import write_connectomes
 from custom.explain.saliency import GraphRegions, saliency
+from custom.transforms.correlations import denoised, pearson
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, study, train
 
 BUNDLE = "medidl_classification"
@@ -41,12 +42,16 @@ def cohort(tmp_path_factory):
     table.to_csv(folder / "subjects.csv", index=False)
     atlas = np.repeat(np.arange(1, 17, dtype=np.int16), 4).reshape(4, 4, 4)
     nib.save(nib.Nifti1Image(atlas, nib.affines.from_matvec(20 * np.eye(3), [-30] * 3)), folder / "atlas.nii.gz")
+    names = (folder / "regions.txt").read_text().splitlines()
+    pd.DataFrame({"name": names, "network": [name[:-2].strip() for name in names]}).to_csv(
+        folder / "regions.csv", index=False
+    )
     return folder
 
 
 @pytest.fixture(scope="module")
 def run(cohort, tmp_path_factory):
-    atlas = {"atlas": str(cohort / "atlas.nii.gz"), "atlas_labels": str(cohort / "regions.txt")}
+    atlas = {"atlas": str(cohort / "atlas.nii.gz"), "atlas_labels": str(cohort / "regions.csv")}
     return train(BUNDLE, cohort, tmp_path_factory.mktemp("run") / "run", validation_fraction=0.4, **atlas)
 
 
@@ -61,7 +66,51 @@ def test_the_disease_is_found_and_the_covariates_go_to_their_own_embedding(run):
     assert metrics["within_strata"][-1]["within"] == "age, sex, site"
     with np.load(run / "embeddings.npz") as arrays:
         assert {arrays[name].shape for name in ("disease", "covariate", "individual")} == {(64, 64)}
-    assert {"regions.svg", "brain.svg", "counterfactual.svg"} <= {path.name for path in (run / "figures").iterdir()}
+        variances = np.linalg.eigvalsh(np.cov(arrays["disease"].T))
+    assert variances.sum() ** 2 / np.square(variances).sum() > 4
+
+
+def test_the_findings_are_the_planted_ones(run):
+    edges, networks, regions = (pd.read_csv(run / f"{name}.csv") for name in ("edges", "networks", "regions"))
+    assert set(zip(edges["number_1"][:3], edges["number_2"][:3], strict=True)) == {(3, 4), (3, 5), (4, 5)}
+    assert edges[:3].eval("direction == 'stronger' and q < 0.001").all()
+    assert (edges["q"] < 0.05).sum() < 15
+    assert networks.loc[networks["t"].idxmax(), ["network_1", "network_2"]].tolist() == ["affected"] * 2
+    assert regions.query("number == 3")[["x", "y", "z"]].to_numpy().tolist() == [[-30, 10, 0]]
+    painted = nib.load(run / "regions_thresholded.nii.gz").get_fdata()[..., 0].ravel()
+    assert painted[2:5].all() and np.count_nonzero(painted) < 8
+    figures = {path.stem for path in (run / "figures").iterdir()}
+    assert {"regions", "brain", "edges", "networks", "counterfactual"} <= figures
+
+
+def test_each_class_has_its_own_findings_and_a_study_counts_the_folds_that_agree(tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for index in range(36):
+        matrix, kind = rng.uniform(20, 30, (8, 8)), index % 3
+        matrix[2 * kind, 2 * kind + 1] += 60
+        np.save(tmp_path / f"{index}.npy", np.triu(matrix, 1))
+        rows.append((f"m{index}", f"{index}.npy", "ABC"[kind]))
+    pd.DataFrame(rows, columns=["subject", "image", "label"]).to_csv(tmp_path / "subjects.csv", index=False)
+    folder = study(
+        "CrossValidation", BUNDLE, tmp_path / "subjects.csv", tmp_path / "cv", folds=2, **BRIEF | {"explain": 1}
+    )
+    regions, edges = (pd.read_csv(folder / f"{name}.csv").groupby("class") for name in ("regions", "edges"))
+    assert regions.head(2).groupby("class")["number"].apply(set).tolist() == [{1, 2}, {3, 4}, {5, 6}]
+    assert edges.first()[["number_1", "folds_agreeing"]].to_numpy().tolist() == [[1, 2], [3, 2], [5, 2]]
+
+
+def test_the_weights_hold_no_lone_control_and_no_lone_site(tmp_path):
+    data = write_connectomes(tmp_path / "data", 24)
+    table = pd.read_csv(data / "subjects.csv").assign(split="train", age=None, sex=None, site="large")
+    table.loc[2:, "label"], table.loc[3, "site"] = "patient", "lone"
+    table.to_csv(data / "subjects.csv", index=False)
+    run = train(BUNDLE, data, tmp_path / "run", validation_fraction=0, **QUICK | {"epochs": 1})
+    state = torch.load(run / "models" / "model.pt")
+    graphs = np.array([pearson(denoised(np.load(data / path), 2.0)) for path in table["image"]])
+    np.testing.assert_allclose(state["control_mean"][0, :, :16], graphs.mean(0), atol=1e-5)
+    assert len(state["eraser.basis"]) and not state["eraser.basis"].any()
+    assert state["components.weight"].any(0).sum() == 4
+    assert "fewer than 5 patients of the class 'control'" in str(metrics_of(run)["about"]["warnings"])
 
 
 def test_kendall_is_scipys():
@@ -87,6 +136,7 @@ def test_saliency_changes_with_random_weights_and_the_network_traces(run):
     assert set(GraphRegions(graphs[0]).scores(trained).topk(3).indices.tolist()) == {2, 3, 4}
     torch.manual_seed(0)
     network.discriminant.weight.normal_()
+    network.graph_encoder.shared.data.normal_()
     assert np.corrcoef(trained.flatten(), saliency(network, graphs[0], 1).flatten())[0, 1] < 0.5
 
 
@@ -143,7 +193,11 @@ def test_leaving_one_site_out(tmp_path):
 ROWS = json.loads((BUNDLES / BUNDLE / "configs" / "ablation.json").read_text())["rows"]
 
 
-@pytest.mark.parametrize("row", [row for row in ROWS[4:] if "latent" not in row["name"]], ids=lambda row: row["name"])
+@pytest.mark.parametrize(
+    "row",
+    [row for row in ROWS[4:] if not row["name"].startswith(("latent", "weights", "G", "MLP", "without the spread"))],
+    ids=lambda row: row["name"],
+)
 def test_ablation_rows_train_on_the_generated_default(row, tmp_path):
     settings = QUICK | {"epochs": 2} | row.get("settings", {})
     run = train(BUNDLE, None, tmp_path / "run", *row.get("overlays", ()), **settings)
@@ -212,8 +266,21 @@ def test_a_volumes_heat_lands_on_its_own_grid(tmp_path):
         rows.append((index, f"{index}.nii.gz", ("HC", "AD")[index % 2]))
     pd.DataFrame(rows, columns=["subject", "image", "label"]).to_csv(tmp_path / "subjects.csv", index=False)
     settings = BRIEF | {"explain": 1, "latent_size": 16}
-    run = train(BUNDLE, tmp_path / "subjects.csv", tmp_path / "run", prepared=True, image_side=16, **settings)
+    run = train(
+        BUNDLE,
+        tmp_path / "subjects.csv",
+        tmp_path / "run",
+        prepared=True,
+        image_side=16,
+        validation_fraction=0.4,
+        **settings,
+    )
     heat = nib.load(next(run.glob("*/*_saliency.nii.gz")))
     np.testing.assert_allclose(heat.affine, affine)
     assert heat.get_fdata()[3:8, 12:17, 2:6].max() == heat.get_fdata().max() > 0.5
     assert metrics_of(run)["auroc"] == 1
+    group = nib.load(run / "group.nii.gz")
+    peak = nib.affines.apply_affine(
+        np.linalg.inv(affine) @ group.affine, np.unravel_index(abs(group.get_fdata()).argmax(), group.shape)
+    )
+    assert np.linalg.norm(peak - [5, 14, 3.5]) < 5

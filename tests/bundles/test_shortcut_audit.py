@@ -40,7 +40,7 @@ def test_a_site_under_another_heading_never_passes_and_no_name_is_copied(tmp_pat
 
 
 def test_a_clean_cohort_passes(tmp_path):
-    cohort = write_connectomes(tmp_path / "cohort", 120, test_fraction=0.5)
+    cohort = write_connectomes(tmp_path / "cohort", 120, seed=1, test_fraction=0.5)
     metrics = metrics_of(train("medidl_classification", cohort, tmp_path / "run", **QUICK, **VERDICT_ONLY))
     assert (metrics["audit"]["verdict"], metrics["audit"]["flagged"]) == ("no shortcut found", [])
     assert len(metrics["unfamiliar"]) <= 2

@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 import scipy.linalg
 import torch
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from custom import networks
 from custom.losses import MedIDLLoss
 from custom.networks.medidl.covariates import CovariateDesign, Harmoniser
-from custom.networks.medidl.erasure import CovariateEraser, RidgeDiscriminant
+from custom.networks.medidl.discriminant import RidgeDiscriminant
+from custom.networks.medidl.erasure import CovariateEraser
 from custom.networks.medidl.fixed_encoders import matrix_log
-from custom.networks.medidl.model import BatchStandardisation
+from custom.networks.medidl.paths import BatchStandardisation, PrincipalComponents
 
 GRAPH, VOLUME, PICTURE = [1, 6, 8], [1, 32, 32, 32], [1, 48, 48]
 COVARIATES = [{"name": "age"}, {"name": "site", "levels": ["a", "b"]}]
@@ -50,6 +51,38 @@ def test_every_weight_learns_and_no_subject_depends_on_its_batch(name, shape, ar
     torch.testing.assert_close(network(images), together["logits"])
     for key in ("logits", "disease", "covariate", "individual"):
         torch.testing.assert_close(together[key][:1], alone[key], atol=5e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("layer", ["region_gin", "gcn", "gat", "sage", "mlp"])
+def test_a_graph_encoder_learns_with_every_head_and_only_the_disease_embedding_decides(layer):
+    encoders = {"encoder": networks.EdgeEncoder(GRAPH), "graph_encoder": networks.RegionEncoder(GRAPH, layer)}
+    network = networks.MedIDL(
+        inputs={"shape": GRAPH, "names": []}, classes=3, covariates=COVARIATES, ridge_penalty=1, **encoders
+    )
+    graphs, values, labels = torch.rand(30, *GRAPH), torch.rand(30, 2).round(), torch.arange(30) % 3
+    network.fit_features(network.encode(graphs), values, labels, torch.arange(30))
+    MedIDLLoss(COVARIATES, spread_weight=1)(
+        networks.MedIDLOutputs(network)(graphs, values), {"target": labels}
+    ).backward()
+    assert all(weight.grad.any() for key, weight in network.named_parameters() if key.endswith(("weight", "own")))
+    outputs = network.eval().outputs(graphs)
+    scores, learned = outputs["disease"].split([3, 61], dim=1)
+    torch.testing.assert_close(network.vote(scores, network.classifier(learned)), network(graphs))
+    torch.testing.assert_close(network(graphs[:1]), outputs["logits"][:1], atol=1e-4, rtol=1e-3)
+
+
+def test_the_discriminant_is_scikit_learns_ridge_regression():
+    features, labels, model = torch.randn(60, 200) / 14 + 0.1, torch.arange(60) % 2, RidgeDiscriminant(200, 2, 0.3)
+    model.fit_features(features, torch.zeros(60, 0), [], labels, torch.arange(60) // 2 % 8)
+    assert correlation(model.weight[:, 1], Ridge(0.3).fit(features, labels).coef_) > 0.9999
+
+
+def test_principal_components_know_a_second_scan():
+    people = torch.randn(400, 30) @ torch.randn(30, 2000) / 10
+    first, second = (people + torch.randn(400, 2000) for _ in range(2))
+    components = PrincipalComponents(2000, 30)
+    components.fit_features(first[:300], 300)
+    assert torch.equal(torch.cdist(components(first[300:]), components(second[300:])).argmin(1), torch.arange(100))
 
 
 def test_the_individual_embedding_is_standardised_over_the_batch():

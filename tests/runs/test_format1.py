@@ -12,7 +12,7 @@ import torch
 from monai.bundle import ConfigWorkflow
 
 from custom.__main__ import main
-from custom.files import read_csv, read_json, read_npz
+from custom.files import read_csv, read_json, read_npz, write_json
 from custom.runs import predict
 from tests.commands import evaluate, infer, metrics_of, train
 
@@ -124,8 +124,15 @@ def test_a_stopped_run_goes_on_or_starts_a_new_one(stored, tmp_path, capsys):
     train(finished, stored / "graphs", tmp_path / "new", pretrained=str(stopped), epochs=1, explain=0)
     assert "Left random: calibration" in capsys.readouterr().out
     settings = {"size": "tiny", "epochs": 2, "validation_fraction": 0.25, "latent_size": 8, "epoch_subjects": 0}
+    with pytest.raises(SystemExit, match="--pretrained"):  # today's default is another network
+        train("medidl_classification", stored / "graphs", stopped, explain=1, **settings)
+    release = shutil.copytree(finished, tmp_path / "release")
+    inferred = dict.fromkeys(("control_class", "positive_class", "encoder", "modality", "covariates"))
+    write_json(release / "configs" / "train.json", read_json(finished / "configs" / "train.json") | inferred)
     with pytest.raises(SystemExit, match="latent_size was 8, is 4"):
-        train("medidl_classification", stored / "graphs", stopped, explain=1, **settings | {"latent_size": 4})
-    train("medidl_classification", stored / "graphs", stopped, explain=1, **settings)
+        train(release, stored / "graphs", stopped, latent_size=4)
+    train(release, stored / "graphs", stopped)
     assert "Going on after epoch 1" in capsys.readouterr().out
-    assert_same_outputs(stopped, finished)
+    # One site has four training patients, whose direction is no longer stored.
+    ours, theirs = (read_csv(run / "predictions.csv")["p_patient"] for run in (stopped, finished))
+    np.testing.assert_allclose(ours, theirs, atol=5e-3)

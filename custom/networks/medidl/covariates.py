@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from custom.errors import InputError
+from custom.networks.medidl.paths import FEWEST
 
 
 class CovariateDesign(nn.Module):
@@ -25,6 +26,15 @@ class CovariateDesign(nn.Module):
         self.register_buffer("low", torch.zeros(len(covariates)))
         self.register_buffer("span", torch.ones(len(covariates)))
         self.register_buffer("mean", torch.zeros(sum(self.widths)))
+
+    def without_rare_levels(self, values: Tensor, patients: Tensor) -> Tensor:
+        """With gaps for levels that few patients (N,) have: their effect would be those patients' data."""
+        values = values.clone()
+        for column, count in zip(values.T, self.levels, strict=True):
+            for members in [column == level for level in range(count)]:
+                if len(patients[members].unique()) < FEWEST:
+                    column[members] = torch.nan
+        return values
 
     def fit_values(self, values: Tensor) -> None:
         for k, column in enumerate(values.T):

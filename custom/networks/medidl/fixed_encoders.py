@@ -15,6 +15,7 @@ from torch.nn import functional
 from custom.errors import InputError
 
 _NODE_SHARE = 0.15  # the variance of all node features, as a share of the edges'
+_CENTRAL_BLOCKS = ((25, 0.3), (9, 0.3), (25, 1.0), (9, 1.0), (1, 0.4), (1, 0.4))  # cells, and share of the variance
 _IMAGENET_COLOURS = ((0.485, 0.229), (0.456, 0.224), (0.406, 0.225))
 
 
@@ -106,14 +107,13 @@ class TangentEncoder(EdgeEncoder):
 
     def fit_inputs(self, graphs: Sequence[Tensor]) -> None:
         super().fit_inputs(graphs)
-        matrices = [graph[:, :, : self.regions] for graph in graphs]
-        total: Any = sum(matrix.to(self.whitening) for matrix in matrices)
-        reference = self.shrunk(total[0] / len(matrices))
+        total: Any = sum(graph[:, :, : self.regions].to(self.whitening) for graph in graphs)
+        reference = self.shrunk(total[0] / len(graphs))
         for _ in range(self.geometric_steps):
             self.whitening.copy_(_power(reference, -0.5))
-            total = sum(self.edges(matrix.to(self.whitening)) for matrix in matrices)
+            total = sum(self.edges(graph[:, :, : self.regions].to(self.whitening)) for graph in graphs)
             root = _power(reference, 0.5)
-            reference = root @ torch.linalg.matrix_exp(total[0] / len(matrices)) @ root
+            reference = root @ torch.linalg.matrix_exp(total[0] / len(graphs)) @ root
         self.whitening.copy_(_power(reference, -0.5))
 
     def edges(self, matrices: Tensor) -> Tensor:
@@ -131,20 +131,36 @@ class PixelEncoder(FixedEncoder):
         return functional.interpolate(image, size=self.grid, mode="area").flatten(1)
 
 
+def _window(maps: Tensor) -> Tensor:
+    """(rows, columns) of `maps` (B, C, rows, columns): where the chest lies on a frontal film."""
+    ones = torch.ones_like(maps[0, 0])
+    down, across = ((ones.cumsum(axis) - 0.5) / ones.shape[axis] for axis in (0, 1))
+    return ((down - 0.54) / 0.45).abs() ** 3 + ((across - 0.5) / 0.42).abs() ** 3 < 1
+
+
 class ImageNetEncoder(FixedEncoder):
     """A frozen ResNet's second and third stages: their means in 5 x 5 cells, and their maxima in 3 x 3.
 
     The last stage knows objects, not textures, and a global mean would forget where on the chest a finding lies.
     `repository` names the weights, which a training step loads.
+
+    With `central` the third stage ends half-way, and most of the variance goes to the same cells taken inside a
+    rounded window that holds the chest, so shoulders, arms and background count for little.
     """
 
-    def __init__(self, size: str = "small") -> None:
+    def __init__(self, size: str = "small", central: bool = False) -> None:
         name, build, channels = ("resnet50", resnet50, 512) if size == "base" else ("resnet18", resnet18, 128)
-        super().__init__([(stage * channels * cells, 1.0) for stage in (1, 2) for cells in (25, 9)])
+        blocks = [(stage * channels * cells, 1.0) for stage in (1, 2) for cells in (25, 9)]
+        if central:
+            blocks = [(k * channels * cells, share * k / 2) for k in (1, 2) for cells, share in _CENTRAL_BLOCKS]
+        super().__init__(blocks)
+        self.central = central
         self.repository = f"timm/{name}.a1_in1k"
         resnet = build(spatial_dims=2, n_input_channels=3, conv1_t_stride=2, shortcut_type="B", bias_downsample=False)
         self.conv1, self.bn1, self.maxpool = resnet.conv1, resnet.bn1, resnet.maxpool
         self.layer1, self.layer2, self.layer3 = resnet.layer1, resnet.layer2, resnet.layer3
+        if central:
+            self.layer3 = nn.Sequential(*list(resnet.layer3)[: len(resnet.layer3) // 2])
         self.requires_grad_(False).eval()
 
     def train(self, mode: bool = True) -> "ImageNetEncoder":
@@ -157,12 +173,8 @@ class ImageNetEncoder(FixedEncoder):
         cells = []
         for stage in (second, self.layer3(second)):
             cells += [functional.adaptive_avg_pool2d(stage, 5), functional.adaptive_max_pool2d(stage, 3)]
+            if self.central:
+                inside = stage * _window(stage)
+                cells += [functional.adaptive_avg_pool2d(inside, 5), functional.adaptive_max_pool2d(inside, 3)]
+                cells += [stage.mean((2, 3)), inside.amax((2, 3))]
         return (torch.cat([cell.flatten(1) for cell in cells], dim=1) + 1e-3).sqrt()
-
-    def locate(self, values: Tensor, size: Sequence[int]) -> Tensor:
-        """Spread a value for each feature (width,) over the cell that the feature describes: (1, *size)."""
-        maps = [
-            functional.interpolate(block.view(1, -1, side, side).sum(1, keepdim=True) * side**2, size, mode="bilinear")
-            for block, side in zip(values.split([length for length, _ in self.blocks]), (5, 3, 5, 3), strict=True)
-        ]
-        return torch.cat(maps).sum(0) / math.prod(size)

@@ -36,7 +36,7 @@ class NodeFeatures(nn.Module):
         return graph[:, 0, :, self.regions :] if graph.shape[3] > self.regions else graph[:, 0].mean(2, keepdim=True)
 
     def fit_inputs(self, graphs: Sequence[Tensor]) -> None:
-        low, high = torch.cat([self.unscaled(graph[None])[0] for graph in graphs]).aminmax(dim=0)
+        low, high = torch.cat([self.unscaled(graph[None])[0].clone() for graph in graphs]).aminmax(dim=0)
         self.low.copy_(low)
         self.span.copy_(torch.where(high > low, high - low, 1))
 

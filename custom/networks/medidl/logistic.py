@@ -24,13 +24,9 @@ class LogisticBaseline(nn.Module):
     def fit_features(self, encoded: Tensor, labels: Tensor) -> None:
         from sklearn.linear_model import LogisticRegression
 
-        # The solution lies in the subjects' span, which is far smaller than the features'.
-        values, vectors = torch.linalg.eigh(encoded.double() @ encoded.double().T)
-        kept = values > 1e-10 * values[-1]
-        basis = (vectors[:, kept] / values[kept].sqrt()).T @ encoded.double()
-        model = LogisticRegression(C=self.c, max_iter=2000).fit((encoded.double() @ basis.T).cpu(), labels.cpu())
+        model = LogisticRegression(C=self.c, max_iter=2000).fit(encoded.double().cpu(), labels.cpu())
         rows = len(model.coef_)  # one for two classes, against a first logit of zero
-        self.linear.weight.zero_()[-rows:] = torch.as_tensor(model.coef_).to(basis) @ basis
+        self.linear.weight.zero_()[-rows:] = torch.as_tensor(model.coef_)
         self.linear.bias.zero_()[-rows:] = torch.as_tensor(model.intercept_)
 
     def _logits(self, image: Tensor) -> Tensor:

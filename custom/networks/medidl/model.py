@@ -9,31 +9,15 @@ from torch import Tensor, nn
 from custom.errors import InputError
 from custom.networks.calibration import Calibration
 from custom.networks.medidl.covariates import CovariateDesign, Harmoniser
-from custom.networks.medidl.erasure import BlockScaling, CovariateEraser, RidgeDiscriminant
+from custom.networks.medidl.discriminant import RidgeDiscriminant
+from custom.networks.medidl.erasure import BlockScaling, CovariateEraser
 from custom.networks.medidl.fixed_encoders import FixedEncoder, PixelEncoder
 from custom.networks.medidl.learned_encoders import NodeFeatures, mlp
-from custom.networks.statistics import global_moments
+from custom.networks.medidl.paths import BatchStandardisation, PrincipalComponents, Vote
 
-
-class BatchStandardisation(nn.Module):
-    """(z − mean) / (std + 1e-4) over the batch; outside training with running values, so subjects are independent."""
-
-    mean: Tensor
-    variance: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(width))
-        self.register_buffer("variance", torch.zeros(width))
-
-    def forward(self, z: Tensor) -> Tensor:
-        mean, variance = self.mean, self.variance
-        if self.training:
-            mean, variance, _ = global_moments(z)
-            rate = torch.where(self.variance.any(), 0.1, 1.0)
-            self.mean.lerp_(mean.detach(), rate)
-            self.variance.lerp_(variance.detach(), rate)
-        return (z - mean) / ((variance + 1e-12).sqrt() + 1e-4)
+_INNER_FOLDS, _ROWS = 8, 256
+# The graph encoder's output beside the linear paths, whose inputs are unit vectors and unit variances.
+_COVARIATE_GAIN, _INDIVIDUAL_GAIN = 0.01, 0.1
 
 
 class MedIDL(nn.Module):
@@ -46,10 +30,15 @@ class MedIDL(nn.Module):
         covariates: from `infer_covariates`.
         latent_size: of each embedding.
         erasure: project the covariates' directions out before the disease head.
-        ridge_penalty: after a fixed encoder, the disease head reads a ridge regression's scores; 0 for all features.
+        ridge_penalty: of the linear path after a fixed encoder; 0 for none. Without `graph_encoder` the disease head
+            reads only its class scores.
         covariate_head, individual_head: whether these exist. With neither there is no decoder.
         reconstruction_size: the decoder rebuilds an image at this many cells an axis; 0 for all its pixels.
         harmonisation: a baseline that needs covariates to predict: `regression` or `combat`.
+        graph_encoder: learns from a fixed `encoder`'s erased features, and feeds every head. Each also has a linear
+            path: the class scores open the disease embedding, the covariate head reads the features before erasure,
+            and the individual embedding adds their principal components after it.
+        noise_cost: see `RidgeDiscriminant`.
     """
 
     control_mean: Tensor
@@ -67,31 +56,44 @@ class MedIDL(nn.Module):
         individual_head: bool = True,
         reconstruction_size: int = 0,
         harmonisation: str | None = None,
+        graph_encoder: Any = None,
+        noise_cost: float = 0.02,
     ) -> None:
         super().__init__()
-        if type(latent_size) is not int or latent_size < 1:
-            raise InputError(f"latent_size is {latent_size!r}, but must be a whole number, 1 or more.")
+        if type(ridge_penalty) not in (int, float) or ridge_penalty < 0:
+            raise InputError(f"ridge_penalty is {ridge_penalty!r}, but must be a number, 0 or more.")
+        learned = graph_encoder is not None
+        scores = classes if learned and ridge_penalty else 0
+        if type(latent_size) is not int or latent_size <= scores:
+            raise InputError(f"latent_size is {latent_size!r}, but must be a whole number, {scores + 1} or more.")
         shape, width, d = inputs["shape"], encoder.width, latent_size
         self.encoder, self.fixed = encoder, isinstance(encoder, FixedEncoder)
         self.register_buffer("control_mean", torch.zeros(shape))  # what explanations compare a subject with
         self.design = CovariateDesign(covariates)
         self.harmoniser = Harmoniser(harmonisation, width, self.design) if harmonisation else None
         self.scaling = BlockScaling(encoder.blocks) if self.fixed else nn.Identity()
-        self.discriminant = RidgeDiscriminant(width, classes, ridge_penalty) if self.fixed and ridge_penalty else None
-        self.eraser = CovariateEraser(width, self.design.rank if erasure and self.discriminant is None else 0)
-        self.erasure = erasure
-        self.evidence_width = classes if self.discriminant else width
-        self.disease, self.classifier = mlp(self.evidence_width, d, d), mlp(d, d, classes)
+        linear, sharpen = self.fixed and ridge_penalty, graph_encoder.sharpen if learned else None
+        self.discriminant = RidgeDiscriminant(width, classes, ridge_penalty, noise_cost, sharpen) if linear else None
+        self.eraser = CovariateEraser(width, self.design.rank if erasure and (learned or not linear) else 0)
+        self.erasure, self.graph_encoder = erasure, graph_encoder
+        self.evidence_width = classes if linear else 0 if learned else width
+        shared = graph_encoder.width if learned else 0
+        self.disease: nn.Module = mlp(shared or self.evidence_width, d, d - scores)
+        if learned:
+            self.disease = nn.Sequential(self.disease, BatchStandardisation(d - scores))
+        self.classifier, self.vote = mlp(d - scores, d, classes), Vote(classes) if scores else None
 
         self.others = nn.ModuleDict()
         if covariate_head:
-            self.others["covariate"] = mlp(width, d, d)
+            self.others["covariate"] = mlp(width + shared, d, d)
         if individual_head:
-            self.others["individual"] = nn.Sequential(mlp(width, d, d), BatchStandardisation(d))
+            self.others["individual"] = nn.Sequential(mlp(shared or width, d, d), BatchStandardisation(d))
+        self.components = PrincipalComponents(width, d) if learned and individual_head else None
         self.projections = nn.ModuleList(nn.Linear(d, d) for _ in (covariates if covariate_head else ()))
         graph = "names" in inputs
         self.original = NodeFeatures(shape) if graph else PixelEncoder(shape, reconstruction_size or max(shape))
         self.decoder = mlp((1 + len(self.others)) * d, d, self.original.width) if self.others else None
+        self.target = BatchStandardisation(self.original.width) if learned else nn.Identity()
         self.calibration = Calibration(classes)
         self.embeddings = ["disease", *self.others] + ["projections"] * bool(self.projections)
 
@@ -108,41 +110,81 @@ class MedIDL(nn.Module):
         return self.scaling(encoded)
 
     def evidence(self, z: Tensor) -> Tensor:
-        """What the disease head may see of z."""
+        """The linear path's class scores; without one, what the disease head reads of z itself."""
         with torch.autocast(z.device.type, enabled=False):
-            return self.eraser(z.float()) if self.discriminant is None else self.discriminant(z.float())
+            if self.discriminant is not None:
+                return self.discriminant(z.float())
+            return self.eraser(z.float())[:, : self.evidence_width]
 
-    def fit_features(self, encoded: Tensor, covariates: Tensor, labels: Tensor, folds: Tensor) -> Tensor:
+    def fit_features(self, encoded: Tensor, covariates: Tensor, labels: Tensor, patients: Tensor) -> Tensor:
         """Fit all that lies between the encoder and the heads, and return the `evidence` to train on.
 
-        The arguments are the training subjects' (N, width), (N, K), (N,) and inner folds (N,).
+        The arguments are the training subjects' (N, width), which become z in place, (N, K), (N,) and patients'
+        numbers (N,), which count from 0 through one class after another.
         """
+        covariates = self.design.without_rare_levels(covariates, patients)
         self.design.fit_values(covariates)
-        design = self.design(covariates)
+        design, z = self.design(covariates), encoded
         if self.harmoniser is not None:
-            self.harmoniser.fit_features(encoded, design)
-            encoded = self.harmoniser(encoded, design)
+            self.harmoniser.fit_features(z, design)
+            z.copy_(self.harmoniser(z, design))
         if isinstance(self.scaling, BlockScaling):
-            self.scaling.fit_features(encoded)
-        z = self.scaling(encoded)
-        if self.discriminant is not None:
-            widths = self.design.widths if self.erasure else []
-            return self.discriminant.fit_features(z, design[:, : sum(widths)], widths, labels, folds)
-        self.eraser.fit_features(z, design, labels)
-        return self.eraser(z)
+            self.scaling.fit_features(z)
+            for rows in z.split(_ROWS):
+                rows.copy_(self.scaling(rows))
+        if self.discriminant is None or self.graph_encoder is not None:
+            self.eraser.fit_features(z, design, labels)
+        if self.components is not None:
+            erased = torch.empty_like(z)
+            for rows, own in zip(z.split(_ROWS), erased.split(_ROWS), strict=True):
+                own.copy_(self.eraser(rows) - self.eraser.mean)
+            self.components.fit_features(erased, int(patients.max()) + 1)
+        if self.discriminant is None:
+            return torch.cat([self.evidence(rows).clone() for rows in z.split(_ROWS)])
+        widths = self.design.widths if self.erasure else []
+        crossed = self.discriminant.fit_features(z, design[:, : sum(widths)], widths, labels, patients % _INNER_FOLDS)
+        if self.vote is not None:
+            self.vote.spread.copy_((z @ self.discriminant.weight).std(0))
+            self.graph_encoder.start_from(self.discriminant.weight)
+        return crossed
 
     def forward(self, image: Tensor) -> Tensor:
         return self.decide(self.encode(image))
 
     def heads(self, z: Tensor, evidence: Tensor) -> dict[str, Tensor]:
-        outputs = {"disease": self.disease(evidence)} | {name: head(z) for name, head in self.others.items()}
+        if self.graph_encoder is None:
+            outputs = {"disease": self.disease(evidence)} | {name: head(z) for name, head in self.others.items()}
+            outputs["logits"] = self.classifier(outputs["disease"])
+        else:
+            outputs = self._graph_heads(z, evidence)
         if self.projections:
             outputs["projections"] = torch.stack([project(outputs["covariate"]) for project in self.projections], 1)
-        return {"logits": self.classifier(outputs["disease"]), **outputs}
+        return outputs
+
+    def _graph_heads(self, z: Tensor, scores: Tensor) -> dict[str, Tensor]:
+        with torch.autocast(z.device.type, enabled=False):
+            erased = self.eraser(z) - self.eraser.mean
+            # Training subjects' covariates are projected out whole. Only new subjects' leave something to cancel.
+            if self.discriminant is not None and not self.training:
+                erased = erased + self.discriminant.steer(z)
+        shared = self.graph_encoder(erased)
+        learned = self.disease(shared)
+        logits = self.classifier(learned)
+        outputs = {"disease": torch.cat([scores, learned], dim=1)}
+        outputs["logits"] = logits if self.vote is None else self.vote(scores, logits)
+        if self.training:
+            outputs["spread"] = learned
+        if "covariate" in self.others:
+            outputs["covariate"] = self.others["covariate"](torch.cat([z, _COVARIATE_GAIN * shared], dim=1))
+        if self.components is not None:
+            head, standardise = self.others["individual"].children()
+            outputs["individual"] = standardise(self.components(erased) + _INDIVIDUAL_GAIN * head(shared))
+        return outputs
 
     def decide(self, encoded: Tensor, covariates: Tensor | None = None) -> Tensor:
         """Calibrated logits from the encoder's output."""
-        return self.calibration(self.classifier(self.disease(self.evidence(self.adjust(encoded, covariates)))))
+        z = self.adjust(encoded, covariates)
+        return self.calibration(self.heads(z, self.evidence(z))["logits"])
 
     def outputs(self, image: Tensor, covariates: Tensor | None = None) -> dict[str, Tensor]:
         """`logits`; the embeddings `disease`, `covariate` and `individual` (B, d); `projections` (B, K, d)."""
@@ -175,5 +217,6 @@ class MedIDLOutputs(nn.Module):
             outputs["covariates"] = network.design.scaled(covariates)
         if self.training and network.decoder is not None:
             rebuilt = network.decoder(torch.cat([outputs[name] for name in ("disease", *network.others)], dim=1))
-            outputs["residual"] = rebuilt - (network.original(inputs).flatten(1) if original is None else original)
+            original = network.original(inputs).flatten(1) if original is None else original
+            outputs["residual"] = rebuilt - network.target(original)
         return outputs
