@@ -45,6 +45,7 @@ def main(data, folder):
     torch.set_num_threads(1)
     root = BUNDLES / "cardiac_segmentation"
     config = ConfigParser(ConfigParser.load_config_file(root / "configs" / "inference.json"))
+    config["poses"] = 1  # as the baselines
     load_whole(config.get_parsed_content("network_def"), root)
     image = read_image(unpack(data, folder)["scans"][0]["source"])
     write_like(folder / "cine.nii.gz", image.array.astype(np.int16), image)
