@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.commands import evaluate, metrics_of, train
 
 VALIDATION = {f"patient{number:03}" for number in (5, 11, 16, 26, 33, 37, 45, 52, 58, 63, 71, 89, 93, 97)}
-ONLY_TRAIN = {"validation_fraction": 0} | {f"steps#{name}": None for name in ("predict", "score", "report")}
+ONLY_TRAIN = {"validation_fraction": 0} | {f"steps#{name}": False for name in ("predict", "score", "report")}
 ENCODER = {"architecture": "convunetr", "stem": "coarse"}
 # Each row's settings, and the bundle and settings of its pretraining.
 ROWS = {
@@ -22,7 +22,7 @@ ROWS = {
     "mamba": ({"architecture": "mamba"}, None),
     "random": (ENCODER, None),
     "mae": (ENCODER, ("mae_pretraining", {"epochs": 10})),
-    "movid": (ENCODER, ("movid_classification", {"epochs": 10, "anatomy": False, "steps#audit": None})),
+    "movid": (ENCODER, ("movid_classification", {"epochs": 10, "anatomy": False, "steps#audit": False})),
 }
 
 
