@@ -106,7 +106,7 @@ def memory(folder):
     print(f"Peak MB for 20 and 200 studies: {peaks[0]:.0f}, {peaks[1]:.0f}. Ratio {peaks[1] / peaks[0]:.2f}.")
 
 
-def processes(folder, count=4):
+def processes(folder, count=6):
     """A process has one core: with two, its reading and writing would move to the second."""
     unpack(REAL, folder)
     scans, seconds, working = copies(folder / "study", folder / "scans", count), [], []
