@@ -16,6 +16,24 @@ def prose(page):
     return BLOCK.sub("", page.read_text(encoding="utf-8"))
 
 
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_every_link_resolves_in_the_checkout_and_after_get(tmp_path):
+    main(["get", str(tmp_path)])
+    own = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("bundles/*/docs/*.md")]
+    for root, pages in ((ROOT, own), (tmp_path, tmp_path.rglob("*.md"))):
+        links = [(page, link) for page in pages for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page))]
+        assert len(links) > 30
+        for page, link in links:
+            name, _, anchor = link.partition("#")
+            target = (page.parent / name if name else page).resolve()
+            assert target.is_file() and target.is_relative_to(root.resolve()), f"{page}: {link}"
+            assert not anchor or anchor in anchors(target), f"{page}: {link}"
+
+
 def follow(tutorial):
     """Runs its code here, and checks that the files that it speaks of exist. Gives the verdicts that it promises."""
     page = ROOT / "docs" / f"tutorial-{tutorial}.md"
@@ -34,8 +52,8 @@ def test_the_hearts_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert follow("hearts") == [metrics_of("classifier")["audit"]["verdict"]]
     assert metrics_of("classifier")["about"]["subjects"] == 4
-    [row] = read_csv(tmp_path / "diagnoses" / "predictions.csv").itertuples()
-    assert row.prediction == row.label
+    rows = read_csv(tmp_path / "diagnoses" / "predictions.csv").sort_values("p_hypertrophy")
+    assert rows["label"].tolist() == ["control", "hypertrophy"]
     measured, truth = (read_csv(tmp_path / name) for name in ("outlines/measurements.csv", "new/truth.csv"))
     assert abs(measured["lv_ef"][0] - truth["lv_ef"][0]) < 10
 
