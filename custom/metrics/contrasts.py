@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy  # loads `stats` on first use, which segmenting never makes
 
 
 class Sums(NamedTuple):
@@ -40,10 +40,10 @@ class Contrast(NamedTuple):
 
     def table(self, one_sided: bool = False) -> pd.DataFrame:
         """With `q`, the false discovery rate of Benjamini and Hochberg among these measures."""
-        p = stats.t.sf(self.t, self.freedom) if one_sided else 2 * stats.t.sf(np.abs(self.t), self.freedom)
+        p = scipy.stats.t.sf(self.t, self.freedom) if one_sided else 2 * scipy.stats.t.sf(np.abs(self.t), self.freedom)
         q, tested = np.full_like(p, np.nan), ~np.isnan(p)
         if tested.any():
-            q[tested] = stats.false_discovery_control(p[tested])
+            q[tested] = scipy.stats.false_discovery_control(p[tested])
         return pd.DataFrame({"difference": self.difference, "t": self.t, "p": p, "q": q})
 
 
