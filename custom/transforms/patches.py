@@ -105,7 +105,7 @@ class RandHeartPatchd(Randomizable, Transform):
         if depth > 1:
             start = self.R.randint(max(len(structures) - depth, 0) + 1)
         else:
-            changes = np.diff(structures, axis=0, prepend=False, append=False).any(1)
+            changes = np.diff(structures, axis=0, prepend=False, append=False).max(1)
             weights = np.where(changes[:-1] | changes[1:], self.end_weight, 1.0)
             start = self.R.choice(len(structures), p=weights / weights.sum())
         return slice(start, start + depth)
