@@ -1,5 +1,6 @@
 """A run in a few lines: on the console, and as a trained bundle's model card."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,7 +25,9 @@ def showing(step: str) -> Iterator[None]:
 
 def print_summary(folder: Path, metrics: dict[str, Any]) -> None:
     about = metrics["about"]
-    scores = ", ".join(f"{name} {value:#.3g}" for name, value in metrics.items() if isinstance(value, float))
+    # Of the measurements' errors, only the ejection fractions'.
+    main = [name for name, value in metrics.items() if isinstance(value, float) and not re.search("(?<!ef)_mae", name)]
+    scores = ", ".join(f"{name} {metrics[name]:#.3g}" for name in main)
     lines = [f"Warning: {warning}" for warning in about["warnings"]]
     lines += [f"{about['subjects']} {about['part']} subjects: {scores or 'done'}", *_audited(metrics)]
     doubtful = {
