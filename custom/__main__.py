@@ -105,6 +105,9 @@ def main(words: Sequence[str] | None = None) -> None:
         else:
             arguments = _parser().parse_args(words)
             arguments.run(arguments)
+    except BrokenPipeError:  # as in `--help | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise SystemExit(1) from None
     except (InputError, OSError) as error:
         sys.stdout.flush()
         raise failure(str(error)) from None

@@ -95,8 +95,11 @@ def _warnings(cohort: Sequence[Subject], duplicates: list[list[Subject]], shortc
         warnings.append(f"The same scan appears under different IDs, as with {names}. {outcome}.")
     offers = [row for row in shortcuts if offers_shortcut(row)]
     if telling := [row for row in offers if row["variable"] != TOGETHER] or offers:
+        names = ", ".join(
+            "the covariates together" if one["variable"] == TOGETHER else one["variable"] for one in telling
+        )
         warnings.append(
-            f"The label can be predicted from {', '.join(row['variable'] for row in telling)} alone. A model may learn "
+            f"The label can be predicted from {names} alone. A model may learn "
             f"that instead of the disease: compare its AUROC with {max(row['auroc_alone'] for row in telling):.2f}."
         )
     return warnings

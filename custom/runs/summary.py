@@ -1,5 +1,6 @@
 """A run in a few lines: on the console, and as a trained bundle's model card."""
 
+import math
 import re
 import sys
 from collections.abc import Iterator
@@ -27,9 +28,10 @@ def print_summary(folder: Path, metrics: dict[str, Any]) -> None:
     about = metrics["about"]
     # Of the measurements' errors, only the ejection fractions'.
     main = [name for name, value in metrics.items() if isinstance(value, float) and not re.search("(?<!ef)_mae", name)]
-    scores = ", ".join(f"{name} {metrics[name]:#.3g}" for name in main)
+    scores = ", ".join(f"{name} {metrics[name]:#.3g}" for name in main if math.isfinite(metrics[name]))
     lines = [f"Warning: {warning}" for warning in about["warnings"]]
-    lines += [f"{about['subjects']} {about['part']} subjects: {scores or 'done'}", *_audited(metrics)]
+    who = f"{about['subjects']} {about['part']} subject{'s' * (about['subjects'] != 1)}"
+    lines += [f"{who}: {scores or 'done'}", *_audited(metrics)]
     doubtful = {
         "with flags in measurements.csv": metrics.get("flagged_subjects", 0),
         "without a diagnosis in predictions.csv": len(metrics.get("undiagnosed", ())),

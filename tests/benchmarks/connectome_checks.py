@@ -65,7 +65,7 @@ def heads(data, out):
     pd.concat([others, *halves]).to_csv(out / "subjects.csv", index=False)
     tested = others[others["split"] == "test"]
     for name in ("all", "individual_head", "covariate_head"):
-        settings = BRIEF | {"seed": 7, "steps#audit": None} | ({} if name == "all" else {name: False})
+        settings = BRIEF | {"seed": 7, "steps#audit": False} | ({} if name == "all" else {name: False})
         arrays = read_npz(train(BUNDLE, out / "subjects.csv", out / name, **settings) / "embeddings.npz")
         for key in (key for key in ("disease", "covariate", "individual") if key in arrays):
             rows = pd.DataFrame(arrays[key], arrays["subject"])

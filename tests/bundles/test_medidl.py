@@ -22,7 +22,6 @@ from tests.commands import BUNDLES, evaluate, infer, metrics_of, study, train
 BUNDLE = "medidl_classification"
 BRIEF = {
     "report": "$lambda folder, metrics: None",
-    "steps#audit": None,
     "epochs": 3,
     "batch_size": 64,
     "learning_rate": 0.01,
