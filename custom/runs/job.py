@@ -75,7 +75,7 @@ class Job:
         job = cls(parser, source, study)
         files = {file: read_json(file) for folder in (source, own) for file in folder.glob("*.json")}
         declared = files.get(source / name, job.config) | files.get(own / name, {})
-        read_as_meant(job.config, own.parent)
+        read_as_meant(job.config, declared, own.parent)
         check_settings(job.config, {workflow.run_id: None} | declared)
         job._shipped = [declared, *(content for file, content in files.items() if file.parent == own)]
         parser.parse(reset=True)

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 from fire.parser import DefaultParseValue
-from monai.bundle import ConfigComponent
+from monai.bundle import ConfigComponent, ConfigParser
 
 from custom.errors import InputError, unknown_setting
 from custom.runs.config import CHOICE, Config, leaves, literal, needed_by, references
@@ -66,10 +66,15 @@ _RULES: dict[str, Rule] = {
 }
 
 
-def read_as_meant(config: Config, bundle: Path) -> None:
-    """Put right what the command line made of the settings."""
-    for name in config.get("_desc_", {}).keys() & config.keys():
+def read_as_meant(config: Config, declared: Config, bundle: Path) -> None:
+    """Put right what the command line made of the settings, and of the words that it put inside the wiring."""
+    settings = config.get("_desc_", {}).keys() & config.keys()
+    for name in settings:
         config[name] = _as_meant(name, config[name])
+    shipped, parser = dict(leaves(declared)), ConfigParser(config)
+    for path, value in list(leaves({key: config[key] for key in config.keys() - settings - {"_meta_", "_desc_"}})):
+        if isinstance(value, str) and value in _WORDS and shipped.get(path) != value:
+            parser[path] = _WORDS[value]
     if config.get("bundle_root") == ".":
         config["bundle_root"] = literal(str(bundle))
 

@@ -205,6 +205,13 @@ def test_weights_that_are_missing_or_do_not_fit_are_refused(run, data, tmp_path)
         infer(run, data, tmp_path, width=3)
 
 
+def test_false_inside_the_wiring_is_no_text_but_a_class_may_be_called_so(tmp_path):
+    data = write_cohort(tmp_path / "data", classes=("false", "true"))
+    run = train(TOY, data, tmp_path / "run", epochs=1, **NO_PLOTS | {"train#sampler#balanced": "false"})
+    assert json.loads((run / "configs" / "train.json").read_text())["train"]["sampler"]["balanced"] is False
+    assert {"p_false", "p_true"} < set(read_csv(infer(run, data, tmp_path / "out", **NO_PLOTS) / "predictions.csv"))
+
+
 def test_a_folder_named_like_a_number_keeps_its_name(run, data, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["monai.bundle", "run", "--output_dir", "2024_01"])
