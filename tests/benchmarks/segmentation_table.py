@@ -1,6 +1,6 @@
 """MoViD's segmentation table on ACDC: five networks at equal steps, on one split of the training patients.
 
-    python -m tests.benchmarks.segmentation_table ../shared/data/cardiac OUT [--epochs 2]
+    python -m tests.benchmarks.segmentation_table ../shared/data/cardiac OUT [--epochs 6]
 
 The autoencoder and MoViD learn from the cropped cines, without the validation patients and without masks. A finished
 row is kept. OUT/training and OUT/validation are the split that the starter's recipe was chosen on.
@@ -47,7 +47,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--epochs", type=int, default=2)
+    parser.add_argument("--epochs", type=int, default=6)
     arguments = parser.parse_args()
     out, schedule = arguments.out, {"epochs": arguments.epochs, "warmup_epochs": 1, "learning_rate": 0.008}
     if not (out / "cines").exists():
