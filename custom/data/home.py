@@ -3,14 +3,13 @@
 import hashlib
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
 
-from custom.files import atomic, write_json
+from custom.files import copy_file, write_json
 
 _CHECKSUMS = ".checksums.json"
 _spares: dict[Path, tempfile.TemporaryDirectory] = {}  # removed when the process ends
@@ -37,8 +36,7 @@ def generated(name: str, write: Callable[[Path], object]) -> Path:
         with FileLock(home() / f".{name}.lock"):
             for file, checksum in checksums.items():
                 if _checksum(folder / file) != checksum:
-                    with atomic(folder / file) as partial:
-                        shutil.copyfile(made / file, partial)
+                    copy_file(made / file, folder / file)
             write_json(folder / _CHECKSUMS, checksums)
     except OSError:
         return made

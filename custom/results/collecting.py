@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -56,11 +55,16 @@ def collect(evaluator: Any, results: Results, archive: Archive) -> dict[str, str
     def take() -> None:
         for sample in samples_of(evaluator):
             samples.append(sample)
-            if sample["last"]:
-                job, samples[:] = partial(finish, waiting[sample["subject"]], list(samples)), []
-                if pending:
-                    pending.pop().result()  # one at a time, which bounds the memory
-                pending.append(writer.submit(job)) if results.beside_network else job()
+            if not sample["last"]:
+                continue
+            subject, own = waiting[sample["subject"]], list(samples)
+            samples.clear()
+            if pending:
+                pending.pop().result()  # one at a time, which bounds the memory
+            if results.beside_network:
+                pending.append(writer.submit(finish, subject, own))
+            else:
+                finish(subject, own)
 
     with helper_thread() as writer, evaluator.add_event_handler(Events.ITERATION_COMPLETED, take):
         if waiting:
