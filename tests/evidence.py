@@ -31,11 +31,11 @@ def write_bundle(folder):
         config["report"]["sections"] = [section("audit.audit_verdict")]
         if name == "train":
             config["required_sensitivity"] = None
-            config["calibrator"] = "$fitting.Calibrator(@parts, @classes, @dataset, True, @required_sensitivity)"
+            config["calibrator"] = "$fitting.Calibrator(@parts, @classes, True, @required_sensitivity)"
             config["imports"].append("$import custom.fitting as fitting")
             steps = list(config["steps"].items())
             steps.insert(1, ("check_threshold", "$@calibrator.check()"))
-            steps.insert(-5, ("calibrate", "$@calibrator.fit(@network_def)"))
+            steps.insert(-5, ("calibrate", "$@calibrator.fit(@network_def, @dataset)"))
             config["steps"] = dict(steps)
         path.write_text(json.dumps(config))
     return folder

@@ -41,12 +41,11 @@ def remember(subjects: Sequence[Subject], earlier: Seen) -> Seen:
     }
 
 
-def read_seen(weights: str | Path | None) -> Seen:
-    """What a trained bundle has seen, given its folder or its weights file. Other weights tell nothing."""
-    for file in (Path(weights) / SEEN, Path(weights).parent / SEEN.name) if weights else ():
-        if file.is_file():
-            return read_json(file)
-    return {"names": [], "scans": []}
+def read_seen(*weights: str | Path | None) -> Seen:
+    """What trained bundles have seen, given their folders or their weights files. Other weights tell nothing."""
+    files = [file for name in weights if name for file in (Path(name) / SEEN, Path(name).parent / SEEN.name)]
+    records = [read_json(file) for file in files if file.is_file()]
+    return {key: sorted({item for record in records for item in record[key]}) for key in ("names", "scans")}
 
 
 def already_seen(subjects: Sequence[Subject], seen: Seen) -> list[str]:

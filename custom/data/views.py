@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from custom.data.image import Image
-from custom.data.masks import read_masks
 from custom.data.subject import Scan, Subject
 from custom.data.taper import taper
 from custom.data.volumes import read_image
@@ -51,15 +50,6 @@ class Cine:
     @property
     def pixel_size(self) -> np.ndarray:
         return np.delete(self.image.spacing, self.image.slice_axis)
-
-    def outlines(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Each outlined frame and its mask, both (X, Y, Z)."""
-        pairs = [(self.image.array[..., frame], mask) for frame, mask in read_masks(self.scan, self.image).items()]
-        for still in [] if pairs else self.stills:
-            image = read_image(still["source"])
-            if image.array.shape[:3] == self.image.array.shape[:3]:
-                pairs += [(image.array[..., frame], mask) for frame, mask in read_masks(still, image).items()]
-        return pairs
 
     def views(self) -> dict[str, int]:
         """The slice that stands for each view."""

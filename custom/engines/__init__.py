@@ -4,6 +4,7 @@ from custom.engines.batches import PrepareTargets, PrepareViews
 from custom.engines.distributed import GlobalBatchLoss, distribute, join_processes, leave_processes, local_device
 from custom.engines.epochs import BestEpoch, EpochSeed
 from custom.engines.heart_inferer import HeartInferer
+from custom.engines.heart_signs import IndexToBodyd, MeasureHeartd
 from custom.engines.loaders import ReadAheadLoader, default_workers, on_gpu
 from custom.engines.muon import Muon
 from custom.engines.parameter_groups import parameter_groups
@@ -20,6 +21,8 @@ __all__ = [
     "EpochSeed",
     "GlobalBatchLoss",
     "HeartInferer",
+    "IndexToBodyd",
+    "MeasureHeartd",
     "Muon",
     "OutlineDice",
     "PrepareTargets",

@@ -24,12 +24,8 @@ class PrepareTargets(PrepareBatch):
 
 
 class PrepareViews(PrepareTargets):
-    """Also tells `MoViDTraining` where the batch has clips and outlines, which the host knows without waiting."""
+    """Also tells `MoViDTraining` where the batch has clips, which the host knows without waiting."""
 
     def __call__(self, batchdata: Any, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
-        places = {
-            argument: batchdata[key].nonzero().to(device, non_blocking=non_blocking).unbind(dim=1)
-            for argument, key in (("clips_at", "present"), ("outlines_at", "has_mask"))
-            if key in batchdata
-        }
-        return *super().__call__(batchdata, device, non_blocking, **kwargs), (), places
+        places = batchdata["present"].nonzero().to(device, non_blocking=non_blocking).unbind(dim=1)
+        return *super().__call__(batchdata, device, non_blocking, **kwargs), (), {"clips_at": places}

@@ -7,22 +7,24 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from custom.networks.cine.movid import MoViD, spread_over_views, warp
+from custom.networks.cine.movid import MoViDNet, spread_over_views, warp
 from custom.networks.devices import in_pieces
 
 
-def grad_cam(network: MoViD, image: Tensor, classes: Tensor) -> Tensor:
+def grad_cam(network: MoViDNet, image: Tensor, classes: Tensor) -> Tensor:
     """Where the encoder finds each subject's class (B,) more than the others: heat (B, V, H, W, T), at most 1.
 
     It is taken on the stem's last map, in each of the network's poses, and turned back.
     """
     present = network.present(image)
-    heat = in_pieces(partial(_clip_heat, network), image[present], classes[present.nonzero()[:, :1]])
+    heat = in_pieces(
+        partial(_clip_heat, network), image[:, : network.views][present], classes[present.nonzero()[:, :1]]
+    )
     heat = spread_over_views(heat, present)
     return heat / heat.amax(dim=(1, 2, 3, 4), keepdim=True).clamp(min=1e-20)
 
 
-def _clip_heat(network: MoViD, clips: Tensor, classes: Tensor) -> Tensor:
+def _clip_heat(network: MoViDNet, clips: Tensor, classes: Tensor) -> Tensor:
     """Clips (N, H, W, T) and their classes (N, 1) to unscaled heat (N, H, W, T)."""
     clips = clips.detach().requires_grad_()  # so that a frozen encoder has gradients too
     maps: list[Tensor] = []
@@ -44,7 +46,7 @@ def _clip_heat(network: MoViD, clips: Tensor, classes: Tensor) -> Tensor:
 class Explained(nn.Module):
     """A MoViD's outputs; with `heat_maps` also `heat`, the `grad_cam` of the predicted class."""
 
-    def __init__(self, network: MoViD, heat_maps: bool = True) -> None:
+    def __init__(self, network: MoViDNet, heat_maps: bool = True) -> None:
         super().__init__()
         self.network, self.heat_maps = network, heat_maps
 

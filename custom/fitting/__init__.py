@@ -1,7 +1,7 @@
-"""What is fitted in closed form: discriminant, erasure, calibration."""
+"""What is fitted beside a run's training: discriminant, erasure, calibration, a refined segmenter."""
 
-from custom.fitting.anatomy import fit_anatomy, use_anatomy
 from custom.fitting.calibration import Calibrator
+from custom.fitting.discriminant import fit_anatomy, use_anatomy
 from custom.fitting.medidl import (
     CondensedDataset,
     PrepareCovariates,
@@ -9,7 +9,8 @@ from custom.fitting.medidl import (
     fit_baseline,
     fit_medidl,
 )
-from custom.fitting.view_alignment import align_views
+from custom.fitting.segmenter import find_starter, outlined_views, refine_segmenter
+from custom.fitting.views import align_views, count_views
 
 __all__ = [
     "Calibrator",
@@ -17,8 +18,12 @@ __all__ = [
     "PrepareCovariates",
     "RefitErasure",
     "align_views",
+    "count_views",
+    "find_starter",
     "fit_anatomy",
     "fit_baseline",
     "fit_medidl",
+    "outlined_views",
+    "refine_segmenter",
     "use_anatomy",
 ]

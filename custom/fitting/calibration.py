@@ -29,7 +29,6 @@ class Calibrator:
     Args:
         parts: from `split_cohort`.
         classes: the network's outputs.
-        dataset: the run's held-out stream. Only its transforms are used, to prepare the other parts as new scans are.
         balanced: whether training drew the classes equally often.
         required_sensitivity: for two classes, what the threshold is to reach.
     """
@@ -38,11 +37,10 @@ class Calibrator:
         self,
         parts: Parts,
         classes: Classes,
-        dataset: SubjectStream,
         balanced: bool = True,
         required_sensitivity: float | None = None,
     ) -> None:
-        self.parts, self.names, self.dataset = parts, classes["names"], dataset
+        self.parts, self.names = parts, classes["names"]
         self.balanced, self.required = balanced, required_sensitivity
 
     def check(self) -> None:
@@ -59,7 +57,8 @@ class Calibrator:
                 "Hold some out with --inner_validation 0.2 (beside test subjects) or --validation_fraction 0.2."
             )
 
-    def fit(self, network: Any) -> None:
+    def fit(self, network: Any, dataset: SubjectStream) -> None:
+        """Of `dataset`, the held-out stream, only the transforms are used: the other parts are prepared alike."""
         calibration: Calibration = network.calibration
         device = calibration.bias.device
         trained, labels = self._labels("train"), self._labels("validation")
@@ -70,7 +69,7 @@ class Calibrator:
         calibration.scale.fill_(1)
         calibration.bias.zero_()
         with eval_mode(network):
-            rows = [network(image.to(device))[0].tolist() for image in self._images(self.parts["validation"])]
+            rows = [network(image.to(device))[0].tolist() for image in _images(dataset, self.parts["validation"])]
         evidence = np.reshape(rows, (-1, len(counts))) - drawn
         if not np.isfinite(evidence).all():
             raise InputError("The trained network gives no finite scores. Lower learning_rate.")
@@ -89,21 +88,24 @@ class Calibrator:
         train = sorted(self.parts["train"], key=lambda subject: subject["subject"])
         chosen = [train[index] for index in np.random.default_rng(0).permutation(len(train))[:_DESCRIBED]]
         doubts: list[Any] = []
-        fit_familiarity(calibration.familiarity, self._images(chosen, doubts))
+        fit_familiarity(calibration.familiarity, _images(dataset, chosen, doubts))
         calibration.cines_only.fill_(2 * sum(map(bool, doubts)) <= len(doubts))
 
     def _labels(self, part: str) -> np.ndarray:
         return np.array([self.names.index(subject["label"]) for subject in self.parts[part]], int)
 
-    def _images(self, subjects: Sequence[Subject], doubts: list[Any] | None = None) -> Iterator[torch.Tensor]:
-        """Each subject's input as a batch. Its `doubt`, or None, is added to `doubts`."""
-        samples: Any = copy.copy(self.dataset.samples)
-        samples.data = subjects
-        for index in range(len(subjects)):
-            sample = samples[index]
-            if doubts is not None:
-                doubts.append(sample.get("doubt"))
-            yield torch.as_tensor(sample["image"]).as_subclass(torch.Tensor)[None]
+
+def _images(
+    dataset: SubjectStream, subjects: Sequence[Subject], doubts: list[Any] | None = None
+) -> Iterator[torch.Tensor]:
+    """Each subject's input as a batch. Its `doubt`, or None, is added to `doubts`."""
+    samples: Any = copy.copy(dataset.samples)
+    samples.data = subjects
+    for index in range(len(subjects)):
+        sample = samples[index]
+        if doubts is not None:
+            doubts.append(sample.get("doubt"))
+        yield torch.as_tensor(sample["image"]).as_subclass(torch.Tensor)[None]
 
 
 def fit_familiarity(familiarity: Familiarity, images: Iterable[torch.Tensor]) -> None:

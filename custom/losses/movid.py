@@ -78,6 +78,26 @@ class CrossViewConsistencyLoss(nn.Module):
         return _mean(1 - agreement + (likeness + self.margin).relu(), pairs)
 
 
+class KernelAdversaryLoss(nn.Module):
+    """How much of the view a kernel probe would read from the disease embedding, beyond what the class tells of it.
+
+    This is the Hilbert–Schmidt independence criterion (Gretton et al., 2005) without its diagonal, so it can fall below
+    zero. Unlike a head behind a gradient reversal, it is not fooled when the views' differences are merely small.
+    """
+
+    def forward(self, disease: Tensor, expected: Tensor, present: Tensor) -> Tensor:
+        """`expected` (B, V) is the chance of each view for a clip of that patient's class."""
+        views = present.shape[1]
+        clips, counted = disease.float().flatten(0, 1), present.flatten().bool()
+        centred = clips - _mean(clips, counted[:, None], dim=0)
+        scaled = centred / (_mean(centred.square(), counted[:, None], dim=0) * clips.shape[1] + 1e-6).sqrt()
+        products, pairs = _cosines(scaled, counted)
+        lengths = products.diagonal()
+        kernel = (products - (lengths[:, None] + lengths) / 2).exp()
+        surprises = (torch.eye(views, device=present.device) - expected[:, None]).flatten(0, 1)
+        return torch.where(pairs, kernel * _cosines(surprises, counted)[0], 0).sum() / counted.sum().clamp(min=1)
+
+
 def _cross_entropy(logits: Tensor, targets: Tensor, present: Tensor, smoothing: float = 0.0) -> Tensor:
     """Of logits (B, V, K) against targets that broadcast to (B, V)."""
     losses = functional.cross_entropy(
@@ -89,11 +109,16 @@ def _cross_entropy(logits: Tensor, targets: Tensor, present: Tensor, smoothing: 
 class MoViDLoss(nn.Module):
     """The weighted sum of the terms, from `MoViDTraining`'s outputs. `terms` keeps the last value of each.
 
+    The adversary is the network's heads, or without any a `KernelAdversaryLoss`.
+
     Args:
-        weights: by term: disease, view, consistency, adversary; and masks and areas, which apply where the targets
-            hold outlines. A term that is left out has no weight.
+        weights: by term: disease, view, consistency, adversary. A term that is left out has no weight.
         each_view: every view has to name the class alone. Otherwise their mean logits do, as published.
+        view_prior: add to the logits what the presence of a view says of the class among the training subjects. The
+            embedding then gains nothing by learning that, and predictions go without it (Menon et al., ICLR 2021).
     """
+
+    NAMES: tuple[str, ...] = ("disease", "view", "consistency", "adversary")
 
     def __init__(
         self,
@@ -103,51 +128,42 @@ class MoViDLoss(nn.Module):
         margin: float = 0.2,
         label_smoothing: float = 0.0,
         each_view: bool = False,
+        view_prior: bool = False,
     ) -> None:
         super().__init__()
-        known = ("disease", "view", "consistency", "adversary", "masks", "areas")
-        if unknown := set(weights) - set(known):
-            raise InputError(f"The loss has no term {min(unknown)!r}: its terms are {', '.join(known)}.")
-        self.weights = {**dict.fromkeys(known, 0.0), **weights, "classification": 1.0}
-        self.label_smoothing, self.each_view = label_smoothing, each_view
+        if unknown := set(weights) - set(self.NAMES):
+            raise InputError(f"The loss has no term {min(unknown)!r}: its terms are {', '.join(self.NAMES)}.")
+        self.weights = {**dict.fromkeys(self.NAMES, 0.0), **weights, "classification": 1.0}
+        self.label_smoothing, self.each_view, self.view_prior = label_smoothing, each_view, view_prior
         self.disease = DiseaseContrastiveLoss(temperature, focal_alpha)
         self.view = ViewContrastiveLoss(temperature)
         self.consistency = CrossViewConsistencyLoss(margin)
+        self.kernel = KernelAdversaryLoss()
+        # (classes, V): the share of each class's training subjects that has each view. `count_views` sets it.
+        self.view_shares: Tensor | None = None
         self.terms: dict[str, Tensor] = {}
 
     def forward(self, outputs: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> Tensor:
-        labels, present = targets["target"], outputs["present"]
-        logits, voters = outputs["view_logits"].float(), present
-        if not self.each_view:
-            logits, voters = _mean(logits, present[..., None], dim=1)[:, None], present.any(dim=1, keepdim=True)
-        views = torch.arange(present.shape[1], device=present.device)
-        guesses = [(outputs.get("view_guess"), views), (outputs.get("disease_guess"), labels[:, None])]
-        terms = {
-            "classification": _cross_entropy(logits, labels[:, None], voters, self.label_smoothing),
-            "disease": self.disease(outputs["disease"], labels, present),
-            "view": self.view(outputs["view"], present),
-            "consistency": self.consistency(outputs["disease"], outputs["view"], present),
-            "adversary": torch.stack(
-                [_cross_entropy(g, truth, present) for g, truth in guesses if g is not None]
-            ).sum(),
-        }
-        if "outline_logits" in outputs:
-            terms["masks"] = _outline_loss(outputs["outline_logits"].float(), targets["mask"], targets["has_mask"])
-            errors = functional.smooth_l1_loss(outputs["sizes"].float(), targets["sizes"], reduction="none", beta=0.1)
-            terms["areas"] = _mean(errors.mean(dim=2), targets["has_sizes"])
+        terms = self.compute(outputs, targets)
         self.terms = {name: term.detach() for name, term in terms.items()}
         # Terms without weight stay in the sum, since DDP wants a gradient for every parameter.
         return torch.stack([self.weights[name] * term for name, term in terms.items()]).sum()
 
-
-def _outline_loss(logits: Tensor, mask: Tensor, outlined: Tensor) -> Tensor:
-    """Cross-entropy plus the batch's Dice: logits (B, V, 4, H, W), shares (B, V, 3, H, W), outlined (B, V)."""
-    log_shares = logits.log_softmax(dim=2)
-    truth = torch.cat([1 - mask.sum(dim=2, keepdim=True), mask], dim=2)
-    shares = log_shares[:, :, 1:].exp()
-    overlap, total = (
-        (outlined[..., None] * part.sum(dim=(3, 4))).sum(dim=(0, 1))
-        for part in (shares * mask, shares.square() + mask.square())
-    )
-    dice = (2 * overlap + 1) / (total + 1)
-    return _mean(-(truth * log_shares).sum(dim=2).mean(dim=(2, 3)), outlined) + 1 - dice.mean()
+    def compute(self, outputs: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        labels, present, disease = targets["target"], outputs["present"], outputs["disease"]
+        logits, voters = outputs["view_logits"].float(), present
+        shares = torch.ones_like(logits[0].T) if self.view_shares is None else self.view_shares
+        if self.view_prior:
+            logits = logits + shares.T.log()
+        if not self.each_view:
+            logits, voters = _mean(logits, present[..., None], dim=1)[:, None], present.any(dim=1, keepdim=True)
+        truths = {"view_guess": torch.arange(present.shape[1], device=present.device), "disease_guess": labels[:, None]}
+        heads = [_cross_entropy(outputs[key], truth, present) for key, truth in truths.items() if key in outputs]
+        expected = functional.normalize(shares, p=1)[labels]
+        return {
+            "classification": _cross_entropy(logits, labels[:, None], voters, self.label_smoothing),
+            "disease": self.disease(disease, labels, present),
+            "view": self.view(outputs["view"], present),
+            "consistency": self.consistency(disease, outputs["view"], present),
+            "adversary": torch.stack(heads).sum() if heads else self.kernel(disease, expected, present),
+        }

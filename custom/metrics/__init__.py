@@ -1,5 +1,6 @@
 """Scores, intervals, probes and cardiac volumes."""
 
+from custom.metrics.signs import list_signs
 from custom.metrics.ventricles import measure_heart, volume_curves
 
-__all__ = ["measure_heart", "volume_curves"]
+__all__ = ["list_signs", "measure_heart", "volume_curves"]

@@ -86,6 +86,11 @@ def strains(ed: Wall, es: Wall) -> tuple[float, float]:
     return 100 * float(around - 1), 100 * float(across - 1)
 
 
+def sector_thickness(plane: np.ndarray, spacing: Sequence[float]) -> np.ndarray:
+    """The mm (8,) of one slice's closed ring, in sectors that are placed by the picture's axes."""
+    return _ring(plane, spacing, _TURNS)[0].reshape(8, -1).mean(1)
+
+
 def _rays(
     plane: np.ndarray, spacing: Sequence[float], angles: np.ndarray, labels: Sequence[int]
 ) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -1,13 +1,14 @@
 """Plain torch modules, which know nothing of files, configs or engines."""
 
 from custom.networks.calibration import Calibration
-from custom.networks.cine.anatomy import Anatomy
 from custom.networks.cine.autoencoder import HiddenPatches, MaskedAutoencoder
 from custom.networks.cine.baselines import PlainCNN, PlainViT, ResNet50
 from custom.networks.cine.convunetr import ConvUNetR
+from custom.networks.cine.discriminant import Discriminant
 from custom.networks.cine.encoder import CineEncoder
+from custom.networks.cine.format1 import Anatomy, MoViD
 from custom.networks.cine.mamba import MambaUNet
-from custom.networks.cine.movid import MoViD, MoViDTraining
+from custom.networks.cine.movid import MoViDNet, MoViDTraining
 from custom.networks.cine.stems import Stem
 from custom.networks.cine.unet import SliceUNet
 from custom.networks.medidl.fixed_encoders import EdgeEncoder, ImageNetEncoder, PixelEncoder, TangentEncoder
@@ -23,6 +24,7 @@ __all__ = [
     "Calibration",
     "CineEncoder",
     "ConvUNetR",
+    "Discriminant",
     "EdgeEncoder",
     "GINEncoder",
     "HiddenPatches",
@@ -33,6 +35,7 @@ __all__ = [
     "MedIDL",
     "MedIDLOutputs",
     "MoViD",
+    "MoViDNet",
     "MoViDTraining",
     "NamedLogits",
     "PixelEncoder",

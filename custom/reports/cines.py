@@ -1,4 +1,4 @@
-"""MoViD's report sections: what the network saw, where it looked, and what it measured."""
+"""MoViD's report sections: what the encoder saw, where it looked, and what each view is worth."""
 
 from collections.abc import Sequence
 
@@ -10,25 +10,15 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
 from custom.audit.scored import read_predictions
-from custom.files import read_csv, read_npz
+from custom.files import read_npz
 from custom.reports.page import Page, with_interval
 from custom.results.cines import EXAMPLES, OVERVIEW_SIDE
 
-_STRUCTURES = {"lv_cm2": "LV cavity", "rv_cm2": "RV cavity", "myocardium_cm2": "Myocardium"}
-_READINGS = {
-    "lv_ed_cm2": "LV at ED, cm²",
-    "lv_area_change": "LV area change",
-    "rv_ed_cm2": "RV at ED, cm²",
-    "rv_area_change": "RV area change",
-    "wall_ed_mm": "Wall at ED, mm",
-    "thickening_sd_mm": "Thickening SD, mm",
-}
-_LISTED = 200
 _PHASES = 4
 _MOSAIC = "rows columns h w -> (rows h) (columns w)"
 
 
-def _titles(page: Page, subjects: np.ndarray) -> list[str]:
+def example_titles(page: Page, subjects: np.ndarray) -> list[str]:
     table = read_predictions(page.folder)[0].drop_duplicates("subject").set_index("subject").loc[subjects]
     return [
         f"{name[:20]}\n" + ("" if pd.isna(row.label) else f"{row.label[:20]}\n") + f"called {row.prediction[:14]}"
@@ -91,7 +81,7 @@ def heat_maps(page: Page) -> None:
             table.set_axis(["View", "Share of the heat on the labelled heart", "By chance, within the crop"], axis=1)
         )
     frames = np.unique(np.arange(_PHASES) * examples["clips"].shape[4] // _PHASES + examples["clips"].shape[4] // 8)
-    titles = _titles(page, examples["subject"])
+    titles = example_titles(page, examples["subject"])
     for start in range(0, len(views), 3):
         clips, heat = (
             np.concatenate([examples[key][:, start : start + 3, ..., t] for t in frames], axis=3)
@@ -103,51 +93,23 @@ def heat_maps(page: Page) -> None:
         page.figure(figure, f"grad_cam_{start // 3 + 1}", f"{len(frames)} frames of each view, over one cycle.")
 
 
-def area_curves(page: Page) -> None:
-    """The areas that the anatomy branch measured: examples over the cycle, and every subject's readings."""
-    if not (page.folder / "areas.csv").exists():
-        return
-    areas, subjects = read_csv(page.folder / "areas.csv"), read_npz(page.folder / EXAMPLES)["subject"]
-    calls = read_predictions(page.folder)[0].drop_duplicates("subject").set_index("subject")
-    curves = areas.groupby(["subject", "phase"])[list(_STRUCTURES)].mean()
-    figure = Figure(figsize=(1 + 1.6 * len(subjects), 5.2))
-    grid = figure.subplots(len(_STRUCTURES), sharex=True)
-    for axes, (column, name) in zip(grid, _STRUCTURES.items(), strict=True):
-        usual = curves[column].groupby("phase").quantile(np.array([0.1, 0.9])).unstack()
-        for place, subject in enumerate(subjects):  # side by side, a cycle each
-            axes.fill_between(place + usual.index, *usual.to_numpy().T, color="0.9")
-            for view, rows in areas[areas["subject"] == subject].groupby("view"):
-                own, colour = rows.groupby("phase")[column].mean(), f"C{page.metrics['views'].index(view)}"
-                axes.plot(place + own.index, own, ".-", color=colour, linewidth=1, label=view)
-        axes.set(ylabel=f"{name}, cm²", ylim=(0, None))
-    grid[-1].set_xticks(np.arange(len(subjects)) + 0.45, _titles(page, subjects), fontsize=8)
-    lines = {line.get_label(): line for line in grid[0].lines}
-    figure.legend(lines.values(), lines, loc="outside upper center", ncols=7)
-    page.heading("What the anatomy branch measured")
-    page.text(
-        "Areas on single slices, from the network's own outlines; they are no clinical volumes. areas.csv has every "
-        "subject's curves, and anatomy.csv the measurements that are classified."
-    )
-    page.figure(
-        figure,
-        "areas",
-        "A cycle of each example. The grey band holds the middle 80% of all subjects' means over views.",
-    )
-    readings = read_csv(page.folder / "anatomy.csv").groupby("subject", sort=False)[list(_READINGS)].mean()
-    table = calls[["label", "prediction"]].dropna(axis=1, how="all").join(readings.rename(columns=_READINGS))
-    page.text(
-        f"The mean over each subject's views, for up to {_LISTED} subjects. Area change is (ED − ES) / (ED + 1 cm²)."
-    )
-    page.table(table.reset_index()[:_LISTED])
-
-
 def view_scores(page: Page) -> None:
-    """AUROC from every subset of the views, and from each branch alone."""
+    """Scores from each branch alone, and from every subset of the views."""
     if "view_subsets" not in page.metrics:
         return
-    rows = [(" + ".join(row["views"]), row) for row in page.metrics["view_subsets"]]
-    rows += [(f"all views, {branch} branch alone", row) for branch, row in page.metrics["branches"].items()]
-    page.heading("Scores with fewer views")
+    rows = [(f"the {branch} branch alone", row) for branch, row in page.metrics["branches"].items()]
+    rows += [(" + ".join(row["views"]), row) for row in page.metrics["view_subsets"]]
+    page.heading("Scores of the parts")
     page.text("The same model before calibration, given only some views. A row counts the subjects who have any.")
-    cells = [(name, row["subjects"], with_interval(row["auroc"], row["interval"])) for name, row in rows]
-    page.table(pd.DataFrame(cells, columns=["Views", "Subjects", "AUROC (95% interval)"]))
+    if (page.folder / "explanations.csv").exists():
+        page.note("The views' rows are the image branch's, since the anatomy branch reads the whole heart.")
+    cells = [
+        (
+            name,
+            row["subjects"],
+            with_interval(row["auroc"], row["interval"]),
+            with_interval(row["accuracy"], row["accuracy_interval"]),
+        )
+        for name, row in rows
+    ]
+    page.table(pd.DataFrame(cells, columns=["Part", "Subjects", "AUROC (95% interval)", "Accuracy"]))

@@ -9,16 +9,18 @@ import pandas as pd
 
 from custom.files import read_json
 from custom.reports.audit import audit_details, audit_verdict
-from custom.reports.cines import area_curves, crop_examples, heat_maps, view_scores
+from custom.reports.cines import crop_examples, heat_maps, view_scores
 from custom.reports.classification import classifier_scores, embedding_maps, probe_table
 from custom.reports.comparison import comparison_table, pictures_side_by_side, rows_audited
 from custom.reports.contours import contour_plots
 from custom.reports.findings import brain_findings
+from custom.reports.format1 import area_curves
 from custom.reports.medidl import alignment_pictures, kendall_table, saliency_maps, strata_scores
 from custom.reports.page import STYLE, Page, with_interval
 from custom.reports.patient import patient_pages
 from custom.reports.reconstruction import reconstruction_errors, reconstruction_frames
 from custom.reports.segmentation import bland_altman, measurement_table, overlap_scores, volume_plots
+from custom.reports.signs import explanations
 from custom.reports.training import learning_curves
 
 Section = Callable[[Page], None]
@@ -28,7 +30,7 @@ _KINDS: dict[str, tuple[str, list[Section]]] = {
     "classifier": ("Classification", [*_SCORES, audit_details, *_PROBES]),
     "movid": (
         "MoViD: disease from cine MRI",
-        [*_SCORES, view_scores, crop_examples, area_curves, heat_maps, audit_details, *_PROBES],
+        [*_SCORES, view_scores, explanations, crop_examples, area_curves, heat_maps, audit_details, *_PROBES],
     ),
     "medidl": (
         "MedIDL: disease apart from covariates",

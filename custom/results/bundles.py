@@ -12,7 +12,7 @@ from custom.results.explanations import MedIDLExplanations
 
 
 def movid_results(classes: Classes, views: Sequence[str]) -> ClassifierResults:
-    return ClassifierResults(classes, ["disease", "view"], [CineResults(views)])
+    return ClassifierResults(classes, ["disease", "view"], [CineResults(views, classes["names"])])
 
 
 def medidl_results(

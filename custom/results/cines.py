@@ -1,4 +1,4 @@
-"""What MoViD saves beside its predictions: clips, heat maps, area curves, and scores for subsets of the views."""
+"""What MoViD saves beside its predictions: clips, heat maps, measurements, and scores for subsets of the views."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -22,12 +22,13 @@ from custom.data.volumes import write_like
 from custom.errors import InputError
 from custom.files import read_csv, read_npz, write_csv, write_npz
 from custom.metrics.scores import auroc, classification_intervals
-from custom.networks.cine.anatomy import MEASUREMENTS
+from custom.networks.cine.format1 import MEASUREMENTS
 from custom.results.base import Record, Results, pool_table
+from custom.results.signs import sign_rows
 from custom.transforms.clips import resample_plane
 
 EXAMPLES = "examples.npz"
-_TABLES = ("view_logits.csv", "areas.csv", "anatomy.csv", "heat.csv")
+_TABLES = ("view_logits.csv", "areas.csv", "anatomy.csv", "explanations.csv", "heat.csv")
 _MOST_EXAMPLES = 6
 OVERVIEW_SIDE = 128
 
@@ -43,12 +44,12 @@ def heat_on_scan(heat: Tensor, placement: Tensor, shape: Sequence[int]) -> np.nd
 class CineResults(Results):
     """An extra of `ClassifierResults`, from the outputs of `Explained`.
 
-    Writes `view_logits.csv`; with anatomy `areas.csv` and `anatomy.csv`; with heat maps `SUBJECT/STEM_gradcam.nii.gz`
-    and, where there are masks, `heat.csv`; and a few subjects' pictures for the report.
+    Writes `view_logits.csv`; with anatomy `anatomy.csv` and `explanations.csv`; with heat maps
+    `SUBJECT/STEM_gradcam.nii.gz` and, where there are masks, `heat.csv`; and a few subjects' pictures for the report.
     """
 
-    def __init__(self, views: Sequence[str]) -> None:
-        self.views = list(views)
+    def __init__(self, views: Sequence[str], classes: Sequence[str]) -> None:
+        self.views, self.classes = list(views), classes
         self.shown: list[str] = []
 
     def expect(self, subjects: Sequence[Subject]) -> None:
@@ -63,8 +64,13 @@ class CineResults(Results):
         present = outputs["present"].nonzero().flatten().tolist()
         for view in present:
             _tabulate(rows, {"subject": subject["subject"], "view": self.views[view]}, outputs, view)
+        if "signs" in outputs:
+            rows |= sign_rows(subject["subject"], outputs, sample["unmeasured"], self.views, self.classes)
+            if outputs["anatomy_used"].any():
+                heart = {"subject": subject["subject"], "view": "heart", "branch": "anatomy"}
+                rows["view_logits.csv"].append(heart | _columns(outputs["anatomy_logits"]))
         shown = subject["subject"] in self.shown
-        example = {"subject": np.array(subject["subject"]), "clips": _bytes(sample["image"].cpu())}
+        example = {"subject": np.array(subject["subject"]), "clips": _bytes(sample["image"][: len(self.views)].cpu())}
         example |= {"overview": np.zeros((len(self.views), OVERVIEW_SIDE, OVERVIEW_SIDE), np.uint8)}
         example |= {"box": np.zeros((len(self.views), 4), np.float32)}
         if "heat" in outputs:
@@ -125,7 +131,7 @@ class CineResults(Results):
         table, labels, _, _ = read_labelled(folder)
         if len(set(labels)) > 1:
             logits = read_csv(folder / "view_logits.csv")
-            fused = logits[logits["branch"] == "both"]
+            fused = logits[logits["branch"] == logits["branch"].iloc[0]]
             subsets = [views for size in range(len(self.views)) for views in combinations(self.views, size + 1)]
             metrics["view_subsets"] = [
                 {"views": list(views)} | _score(fused[fused["view"].isin(views)], table, labels) for views in subsets
@@ -138,12 +144,16 @@ class CineResults(Results):
         return metrics
 
 
+def _columns(logits: Tensor) -> dict[str, float]:
+    return {f"logit_{k}": value for k, value in enumerate(logits.tolist())}
+
+
 def _tabulate(rows: dict[str, list], row: dict[str, Any], outputs: dict[str, Tensor], view: int) -> None:
-    for branch, key in {"both": "view_logits", "image": "image_logits", "anatomy": "anatomy_logits"}.items():
-        if key in outputs:
-            logits = {f"logit_{k}": value for k, value in enumerate(outputs[key][view].tolist())}
-            rows["view_logits.csv"].append(row | {"branch": branch} | logits)
-    if "areas" in outputs:
+    branch = "image" if "signs" in outputs else "both"
+    rows["view_logits.csv"].append(row | {"branch": branch} | _columns(outputs["view_logits"][view]))
+    if "areas" in outputs:  # a bundle of format 1, which measures each view's clip
+        for branch in ("image", "anatomy"):
+            rows["view_logits.csv"].append(row | {"branch": branch} | _columns(outputs[f"{branch}_view_logits"][view]))
         rows["anatomy.csv"].append(row | dict(zip(MEASUREMENTS, outputs["measurements"][view].tolist(), strict=True)))
         rows["areas.csv"] += [
             row
@@ -157,11 +167,14 @@ def _score(logits: pd.DataFrame, table: pd.DataFrame, labels: np.ndarray) -> dic
     """Of the late fusion of these rows, for the labelled subjects that have any."""
     means = logits.filter(regex=r"^logit_").groupby(logits["subject"]).mean().reindex(table["subject"]).to_numpy()
     known = ~np.isnan(means[:, 0])
+    scores: dict[str, Any] = {"subjects": int(known.sum())}
     if len(set(labels[known])) < 2:
-        return {"subjects": int(known.sum()), "auroc": None, "interval": None}
+        return scores | dict.fromkeys(("auroc", "interval", "accuracy", "accuracy_interval"))
     truth, probabilities = labels[known], softmax(means[known], axis=1)
-    interval = classification_intervals(truth, probabilities, table["patient"][known].tolist())["auroc"]
-    return {"subjects": int(known.sum()), "auroc": auroc(truth, probabilities), "interval": interval}
+    intervals = classification_intervals(truth, probabilities, table["patient"][known].tolist())
+    scores |= {"auroc": auroc(truth, probabilities), "interval": intervals["auroc"]}
+    accuracy = float(np.mean(probabilities.argmax(1) == truth))
+    return scores | {"accuracy": accuracy, "accuracy_interval": intervals["accuracy"]}
 
 
 def _overview(cine: Cine, placement: Tensor, clip_size: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:

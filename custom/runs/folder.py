@@ -14,7 +14,7 @@ from custom.weights.storage import CHECKPOINT, WEIGHTS
 
 # Looked for before the long work. The ledger guards every other file when its turn comes.
 RESULTS: tuple[str, ...] = ("run.json", "metrics.json", "report.html", "cohort.csv", "errors.csv", "embeddings.npz")
-RESULTS += ("predictions.csv", "measurements.csv", "volumes.csv", "scores.csv")
+RESULTS += ("predictions.csv", "measurements.csv", "volumes.csv", "scores.csv", "anatomy.csv", "explanations.csv")
 TRAINED = (CHECKPOINT, str(WEIGHTS), "history.csv", "splits.csv", "LICENSE", "docs/README.md", "configs/train.json")
 
 

@@ -26,7 +26,26 @@ _KEPT = (
     *("train#trainer#max_epochs", "train#trainer#loss_function", "train#inferer", "dataset#preprocessing"),
     *("validate#loading", "validate#key_metric", "validate#dataset#data"),
 )
-_MOVED = {"runs.pretrained_setting": "weights.pretrained_setting", "engines.use_anatomy": "fitting.use_anatomy"}
+_MOVED = {
+    "runs.pretrained_setting": "weights.pretrained_setting",
+    "engines.use_anatomy": "format1.use_anatomy",
+    "custom.networks.MoViDTraining": "custom.fitting.format1.OutlineTraining",
+    "custom.losses.MoViDLoss": "custom.fitting.format1.OutlineLoss",
+    "custom.transforms.RandOutlined": "custom.fitting.format1.RandOutlined",
+}
+# Its MoViD learns to outline in the main training, and measures inside the network.
+_MOVID_TRAINING = {
+    "training_preprocessing#_target_": "custom.fitting.format1.LoadOutlinedViewsd",
+    "train#dataset#preprocessing": "@training_preprocessing",
+    "train#trainer#prepare_batch#keys": ["target", "mask", "has_mask", "sizes", "has_sizes"],
+    "outlines#data": [],
+    "starter": None,
+    "segmenter": None,
+}
+_MOVID_STEPS = {
+    "align_views": "$@align_views and format1.align_views(@network_def, @train#dataset)",
+    "fit_anatomy": "$format1.fit_anatomy(@network_def, @train#dataset, @classes['names'])",
+}
 
 
 def migrate(saved: Config) -> tuple[Config, Path]:
@@ -52,6 +71,12 @@ def migrate(saved: Config) -> tuple[Config, Path]:
         if "distribute" in old["train#trainer#network"]:
             today["train#trainer#network"] = "$engines.distribute(@network)"
         today["network"] = old.get("train#network", old["network"])
+    if source.parent.name == "movid_classification":
+        today.update({"clips": "@preprocessing", "indexing": None})
+        if "train" in saved:
+            steps = {f"steps#{name}": step for name, step in _MOVID_STEPS.items() if name in new["steps"]}
+            today.update(_MOVID_TRAINING | steps)
+            new["imports"].append("$import custom.fitting.format1 as format1")
     config = today.get()
     config["imports"] = list(dict.fromkeys([*new["imports"], *saved["imports"]]))
     if "ensemble" not in new and config.get("ensemble") is None:
@@ -76,6 +101,7 @@ def _class_name(handler: Any) -> str:
 def comparable(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """The ids in a format-1 `run.json` that still mean what they did: plain values outside the plumbing."""
     shared = [key for key in old.keys() & new.keys() if key.split("#")[0] not in _PLUMBING]
+    shared = [key for key in shared if key not in _MOVID_TRAINING and str(old[key]) not in _MOVED]
     plain = {key for key in shared if not any(str(side[key]).startswith("$") for side in (old, new))}
     return sorted(plain | {"network_def#encoder"}.intersection(shared))  # MedIDL's default is now another network
 

@@ -35,7 +35,7 @@ from custom.runs.settings import check_settings, read_as_meant, refuse_ignored
 from custom.runs.summary import print_summary, showing, write_card
 from custom.runs.tracking import OFF, Tracker, absorb_monai_tracking
 from custom.weights.pretrained import load_whole
-from custom.weights.storage import CHECKPOINT, check_format, weights_file
+from custom.weights.storage import CHECKPOINT, LICENCE, check_format, licence_of, weights_file
 
 
 class Job:
@@ -125,11 +125,12 @@ class Job:
 
     # The steps. Saved configs name them.
 
-    def begin_training(self, parts: Parts, pretrained: str | None) -> None:
-        """Begin or resume training, and write `splits.csv`."""
+    def begin_training(self, parts: Parts, *starts: str | None) -> None:
+        """Begin or resume training, and write `splits.csv`. The `starts` are the weights that it builds on."""
         require_configs(self.source)
         part = next(name for name in ("test", "validation", "train") if parts[name])
-        inherited = read_seen(pretrained)
+        inherited = read_seen(*starts)
+        self.config["_meta_"][LICENCE] = " ".join(dict.fromkeys(filter(None, map(licence_of, starts))))
         self._seen: Seen = remember(parts["train"], inherited)
         self.about.trained_on = len(parts["train"])
         self.about.seen_in_training = already_seen(parts["held_out"], self._seen if part == "train" else inherited)
@@ -168,7 +169,7 @@ class Job:
         if self.writes:
             export_bundle(self.folder, self.source, self.config, network.state_dict(), frozen, data_format, carry)
             write_json(self.folder / SEEN, self._seen)
-            self._settings |= frozen
+            self._settings |= {name: value for name, value in frozen.items() if name not in carry}
 
     def predict(self, evaluator: Any, results: Results) -> None:
         """A subject that fails goes into `errors.csv`, and fails the command once the others are reported."""

@@ -22,7 +22,7 @@ def share_bundle(run: Path, target: Path) -> None:
     if target.exists() and any(target.iterdir()):
         raise InputError(f"{target} is not empty. Choose a new folder.")
     config, metadata = (read_json(run / "configs" / name) for name in ("train.json", "metadata.json"))
-    patterns = [f"models/{name}.*" for name in config["_desc_"]]  # files that a setting names, such as an atlas
+    patterns = [f"models/{name}.*" for name in config]  # files that the config names, such as an atlas
     if metadata.get("format_version") == 1:
         config, source = format1.migrate(config | {"_meta_": metadata})
         export_bundle(target, source, config, read_weights(run), {}, {}, {})

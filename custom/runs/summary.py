@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from custom.files import write_text
+from custom.weights.storage import LICENCE
 
 
 @contextmanager
@@ -61,6 +62,7 @@ def write_card(folder: Path, metadata: dict[str, Any], settings: dict[str, Any],
         f"\n{metadata.get('description', '')}\n",
         "Research software, not a medical device. It has been scored only on the subjects below.\n",
         *(f"**Warning:** {_code(warning)}\n" for warning in about["warnings"]),
+        *([f"## Licence\n\n{metadata[LICENCE]}\n"] if metadata.get(LICENCE) else []),
         "## Use\n",
         "From this folder, with clinical-bundles installed:\n",
         "```sh",

@@ -1,6 +1,6 @@
 """MONAI dictionary transforms for cines, connectomes, brains and X-rays."""
 
-from custom.transforms.cine_augmentation import RandCined, RandOutlined
+from custom.transforms.cine_augmentation import RandCined
 from custom.transforms.clips import ResampleCined, ScaleCined
 from custom.transforms.covariates import EncodeCovariatesd, infer_covariates
 from custom.transforms.graphs import LoadConnectomed, LoadFMRId
@@ -27,7 +27,6 @@ __all__ = [
     "RandCined",
     "RandClipd",
     "RandHeartPatchd",
-    "RandOutlined",
     "RandScannerd",
     "ResampleCined",
     "RestoreMaskd",

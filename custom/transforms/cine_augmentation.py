@@ -24,7 +24,14 @@ def _ramps(length: int) -> np.ndarray:
     return (1 - np.abs(np.linspace(0, 2, length)[:, None] - np.arange(3))).clip(min=0).astype(np.float32)
 
 
-class _RandPlanes(RandomizableTransform):
+class RandCined(RandomizableTransform):
+    """Augment `image` (V, H, W, T), in [0, 1]. Absent views stay all zero, and are false in `present` (V,).
+
+    Every argument is the limit of a uniform draw: `degrees` of rotation, `shift` as a share of the image, and the
+    logarithms of `scale`, of a `stretch` along each axis, of `gamma` and of a smooth `bias` field; `noise` is a
+    standard deviation. Keep `scale` small, since the size of a heart is a sign of disease.
+    """
+
     def __init__(
         self,
         degrees: float = 45.0,
@@ -71,49 +78,8 @@ class _RandPlanes(RandomizableTransform):
             planes.addcmul_(torch.randn(planes.shape, generator=generator), keep * level)
         return planes
 
-
-class RandCined(_RandPlanes):
-    """Augment `image` (V, H, W, T), in [0, 1]. Absent views stay all zero, and are false in `present` (V,).
-
-    Every argument is the limit of a uniform draw: `degrees` of rotation, `shift` as a share of the image, and the
-    logarithms of `scale`, of a `stretch` along each axis, of `gamma` and of a smooth `bias` field; `noise` is a
-    standard deviation. Keep `scale` small, since the size of a heart is a sign of disease.
-    """
-
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         image = data["image"]
         present = image.flatten(1).amax(dim=1) > 0
         clips = self._relight(self._move(image.movedim(3, 1)), present)
         return {**data, "image": clips.movedim(1, 3), "present": present}
-
-
-class RandOutlined(_RandPlanes):
-    """Append one outlined frame of each view to `image`, augmented as by `RandCined`; the targets come with it.
-
-    Adds `mask` (V, 3, H, W), each structure's share of a pixel, and `sizes` (V, 6), the structures' extents in the
-    fullest and the emptiest outlined frame; `has_mask` and `has_sizes` (V,) say where they count. Does nothing to a
-    sample that was loaded without outlines.
-    """
-
-    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        if "_masks" not in data:
-            return dict(data)
-        views, height, width, _ = data["image"].shape
-        planes, sizes = torch.zeros(views, 4, height, width), torch.zeros(views, 6)
-        counts = torch.tensor([len(frames) for frames in data["_outlined"]])
-        for view, (frames, masks) in enumerate(zip(data["_outlined"], data["_masks"], strict=True)):
-            if len(frames):
-                drawn = self.R.randint(len(frames))
-                planes[view, 0], planes[view, 1:] = frames[drawn], masks[drawn] / 255
-                shares = masks.numpy()[[0, -1]].mean(axis=(2, 3)).flatten() / 255
-                sizes[view] = torch.from_numpy(5 * np.sqrt(shares) - 1)  # about 0, give or take 0.3
-        planes = self._move(planes)
-        frames = self._relight(planes[:, :1], present=counts > 0)
-        return {
-            **data,
-            "image": torch.cat([data["image"].movedim(3, 1), frames], dim=1).movedim(1, 3),
-            "mask": planes[:, 1:],
-            "has_mask": counts > 0,
-            "sizes": sizes,
-            "has_sizes": counts > 1,
-        }

@@ -12,7 +12,15 @@ from torch.nn import functional
 
 from custom.data.image import Image
 from custom.data.masks import STRUCTURES
-from custom.data.outlines import check_labels, outlined_scans, read_outlines, read_scan, scans_of, slices_last
+from custom.data.outlines import (
+    LONG_AXES,
+    check_labels,
+    outlined_scans,
+    read_outlines,
+    read_scan,
+    scans_of,
+    slices_last,
+)
 from custom.data.subject import Scan
 from custom.errors import InputError
 
@@ -59,6 +67,12 @@ def _field_mm(image: Image) -> np.ndarray:
     return field
 
 
+def network_frames(frames: np.ndarray, image: Image, spacing: float, scale: bool = True) -> Tensor:
+    """Some `frames` (X, Y, Z, T) of `image` as (T, x, y, Z), in pixels of `spacing` mm."""
+    size = np.rint(_field_mm(image) / spacing).astype(int).tolist()
+    return resample_plane(scale_frames(frames) if scale else torch.from_numpy(frames).movedim(3, 0), size)
+
+
 class LoadOutlinesd(Transform):
     """Add `_outlined`: each outlined frame at its own resolution, for `RandHeartPatchd` to draw from.
 
@@ -66,20 +80,27 @@ class LoadOutlinesd(Transform):
         spacing: the network's pixel size in mm. Only scans with much finer pixels are resampled here.
         labels: the masks' values of `rv`, `myocardium` and `lv`, where the layout doesn't fix them.
         views: the views to use; all if not given.
+        complete: keep only what `_complete` leaves, which may be nothing.
     """
 
     def __init__(
-        self, spacing: float, labels: Mapping[str, int] = STRUCTURES, views: str | Sequence[str] | None = None
+        self,
+        spacing: float,
+        labels: Mapping[str, int] = STRUCTURES,
+        views: str | Sequence[str] | None = None,
+        complete: bool = False,
     ) -> None:
-        self.spacing, self.labels, self.views = spacing, check_labels(labels), views
+        self.spacing, self.labels, self.views, self.complete = spacing, check_labels(labels), views, complete
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         stacks = []
         for scan in outlined_scans(scans_of(data, self.views)):
-            image = read_scan(scan)
+            image, view = read_scan(scan), scan.get("view", "sax")
             for frame, mask in read_outlines(scan, image, self.labels).items():
-                stacks.append(self._stack(slices_last(image.array, image)[..., [frame]], mask, _field_mm(image)))
-        if not stacks:
+                planes = slices_last(image.array, image)[..., [frame]]
+                for part in _complete(mask, view) if self.complete else [slice(None)]:
+                    stacks.append(self._stack(planes[:, :, part], mask[..., part], _field_mm(image)) | {"view": view})
+        if not stacks and not self.complete:
             raise InputError("No frame is outlined. Give a mask that is not empty, or leave this subject out.")
         return {**data, "_outlined": stacks}
 
@@ -97,6 +118,16 @@ class LoadOutlinesd(Transform):
             "centre": ((inside.min(0) + inside.max(0) + 1) / 2 / mask.shape[:2] * field).tolist(),
             "structures": np.stack([(mask == label).any((0, 1)) for label in STRUCTURES.values()], axis=1).tolist(),
         }
+
+
+def _complete(mask: np.ndarray, view: str) -> list[slice]:
+    """The runs of slices of labels (X, Y, Z) from which a trained segmenter would not unlearn what nobody drew."""
+    needed = [label for name, label in STRUCTURES.items() if name != "rv" or view not in LONG_AXES]
+    if not all((mask == label).any() for label in needed):
+        return []
+    drawn = np.flatnonzero(mask.any((0, 1)))
+    whole = len(drawn) == mask.shape[2] or (len(drawn) > 3 and np.diff(drawn).max() == 1)
+    return [slice(None)] if whole else [slice(index, index + 1) for index in drawn]
 
 
 class LoadHeartd(Transform):
@@ -146,10 +177,10 @@ class LoadHeartd(Transform):
         frames = slices_last(image.array, image)
         if self.outlined_only and outlines:
             frames, outlines = frames[..., list(outlines)], dict(enumerate(outlines.values()))
-        size = np.rint(_field_mm(image) / self.spacing).astype(int).tolist()
-        resampled = resample_plane(scale_frames(frames) if self.scale else torch.from_numpy(frames).movedim(3, 0), size)
+        resampled = network_frames(frames, image, self.spacing, self.scale)
         if self.slice_spacing and frames.shape[2] > 1:
             depth = max(round(frames.shape[2] * image.spacing[image.slice_axis] / self.slice_spacing), 1)
+            size = resampled.shape[1:3]
             resampled = functional.interpolate(resampled.flatten(1, 2), depth, mode="linear").unflatten(1, size)
         return {"image": resampled, "original": Original(scan, image, outlines, tuple(structures))}
 

@@ -14,9 +14,6 @@ from custom.data.views import Cine, cine_indices, find_views, read_cine, scans_o
 from custom.errors import InputError
 from custom.transforms.clips import spread_frames
 
-STRUCTURES = 3  # RV cavity, myocardium, LV cavity
-MOST_OUTLINES = 6  # neighbouring frames of a fully outlined cine teach little more
-
 
 class LoadViewsd(Transform):
     """Read a subject's cines and stack their views as `image` (V, H, W, `frames`); an absent view is all zero.
@@ -28,14 +25,11 @@ class LoadViewsd(Transform):
     Args:
         views: names from basal, mid, apical, 2ch, 3ch, 4ch and cine. None takes every slice of every cine.
         transform: gets each cine as `image` (slices, H, W, T), with an affine, and must bring it to a fixed H and W.
-            With outlines it also gets their frames as `outlined` and a map for each structure as `mask`.
         frames: how many are kept, spread evenly over the cycle.
-        outlines: also add, for each view, `_outlined` (K, H, W) and `_masks` (K, 3, H, W), the share of each pixel
-            in each structure from 0 to 255. K is 0 for a view without outlines.
     """
 
-    def __init__(self, views: Sequence[str] | None, transform: Callable, frames: int, outlines: bool = False) -> None:
-        self.views, self.transform, self.frames, self.outlines = views, transform, frames, outlines
+    def __init__(self, views: Sequence[str] | None, transform: Callable, frames: int) -> None:
+        self.views, self.transform, self.frames = views, transform, frames
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         scans, doubts = scans_of(data), []
@@ -61,11 +55,16 @@ class LoadViewsd(Transform):
         return {**data, **{key: value if key[0] == "_" else torch.stack(value) for key, value in collected.items()}}
 
     def _clips(self, index: int, cine: Cine, slices: list[int]) -> list[dict[str, Tensor]]:
+        made, to_voxels = self._transformed(cine, image=cine.image.array)
+        frames, place = spread_frames(made["image"].shape[-1], self.frames), [*to_voxels[:2, 3], *to_voxels.diag()[:2]]
+        return [
+            {"image": made["image"][number][..., frames], "placement": torch.tensor([index, number, *place]).float()}
+            for number in slices
+        ]
+
+    def _transformed(self, cine: Cine, **arrays: np.ndarray) -> tuple[dict[str, Tensor], Tensor]:
+        """Each of `arrays` on the cine's grid as (slices, H, W, T), and the matrix from their pixels to its voxels."""
         affine = torch.from_numpy(np.diag([*cine.pixel_size, 1.0, 1.0]))
-        arrays = {"image": cine.image.array}
-        if pairs := (_most_different(cine.outlines()) if self.outlines else []):
-            arrays["outlined"] = np.stack([frame for frame, _ in pairs], axis=-1)
-            arrays["mask"] = np.stack([mask == k + 1 for _, mask in pairs for k in range(STRUCTURES)], axis=-1)
         # All slices, since together they place the crop better than the chosen ones do.
         made = self.transform(
             {
@@ -73,26 +72,4 @@ class LoadViewsd(Transform):
                 for key, array in arrays.items()
             }
         )
-        to_voxels = torch.linalg.solve(affine, made["image"].affine)
-        made = {key: made[key].as_tensor() for key in arrays}
-        clips = []
-        for number in slices:
-            image = made["image"][number]
-            clip = {
-                "image": image[..., spread_frames(image.shape[-1], self.frames)],
-                "placement": torch.tensor([index, number, *to_voxels[:2, 3], *to_voxels.diagonal()[:2]]).float(),
-            }
-            if self.outlines:
-                # A slice with nothing drawn on any frame may be one that nobody outlined.
-                drawn = bool(pairs) and bool(made["mask"][number].any())
-                frames, masks = (made[key][number] if drawn else image[..., :0] for key in ("outlined", "mask"))
-                clip["_outlined"] = frames.movedim(2, 0).clone()
-                clip["_masks"] = (255 * masks.movedim(2, 0).unflatten(0, (-1 if drawn else 0, 3))).round().byte()
-            clips.append(clip)
-        return clips
-
-
-def _most_different(pairs: list[tuple[np.ndarray, np.ndarray]]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """At most `MOST_OUTLINES`, from the fullest LV to the emptiest, both included."""
-    ordered = sorted(pairs, key=lambda pair: -np.count_nonzero(pair[1] == STRUCTURES))
-    return [ordered[round(place)] for place in np.linspace(0, len(pairs) - 1, min(len(pairs), MOST_OUTLINES))]
+        return {key: made[key].as_tensor() for key in arrays}, torch.linalg.solve(affine, made["image"].affine)

@@ -14,6 +14,7 @@ from custom.weights import cinema
 FORMAT_VERSION = 2
 WEIGHTS = Path("models") / "model.pt"
 CHECKPOINT = "checkpoint.pt"
+LICENCE = "weights_licence"  # in metadata.json: the terms that come with the weights, beyond the code's
 
 
 def weights_file(name: str | Path) -> Path:
@@ -36,6 +37,14 @@ def weights_file(name: str | Path) -> Path:
 def check_format(metadata: dict[str, Any], bundle: Path) -> None:
     if metadata.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise InputError(f"{bundle} was trained with a later release. Upgrade clinical-bundles.")
+
+
+def licence_of(name: str | Path | None) -> str:
+    """Of the weights in a bundle, given its folder or their file; empty where it states none."""
+    if not name:
+        return ""
+    metadata = (Path(name).parent.parent if Path(name).is_file() else Path(name)) / "configs" / "metadata.json"
+    return read_json(metadata).get(LICENCE, "") if metadata.is_file() else ""
 
 
 def download(repository: str, filename: str) -> Path:

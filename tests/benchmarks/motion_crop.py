@@ -12,7 +12,9 @@ from monai.bundle import ConfigParser
 from monai.data import MetaTensor
 
 from custom.data import read_cohort
+from custom.data.masks import read_masks
 from custom.data.views import LEVELS, find_views
+from custom.data.volumes import read_image
 from custom.transforms import TemporalDifferenceCropd
 
 parser = ConfigParser()
@@ -22,7 +24,8 @@ rows = []
 for folder in ("acdc_cine_cropped", "acdc_ed_es"):
     for subject in read_cohort(Path(sys.argv[1]) / folder):
         _, cine, _ = next(find_views(subject["scans"], list(LEVELS)))
-        heart = sum(np.count_nonzero(mask, axis=2) for _, mask in cine.outlines())
+        masks = (read_masks(still, read_image(still["source"]))[0] for still in cine.stills)
+        heart = sum(np.count_nonzero(mask, axis=2) for mask in masks)
         image = MetaTensor(cine.planes(cine.image.array), np.diag([*cine.pixel_size, 1, 1]))
         for name, rule in rules.items():
             kept = heart[rule.box(image)]

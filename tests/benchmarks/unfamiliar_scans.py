@@ -22,7 +22,7 @@ def cines(data):
     parser = ConfigParser()
     parser.read_config(Path(__file__).parents[2] / "bundles/movid_classification/configs/inference.json")
     cohort = read_cohort(data / "cardiac" / "acdc_cine_cropped")
-    dataset = SubjectDataset(cohort, parser.get_parsed_content("preprocessing"), cache_dir=home() / "samples")
+    dataset = SubjectDataset(cohort, parser.get_parsed_content("clips"), cache_dir=home() / "samples")
     return [torch.as_tensor(sample["image"]).float() for sample in dataset]
 
 

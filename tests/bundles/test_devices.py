@@ -46,5 +46,5 @@ def test_views_found_on_the_host_are_those_that_the_network_finds(cohorts):
     trainer = trainer_of("movid_classification", cohorts)
     image, _, _, places = trainer.prepare_batch(next(iter(trainer.data_loader)), "cpu")
     told, found = trainer.network(image, **places), trainer.network(image)
-    assert set(places) == {"clips_at", "outlines_at"} and not found["present"].all()
+    assert set(places) == {"clips_at"} and not found["present"].all()
     torch.testing.assert_close(told, found, rtol=0, atol=0)

@@ -8,14 +8,16 @@ import pandas as pd
 import pytest
 import torch
 
+from custom.__main__ import main
 from custom.data import write_phantom
 from custom.studies.rows import read_rows
 from tests.browser import faults_of
-from tests.commands import BUNDLES, evaluate, infer, metrics_of, train
+from tests.commands import BUNDLES, evaluate, infer, metrics_of, section, train
 
 NAME = "movid_classification"
 CONFIGS = BUNDLES / NAME / "configs"
 QUICK = {"size": "tiny", "image_size": [32, 32], "frames": 4, "poses": 2, "batch_size": 4, "epochs": 2}
+IMAGES_ALONE = QUICK | {"anatomy": False}
 NO_REPORT = {"report#sections": []}
 
 
@@ -31,19 +33,63 @@ def cohort(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def run(cohort, tmp_path_factory):
-    return train(NAME, cohort, tmp_path_factory.mktemp("r") / "run", **QUICK)
+    return train(NAME, cohort, tmp_path_factory.mktemp("r") / "run", **QUICK, anatomy_steps=20)
+
+
+ignore_masks = shutil.ignore_patterns("*_gt.nii.gz")
 
 
 def probabilities(folder):
     return pd.read_csv(folder / "predictions.csv", index_col="subject").filter(like="p_")
 
 
-def test_training_learns_anatomy_by_default_and_reports_it(run):
+def test_training_measures_the_hearts_by_default_and_reports_it(run, cohort):
     assert metrics_of(run)["views"] == ["basal", "mid", "apical", "4ch"]
-    assert torch.load(run / "models/model.pt")["anatomy.fitted"].all()
-    assert pd.read_csv(run / "history.csv").filter(like="loss_").shape[1] == 7
-    assert {"crops", "areas", "grad_cam_1", "grad_cam_2"} <= {file.stem for file in (run / "figures").iterdir()}
+    assert metrics_of(run)["branches"].keys() == {"image", "anatomy"}
+    assert pd.read_csv(run / "history.csv").filter(like="loss_").shape[1] == 5
+    assert {"crops", "grad_cam_1", "grad_cam_2"} <= {file.stem for file in (run / "figures").iterdir()}
     assert pd.read_csv(run / "heat.csv")["chance"].between(0.01, 0.5).all()
+    found, truth = (pd.read_csv(file, index_col="subject") for file in (run / "anatomy.csv", cohort / "truth.csv"))
+    found = found.dropna(subset="lv_ef")
+    assert len(found)
+    for name in ("lv_edv_ml", "rv_edv_ml"):  # the starter misses a phantom's RV until the masks have refined it
+        np.testing.assert_allclose(found[name], truth.loc[found.index, name], rtol=0.2)
+
+
+def test_the_evidence_adds_up_to_the_predicted_odds(run):
+    reasons, predicted = pd.read_csv(run / "explanations.csv"), probabilities(run)
+    assert reasons["value"].notna().any()
+    for (subject, called, other), own in reasons.groupby(["subject", "prediction", "rather_than"]):
+        odds = predicted.loc[subject, f"p_{called}"] / predicted.loc[subject, f"p_{other}"]
+        assert own["evidence"].sum() == pytest.approx(np.log(odds), abs=1e-3)
+    # With two classes, the calibration adds the same to everyone's odds of disease.
+    rest = reasons.query("measurement == 'calibration'")
+    bias = torch.load(run / "models/model.pt")["calibration.bias"].diff().item()
+    np.testing.assert_allclose(rest["evidence"] * np.where(rest["prediction"] == "control", -1, 1), bias, atol=1e-3)
+
+
+def test_a_shared_copy_has_the_segmenter_and_names_its_licence(run, tmp_path):
+    main(["share", str(run), str(tmp_path / "shared")])
+    assert (tmp_path / "shared/models/segmenter.pt").read_bytes() == (run / "models/segmenter.pt").read_bytes()
+    assert "CC BY-NC-SA 4.0" in (tmp_path / "shared/docs/README.md").read_text()
+    assert not any(str(folder) in file.read_text() for file in (run / "configs").iterdir() for folder in (run, BUNDLES))
+
+
+def test_diagnoses_alone_give_the_segmentation_bundles_measurements(real_data, tmp_path):
+    for number in (1, 2, 4, 61, 62, 63):
+        name = f"patient{number:03}"
+        shutil.copytree(real_data / "cardiac/acdc/training" / name, tmp_path / "data" / name, ignore=ignore_masks)
+    settings = QUICK | {"epochs": 1, "explain": False, "validation_fraction": 0.3}
+    run = train(
+        NAME, tmp_path / "data", tmp_path / "run", **settings, **{"report#sections": [section("signs.explanations")]}
+    )
+    assert metrics_of(run)["accuracy"] == 1 and (run / "figures" / "explanations.svg").exists()
+    ours = pd.read_csv(run / "anatomy.csv", index_col="subject")
+    assert metrics_of(run)["about"]["seen_in_training"] == list(ours.index)
+    out = infer(BUNDLES / "cardiac_segmentation", tmp_path / "data" / ours.index[0], tmp_path / "out", report=False)
+    theirs = pd.read_csv(out / "measurements.csv").iloc[0]
+    names = ["lv_edv_ml", "lv_esv_ml_m2", "lv_ef", "rv_ef", "lv_mass_g_m2"]
+    np.testing.assert_allclose(ours.iloc[0][names].astype(float), theirs[names].astype(float), rtol=0.01)
 
 
 def test_the_report_renders_offline(run):
@@ -70,7 +116,7 @@ def test_evaluation_scores_every_subset_of_the_views(run, cohort, tmp_path):
     metrics = metrics_of(evaluate(run, cohort, tmp_path / "out", explain=False, **NO_REPORT))
     subsets = {tuple(row["views"]): row for row in metrics["view_subsets"]}
     assert len(subsets) == 15
-    assert subsets[tuple(metrics["views"])]["auroc"] == pytest.approx(metrics["auroc"])
+    assert subsets[tuple(metrics["views"])]["auroc"] == pytest.approx(metrics["branches"]["image"]["auroc"])
     assert subsets["4ch",]["subjects"] == pd.read_csv(cohort / "subjects.csv")["4ch"].count()
 
 
@@ -103,9 +149,10 @@ def test_a_model_that_was_trained_on_other_scans_than_heartbeats_diagnoses_them(
     assert probabilities(run).notna().all(axis=None)
 
 
-def test_loader_workers_change_nothing(run, cohort, tmp_path):
-    again = train(NAME, cohort, tmp_path / "run", **QUICK, **NO_REPORT, num_workers=2, explain=False)
-    pd.testing.assert_frame_equal(probabilities(again), probabilities(run), check_exact=True)
+def test_neither_loader_workers_nor_anatomy_change_the_image_branch(run, cohort, tmp_path):
+    again = train(NAME, cohort, tmp_path / "run", **IMAGES_ALONE, **NO_REPORT, num_workers=2, explain=False)
+    np.testing.assert_array_equal(*(np.load(folder / "embeddings.npz")["disease"] for folder in (again, run)))
+    assert not (again / "models/segmenter.pt").exists() and "CC BY" not in (again / "docs/README.md").read_text()
 
 
 @pytest.mark.parametrize("overlays", [["paper.json"], ["backbone.json", "vit.json"]])

@@ -30,7 +30,7 @@ ONE_STEP = {
     "validation_fraction": 0.3,
 }
 # Solved after training from a handful of subjects, which magnifies rounding.
-FITTED = r"anatomy\.(weight|bias)"
+FITTED = r"anatomy\.|agreement\."
 SMALL_CLIPS = {"image_size": [32, 32], "frames": 4}
 
 
@@ -44,17 +44,12 @@ def runs(request, tmp_path_factory):
     vectors = write_cohort(folder / "vectors", 13, split=["train"] * 8 + ["validation"] * 5)
     cines = write_phantom(folder / "cines", 9, views=("2ch", "4ch"), missing=0.3, frames=4, masks="ed_es")
     graphs = write_connectomes(folder / "graphs", 15)
-    # One of this cohort's two batches has no outlined frame in either process.
-    table = pd.read_csv(cines / "subjects.csv").assign(split=["train"] * 8 + ["validation"])
-    table.loc[1:, table.columns.str.startswith("mask")] = None
-    table.to_csv(cines / "one_mask.csv", index=False)
     cases = {
-        "one mask": ("movid_classification", cines / "one_mask.csv", {"poses": 1, "explain": False} | SMALL_CLIPS),
         "toy": (TOY, vectors, {"network_def#dropout": 0, "train#sampler#draws": 4, "size": "small"}),
         "movid": (
             "movid_classification",
             cines,
-            {"train#sampler#draws": 4, "poses": 1, "explain": False} | SMALL_CLIPS,
+            {"train#sampler#draws": 4, "poses": 1, "explain": False, "anatomy_steps": 2} | SMALL_CLIPS,
         ),
         "segmentation": (
             "cardiac_segmentation",
@@ -95,9 +90,10 @@ def test_gradients_statistics_and_validation_equal_one_processs(runs, name):
     pd.testing.assert_frame_equal(*(pd.read_csv(run / "history.csv") for run in (two, one)), rtol=1e-3, atol=1e-4)
 
 
-def test_a_batch_without_outlines_leaves_the_statistics_finite(runs):
-    weights = torch.load(runs / "two" / "one mask" / "models" / "model.pt")
-    assert weights["anatomy.fitted"].any() and all(value.isfinite().all() for value in weights.values())
+def test_the_segmenter_is_refined_as_by_one_process(runs):
+    torch.testing.assert_close(
+        *(torch.load(runs / count / "movid/models/segmenter.pt") for count in ("one", "two")), rtol=0.05, atol=2e-3
+    )
 
 
 def test_inference_shares_the_subjects_out_into_one_folder(runs, tmp_path):

@@ -15,7 +15,7 @@ import torch.distributed as dist
 from custom.data import EpochSampler
 from custom.engines import AutocastInferer, HeartInferer, ReadAheadLoader, default_workers, distributed
 from custom.explain import Explained
-from custom.networks import Anatomy, CineEncoder, MaskedAutoencoder, MoViD
+from custom.networks import CineEncoder, MaskedAutoencoder, MoViDNet
 from custom.runs.steps import plain_errors
 from tests.benchmarks import gpu_check
 
@@ -104,11 +104,11 @@ def test_float32_is_not_tf32():
 
 def predictors():
     """Each with its input, and the parts that will have memory for one row only."""
-    movid = MoViD(CineEncoder("tiny", CLIP, 2, "coarse"), 3, 2, anatomy=Anatomy("tiny", 3, 2, 2.5), poses=2, degrees=90)
+    movid = MoViDNet(CineEncoder("tiny", CLIP, 2, "coarse"), 3, 2, poses=2, degrees=90)
     mae, segmenter = MaskedAutoencoder("tiny", CLIP, "coarse"), torch.nn.Conv3d(1, 4, 1)
     explained, clips = Explained(movid).eval(), torch.rand(2, 3, *CLIP)
     return {
-        "movid": (lambda: AutocastInferer()(clips, explained), [movid.encoder, movid.anatomy.outliner]),
+        "movid": (lambda: AutocastInferer()(clips, explained), [movid.encoder]),
         "mae": (lambda: AutocastInferer()(clips, mae.eval().outputs), [mae.encoder.stem]),
         "segmenter": (lambda: HeartInferer([32, 32, 1])(clips, segmenter), [segmenter]),
     }

@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
 from custom.errors import InputError
+from custom.fitting.format1 import OutlineLoss
 from custom.losses import CrossViewConsistencyLoss, DiseaseContrastiveLoss, MoViDLoss, ViewContrastiveLoss
+from custom.losses.movid import KernelAdversaryLoss
 
 CASES = json.loads(Path(__file__).with_name("movid_losses.json").read_text())
 
@@ -76,13 +78,44 @@ def test_classification_and_weighted_sum(each_view, expected):
     assert total.item() == pytest.approx(expected + 0.5 * 1.2 + 2 * math.log(3))
 
 
-def test_only_outlined_views_teach_anatomy():
+def test_the_view_prior_leaves_nothing_to_gain_from_reading_the_view():
+    """Class 0 has view 0 four times as often as view 1, and class 1 the reverse. The scans show nothing else."""
+    present = torch.eye(2, dtype=torch.bool)[[0, 0, 0, 0, 1, 1, 1, 1, 1, 0]]
+    unit, labels = normalize(torch.ones(10, 2, 4), dim=2), torch.arange(10) // 5
+    pulls = []
+    for view_prior in (False, True):
+        loss, by_view = MoViDLoss({}, each_view=True, view_prior=view_prior), torch.zeros(2, 2, requires_grad=True)
+        loss.view_shares = torch.tensor([[0.8, 0.2], [0.2, 0.8]])
+        outputs = {"view_logits": by_view.expand(10, 2, 2), "present": present, "disease": unit, "view": unit}
+        pulls.append(torch.autograd.grad(loss(outputs, {"target": labels}), by_view)[0].abs().max().item())
+    assert pulls == pytest.approx([0.15, 0], abs=1e-6)
+
+
+def test_the_kernel_adversary_of_two_patients_whose_embedding_is_the_view():
+    disease, present = torch.tensor([[[1.0], [-1]]] * 2), torch.ones(2, 2, dtype=torch.bool)
+    # Each clip has one twin, and two clips of the other view at a distance of 2.
+    assert KernelAdversaryLoss()(disease, torch.full((2, 2), 0.5), present).item() == pytest.approx(0.5 - math.exp(-2))
+
+
+@given(st.integers(0, 999), st.floats(0.02, 1))
+def test_the_kernel_adversary_sees_the_view_at_any_scale_but_not_the_class(seed, scale):
+    noise = torch.randn(60, 3, 8, generator=torch.Generator().manual_seed(seed))
+    present, even, loss = torch.ones(60, 3, dtype=torch.bool), torch.full((60, 3), 1 / 3), KernelAdversaryLoss()
+    with_view = noise + 3 * torch.eye(3).repeat(1, 3)[:, :8]
+    assert loss(1 + scale * with_view, even, present) > 10 > 1 > loss(1 + scale * noise, even, present).abs()
+    # Each class has one view only, so the embedding may well tell them apart.
+    own = torch.eye(3)[torch.arange(60) % 3]
+    assert loss(with_view, own, own.bool()) == 0
+    assert loss(torch.where(own.bool()[..., None], with_view, torch.nan), even, own.bool()) > 3
+
+
+def test_in_format_1_only_outlined_views_teach_anatomy():
     mask = torch.zeros(1, 3, 3, 4, 4)
     mask[:, :, 2, :2] = 1
     logits = 50 * torch.cat([1 - mask.sum(2, keepdim=True), mask], dim=2)
     logits[0, 1] *= -1
     outputs = outputs_of_one_patient() | {"outline_logits": logits, "sizes": torch.tensor([[[0.0], [9], [9]]])}
-    loss = MoViDLoss({})
+    loss = OutlineLoss({})
     for second in (False, True):
         known = torch.tensor([[True, second, False]])
         targets = {"mask": mask, "has_mask": known, "sizes": torch.zeros(1, 3, 1), "has_sizes": known}

@@ -12,6 +12,7 @@ import torch
 from monai.bundle import ConfigWorkflow
 
 from custom.__main__ import main
+from custom.data import write_phantom
 from custom.files import read_csv, read_json, read_npz, write_json
 from custom.runs import predict
 from tests.commands import evaluate, infer, metrics_of, train
@@ -72,7 +73,7 @@ def test_the_command_takes_its_settings_and_flags_the_subjects_that_it_was_train
     assert set(metrics_of(out)["about"]["seen_in_training"]) >= set(trained)
 
 
-@pytest.mark.parametrize("name", ["medidl", "segmentation"])
+@pytest.mark.parametrize("name", ["medidl", "movid", "segmentation"])
 def test_sharing_it_gives_a_bundle_of_todays_format(stored, name, tmp_path):
     main(["share", str(stored / name / "run"), str(shared := tmp_path / "shared")])
     settings = {"bundle_root": str(shared), "dataset_dir": str(stored / COHORTS[name])}
@@ -106,13 +107,22 @@ def test_its_configs_train_from_its_weights_into_todays_format(stored, tmp_path)
     assert metrics_of(evaluate(tuned, data, tmp_path / "out"))["dice"] > 0.85
 
 
+def test_its_movid_still_learns_to_outline_in_the_main_training(stored, tmp_path):
+    run, data = stored / "movid" / "run", write_phantom(tmp_path / "data", 8, views=["sax"], frames=4, masks="ed_es")
+    again = train(run, data, tmp_path / "again")
+    ours, theirs = (read_csv(folder / "history.csv").filter(like="loss") for folder in (again, run))
+    pd.testing.assert_frame_equal(ours, theirs, rtol=0.05)
+    assert torch.load(again / "models" / "model.pt")["anatomy.fitted"].all()
+    assert (infer(again, stored / "new_cines", tmp_path / "out") / "figures" / "areas.svg").exists()
+
+
 @pytest.mark.parametrize(
     ("bundle", "name"), [("movid_classification", "mae"), ("cardiac_segmentation", "segmentation")]
 )
 def test_it_serves_as_pretrained(stored, bundle, name, tmp_path, capsys):
     small = {"image_size": [32, 32], "frames": 4} if name == "mae" else {"size": "tiny", "steps_per_epoch": 1}
     settings = {"epochs": 1, "validation_fraction": 0, "steps#predict": False, "steps#score": False} | small | QUICK
-    settings |= {"steps#audit": False} if name == "mae" else {}
+    settings |= {"steps#audit": False, "anatomy": False} if name == "mae" else {}
     run = train(bundle, stored / "new_cines", tmp_path, pretrained=str(stored / name / "run"), **settings)
     assert "Loaded: nothing" not in capsys.readouterr().out
     before, after = (read_json(folder / "models" / "seen.json")["scans"] for folder in (stored / name / "run", run))

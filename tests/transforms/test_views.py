@@ -9,8 +9,9 @@ from monai.transforms import Compose
 
 from custom.data import infer_views, write_phantom
 from custom.errors import InputError
+from custom.fitting.format1 import LoadOutlinedViewsd, RandOutlined
 from custom.results.cines import heat_on_scan
-from custom.transforms import LoadViewsd, RandCined, RandOutlined, ResampleCined, ScaleCined, TemporalDifferenceCropd
+from custom.transforms import LoadViewsd, RandCined, ResampleCined, ScaleCined, TemporalDifferenceCropd
 
 KEYS = ["image", "outlined", "mask"]
 SHORT = ["basal", "mid", "apical"]
@@ -36,8 +37,8 @@ def scan(folder, name, array, affine=(2.0, 2.0, 8.0, 1.0), **fields):
     return {"source": str(folder / f"{name}.nii"), "stem": name, **fields}
 
 
-def load(views, *scans, outlines=False):
-    return LoadViewsd(views, CHAIN, 4, outlines)({"scans": list(scans)})
+def load(views, *scans):
+    return LoadViewsd(views, CHAIN, 4)({"scans": list(scans)})
 
 
 @given(st.floats(0.8, 3), st.floats(0.8, 3), st.integers(2, 12), st.floats(1, 4000))
@@ -140,7 +141,7 @@ def test_scans_that_cannot_be_used_say_why(tmp_path):
         infer_views([], ["5ch"])
 
 
-def test_outlines_come_from_stills_and_skip_slices_left_blank(tmp_path):
+def test_format_1s_outlines_come_from_stills_and_skip_slices_left_blank(tmp_path):
     cine = disc(slices=3)
     mask = 3 * cine * np.array([1, 1, 0], np.float32)[:, None]
     stills = [
@@ -148,7 +149,7 @@ def test_outlines_come_from_stills_and_skip_slices_left_blank(tmp_path):
         for phase, t in (("ES", 3), ("ED", 0))
     ]
     for scans in ([scan(tmp_path, "a", cine, view="sax"), *stills], stills):
-        made = load(SHORT, *scans, outlines=True)
+        made = LoadOutlinedViewsd(SHORT, CHAIN, 4, True)({"scans": scans})
         assert [len(frames) for frames in made["_outlined"]] == [2, 2, 0]
         areas = made["_masks"][0][:, 2].sum((1, 2)) / 255 * 2.5**2
         assert areas.tolist() == pytest.approx([np.pi * 20**2, np.pi * 12**2], rel=0.05)

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from custom.errors import InputError
 from custom.networks.calibration import Calibration
-from custom.networks.cine.anatomy import Anatomy
+from custom.networks.cine.discriminant import Discriminant, read_signs
 from custom.networks.devices import in_pieces
 
 CUE_GAIN = 5.0  # brings the motion of a wall to about the range of the image
@@ -26,6 +26,11 @@ def reverse_gradient(tensor: Tensor) -> Tensor:
 def spread_over_views(values: Tensor, present: Tensor, places: Places = ()) -> Tensor:
     """Values (N, ...) of the present clips to (B, V, ...), zero where a view is absent."""
     return values.new_zeros((*present.shape, *values.shape[1:])).index_put(places or (present,), values)
+
+
+def mean_over_views(values: Tensor, present: Tensor) -> Tensor:
+    """(B, V, K), zero where a view is absent, to (B, K)."""
+    return values.sum(dim=1) / present.sum(dim=1, keepdim=True).clamp(min=1)
 
 
 def pose_matrices(count: int, degrees: float) -> Tensor:
@@ -71,25 +76,28 @@ class _Projector(nn.Module):
         return functional.normalize(projected.float(), dim=1)
 
 
-class ViewAlignment(nn.Module):
-    """An affine correction of each view's disease embedding (B, V, P), fitted by `align_views`; none until then."""
+class Agreement(nn.Module):
+    """Shrinks the directions of embeddings (N, P) on which one patient's views disagree. `align_views` fits it."""
 
-    weight: Tensor
-    bias: Tensor
+    centre: Tensor
+    matrix: Tensor
 
-    def __init__(self, views: int, size: int) -> None:
+    def __init__(self, size: int) -> None:
         super().__init__()
-        self.register_buffer("weight", torch.zeros(views, size, size))
-        self.register_buffer("bias", torch.zeros(views, size))
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("matrix", torch.eye(size))
 
     def forward(self, disease: Tensor) -> Tensor:
+        if self.training:
+            return disease
         with torch.autocast(disease.device.type, enabled=False):
-            correction = torch.einsum("bvp,vqp->bvq", disease, self.weight) + self.bias
-        return functional.normalize(disease + correction, dim=2)
+            return functional.normalize(self.centre + (disease - self.centre) @ self.matrix, dim=1)
 
 
-class MoViD(nn.Module):
+class MoViDNet(nn.Module):
     """Clips (B, V, H, W, T) in [0, 1], all zero where a view is absent, to class logits (B, classes).
+
+    With `anatomy`, one more channel may follow the views: the heart's measurements, as `append_signs` stores them.
 
     Args:
         encoder: takes clips (N, C, H, W, T) and gives `.tokens` (N, n, `encoder.width`). C is 2 with `motion_cue`.
@@ -97,11 +105,10 @@ class MoViD(nn.Module):
         gated: fade out what lies far from any motion, such as the chest wall, before the encoder sees it.
         embedding: the size of the disease and of the view embedding.
         adversary: what a head behind a gradient reversal tries to read: "view" from the disease embedding,
-            "disease" from the view embedding, or "both".
-        classify_from: the encoder's pooled "features", or the "disease" embedding.
+            "disease" from the view embedding, or "both". The loss's "kernel" adversary needs no head.
+        classify_from: the "disease" embedding, or the encoder's pooled "features".
         anatomy: a branch whose logits are added to the encoder's, which then count `image_weight` times.
         poses: outside training, features are averaged over this many turns, within ±`degrees`, of each clip.
-        fit_input_kind: as for `Calibration`.
     """
 
     turns: Tensor
@@ -114,26 +121,26 @@ class MoViD(nn.Module):
         motion_cue: bool = True,
         gated: bool = False,
         embedding: int = 128,
-        adversary: str = "view",
-        classify_from: str = "features",
-        anatomy: Anatomy | None = None,
+        adversary: str = "kernel",
+        classify_from: str = "disease",
+        anatomy: Discriminant | None = None,
         image_weight: float = 1.0,
         poses: int = 1,
         degrees: float = 0.0,
-        fit_input_kind: bool = False,
     ) -> None:
         super().__init__()
-        if adversary not in ("view", "disease", "both"):
-            raise InputError(f"adversary is {adversary!r}: set it to view, disease or both.")
+        if adversary not in ("kernel", "view", "disease", "both"):
+            raise InputError(f"adversary is {adversary!r}: set it to kernel, view, disease or both.")
         if classify_from not in ("features", "disease"):
             raise InputError(f"classify_from is {classify_from!r}: set it to features or disease.")
         if not isinstance(poses, int) or poses < 1:
             raise InputError(f"poses is {poses!r}: set it to a whole number, 1 or more.")
-        self.gated, self.poses = gated, poses
+        self.views, self.gated, self.poses = views, gated, poses
         self.register_buffer("turns", pose_matrices(poses, degrees), persistent=False)
         self.motion_cue, self.classify_from, self.image_weight = motion_cue, classify_from, image_weight
         self.encoder = encoder
         self.disease_projector = _Projector(encoder.width, embedding)
+        self.agreement: Any = Agreement(embedding)
         self.view_projector = _Projector(encoder.width, embedding)
         self.classifier = nn.Linear(encoder.width if classify_from == "features" else embedding, classes)
         self.adversaries = nn.ModuleDict(
@@ -144,13 +151,11 @@ class MoViD(nn.Module):
             }
         )
         self.anatomy = anatomy
-        self.size_head = None if anatomy is None else nn.Linear(encoder.width, 6)
-        self.alignment = ViewAlignment(views, embedding)
-        self.calibration = Calibration(classes, views, fit_input_kind)
+        self.calibration = Calibration(classes, views, fit_input_kind=True)
 
-    @staticmethod
-    def present(image: Tensor) -> Tensor:
-        return image.abs().amax(dim=(2, 3, 4)) > 0
+    def present(self, image: Tensor) -> Tensor:
+        """Which views (B, V) an input has."""
+        return image[:, : self.views].abs().amax(dim=(2, 3, 4)) > 0
 
     def pool(self, clips: Tensor) -> Tensor:
         """Clips (N, H, W, T) to the mean of their tokens (N, E)."""
@@ -173,63 +178,55 @@ class MoViD(nn.Module):
             features = self.pool(clips)
         else:
             features = torch.stack([self.pool(warp(clips, matrix)) for matrix in self.pose_matrices(clips)]).mean(dim=0)
-        disease, view = self.disease_projector(features), self.view_projector(features)
+        disease, view = self.agreement(self.disease_projector(features)), self.view_projector(features)
         # A unit vector is too short for a new linear layer to give confident logits.
         source = features if self.classify_from == "features" else disease * disease.shape[1] ** 0.5
         return {"features": features, "disease": disease, "view": view, "view_logits": self.classifier(source).float()}
 
     def outputs(self, image: Tensor) -> dict[str, Tensor]:
-        """For each view `present`, `disease`, `view` and `view_logits`; and `logits`, their calibrated mean.
+        """For each view `present`, `disease`, `view` and `view_logits`; and the calibrated `logits`.
 
-        With anatomy also `areas` (B, V, T, 3) in cm², `measurements` (B, V, M), and the two branches' own
-        `image_logits` and `anatomy_logits` (B, V, classes).
+        With measurements also these as `signs` (B, M), the `image_share` (B, classes) of the logits before calibration,
+        the classes' `anatomy_ranges`, and the `Discriminant`'s outputs under `anatomy_`.
         """
         fused = self._fuse(image)
-        return fused | self.calibration.outputs(image, fused["logits"])
+        return fused | self.calibration.outputs(image[:, : self.views], fused["logits"])
+
+    def _read_views(self, image: Tensor) -> dict[str, Tensor]:
+        present = self.present(image)
+        encoded = in_pieces(self.encode, image[:, : self.views][present])
+        out = {key: spread_over_views(encoded[key], present) for key in ("disease", "view", "view_logits")}
+        return out | {"present": present, "logits": mean_over_views(out["view_logits"], present)}
 
     def _fuse(self, image: Tensor) -> dict[str, Tensor]:
-        present = self.present(image)
-        clips = image[present]
-        encoded = in_pieces(self.encode, clips)
-        out = {key: spread_over_views(encoded[key], present) for key in ("disease", "view", "view_logits")}
-        out["disease"] = self.alignment(out["disease"]) * present[..., None]
-        if self.anatomy is not None:
-            shares = self.anatomy.outline(clips)
-            out["areas"] = spread_over_views(self.anatomy.areas(shares), present)
-            out["measurements"] = spread_over_views(self.anatomy.measure(shares), present)
-            out["image_logits"] = out["view_logits"]
-            out["anatomy_logits"] = self.anatomy(out["measurements"]).float() * present[..., None]
-            weight = torch.where(self.anatomy.fitted, self.image_weight, 1.0)[:, None]
-            out["view_logits"] = weight * out["image_logits"] + out["anatomy_logits"]
-        logits = out["view_logits"].sum(dim=1) / present.sum(dim=1, keepdim=True).clamp(min=1)
-        return {"logits": logits, "present": present, **out}
+        out = self._read_views(image)
+        if self.anatomy is None or image.shape[1] == self.views:
+            return out
+        signs = read_signs(image[:, -1], self.anatomy.signs)
+        found = self.anatomy(signs) | {"ranges": self.anatomy.ranges.expand(image.shape[0], -1, -1, -1)}
+        share = out["logits"] * torch.where(found["used"].any(dim=1, keepdim=True), self.image_weight, 1.0)
+        out |= {f"anatomy_{key}": value for key, value in found.items()}
+        return out | {"signs": signs, "image_share": share, "logits": share + found["logits"]}
 
     def forward(self, image: Tensor) -> Tensor:
         return self.calibration(self._fuse(image)["logits"])
 
 
 class MoViDTraining(nn.Module):
-    """What `MoViDLoss` needs of a `MoViD`. With anatomy, each clip ends on one more frame, which is to be outlined.
+    """What `MoViDLoss` needs of a `MoViDNet`.
 
-    `clips_at` and `outlines_at`, from `PrepareViews`, say where these are present. They change no result.
+    `clips_at`, from `PrepareViews`, says where the batch has clips. It changes no result.
     """
 
-    def __init__(self, network: MoViD) -> None:
+    def __init__(self, network: MoViDNet) -> None:
         super().__init__()
         self.network = network
 
-    def forward(self, image: Tensor, clips_at: Places = (), outlines_at: Places = ()) -> dict[str, Tensor]:
-        network = self.network
-        cines = image if network.anatomy is None else image[..., :-1]
-        present = network.present(cines)
-        encoded = network.encode(cines[clips_at or present])
-        features = encoded.pop("features")
-        for name, head in network.adversaries.items():
+    def forward(self, image: Tensor, clips_at: Places = ()) -> dict[str, Tensor]:
+        present = self.network.present(image)
+        encoded = self.network.encode(image[clips_at or present])
+        for name, head in self.network.adversaries.items():
             encoded[f"{name}_guess"] = head(reverse_gradient(encoded["disease" if name == "view" else "view"]))
-        out = {"present": present}
-        if network.anatomy is not None and network.size_head is not None:
-            encoded["sizes"] = network.size_head(features)
-            outlined = network.present(image[..., -1:])
-            logits = network.anatomy.outliner(image[..., -1][outlines_at or outlined])
-            out["outline_logits"] = spread_over_views(logits, outlined, outlines_at)
-        return out | {key: spread_over_views(value, present, clips_at) for key, value in encoded.items()}
+        return {"present": present} | {
+            key: spread_over_views(value, present, clips_at) for key, value in encoded.items()
+        }

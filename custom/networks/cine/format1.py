@@ -1,14 +1,17 @@
-"""MoViD's anatomy branch: outline every frame, measure the outlines, and classify the measurements."""
+"""The MoViD that bundles of format 1 name, whose anatomy branch outlines and measures each view's clip."""
 
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from custom.networks.calibration import Calibration
 from custom.networks.cine.encoder import of_size
+from custom.networks.cine.movid import MoViDNet, mean_over_views, spread_over_views
 from custom.networks.cine.patches import indices
 from custom.networks.devices import in_pieces
 
@@ -130,3 +133,56 @@ class Anatomy(nn.Module):
     def forward(self, measurements: Tensor) -> Tensor:
         """(B, V, M) to logits (B, V, classes); zero for a view that was never outlined."""
         return (self.standardise(measurements) @ self.weight.T + self.bias) * self.fitted[:, None]
+
+
+class ViewAlignment(nn.Module):
+    """An affine correction of each view's disease embedding (B, V, P), fitted by `align_views`; none until then."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, views: int, size: int) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.zeros(views, size, size))
+        self.register_buffer("bias", torch.zeros(views, size))
+
+    def forward(self, disease: Tensor) -> Tensor:
+        with torch.autocast(disease.device.type, enabled=False):
+            correction = torch.einsum("bvp,vqp->bvq", disease, self.weight) + self.bias
+        return functional.normalize(disease + correction, dim=2)
+
+
+class MoViD(MoViDNet):
+    """`outputs` also has `areas` (B, V, T, 3) in cm², `measurements` (B, V, M), and each branch's own logits."""
+
+    anatomy: Any
+
+    def __init__(
+        self,
+        encoder: Any,
+        views: int,
+        classes: int,
+        *,
+        embedding: int = 128,
+        fit_input_kind: bool = False,
+        **others: Any,
+    ) -> None:
+        defaults = {"adversary": "view", "classify_from": "features"}
+        super().__init__(encoder, views, classes, embedding=embedding, **defaults | others)
+        self.size_head = None if self.anatomy is None else nn.Linear(encoder.width, 6)
+        self.agreement, self.alignment = nn.Identity(), ViewAlignment(views, embedding)
+        self.calibration = Calibration(classes, views, fit_input_kind)
+
+    def _fuse(self, image: Tensor) -> dict[str, Tensor]:
+        out = self._read_views(image)
+        present = out["present"]
+        out["disease"] = self.alignment(out["disease"]) * present[..., None]
+        if self.anatomy is not None:
+            shares = self.anatomy.outline(image[present])
+            out["areas"] = spread_over_views(self.anatomy.areas(shares), present)
+            out["measurements"] = spread_over_views(self.anatomy.measure(shares), present)
+            out["image_view_logits"] = out["view_logits"]
+            out["anatomy_view_logits"] = self.anatomy(out["measurements"]).float() * present[..., None]
+            weight = torch.where(self.anatomy.fitted, self.image_weight, 1.0)[:, None]
+            out["view_logits"] = weight * out["image_view_logits"] + out["anatomy_view_logits"]
+        return out | {"logits": mean_over_views(out["view_logits"], present)}

@@ -1,0 +1,48 @@
+"""The rows of `anatomy.csv` and `explanations.csv`: what was measured of a heart, and how that counted."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from custom.metrics.signs import list_signs
+from custom.networks.calibration import RECORD
+
+# The two rows of an explanation that are no measurement.
+IMAGES, REST = "images", "calibration"
+
+
+def sign_rows(
+    subject: str, outputs: Mapping[str, Tensor], notes: str, views: Sequence[str], classes: Sequence[str]
+) -> dict[str, list[dict[str, Any]]]:
+    """From a `MoViDNet`'s outputs for one subject. Its `evidence` adds up to the log odds against the runner-up."""
+    signs = list_signs(views)
+    logarithmic = torch.tensor([sign.logarithmic for sign in signs])
+    values = torch.where(logarithmic, outputs["signs"].exp(), outputs["signs"]).tolist()
+    ranges = torch.where(logarithmic[:, None], outputs["anatomy_ranges"].exp(), outputs["anatomy_ranges"]).clamp(min=0)
+
+    logits = outputs["logits"]
+    first, second = (logits - outputs.get("operating_point", torch.ones(1)).log()).topk(2).indices.tolist()
+    scale = 1 / float(outputs["calibration"][RECORD.index("temperature")]) if "calibration" in outputs else 1.0
+    weights, offsets, share = (outputs[key] for key in ("anatomy_weights", "anatomy_offsets", "image_share"))
+    evidence = scale * (weights[first] - weights[second]) * (offsets[first] + offsets[second]) / 2
+    images = scale * float(share[first] - share[second])
+    reasons = [
+        {"measurement": signs[index].name, "value": values[index], "evidence": float(evidence[index])}
+        | {
+            f"{end}_{name}": limit
+            for name, limits in zip(classes, ranges[:, index].tolist(), strict=True)
+            for end, limit in zip(("low", "high"), limits, strict=True)
+        }
+        for index in evidence.argsort(descending=True).tolist()
+        if outputs["anatomy_used"][index]
+    ]
+    rest = float(logits[first] - logits[second] - evidence.sum()) - images
+    reasons += [{"measurement": IMAGES, "evidence": images}, {"measurement": REST, "evidence": rest}]
+    call = {"subject": subject, "prediction": classes[first], "rather_than": classes[second]}
+    measured = {sign.name: value for sign, value in zip(signs, values, strict=True)}
+    return {
+        "anatomy.csv": [{"subject": subject, **measured, "notes": notes}],
+        "explanations.csv": [call | reason for reason in reasons],
+    }
