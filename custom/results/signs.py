@@ -39,7 +39,9 @@ def sign_rows(
         if outputs["anatomy_used"][index]
     ]
     rest = float(logits[first] - logits[second] - evidence.sum()) - images
-    reasons += [{"measurement": IMAGES, "evidence": images}, {"measurement": REST, "evidence": rest}]
+    reasons += [
+        {"measurement": name, "value": None, "evidence": part} for name, part in ((IMAGES, images), (REST, rest))
+    ]
     call = {"subject": subject, "prediction": classes[first], "rather_than": classes[second]}
     measured = {sign.name: value for sign, value in zip(signs, values, strict=True)}
     return {

@@ -76,7 +76,7 @@ def test_a_shared_copy_has_the_segmenter_and_names_its_licence(run, tmp_path):
 
 
 def test_diagnoses_alone_give_the_segmentation_bundles_measurements(real_data, tmp_path):
-    for number in (1, 2, 4, 61, 62, 63):
+    for number in (1, 3, 4, 61, 63, 64):
         name = f"patient{number:03}"
         shutil.copytree(real_data / "cardiac/acdc/training" / name, tmp_path / "data" / name, ignore=ignore_masks)
     settings = QUICK | {"epochs": 1, "explain": False, "validation_fraction": 0.3}
@@ -97,7 +97,7 @@ def test_the_report_renders_offline(run):
 
 
 def test_a_moved_run_predicts_the_same_without_masks_or_labels(run, cohort, tmp_path):
-    table = pd.read_csv(cohort / "subjects.csv")[["subject", "sax", "4ch"]]
+    table = pd.read_csv(cohort / "subjects.csv").filter(regex="^(?!label|mask)")
     table.to_csv(cohort / "new.csv", index=False)
     out = infer(shutil.copytree(run, tmp_path / "moved"), cohort / "new.csv", tmp_path / "out")
     expected = probabilities(run)

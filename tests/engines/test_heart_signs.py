@@ -81,7 +81,7 @@ def test_a_whole_stack_gives_true_volumes_and_levels_whatever_lies_beyond_it(mea
     expected = {"lv_edv_ml": full, "lv_edv_ml_m2": full / 2, "lv_ef": 100 - 100 * (16 / 25) ** 2}
     assert {name: found[name] for name in expected} == pytest.approx(expected, rel=0.02)
     assert len(found) == len(list_signs(SHORT)) and notes == ""
-    longer, _ = measure([saved(tmp_path, "b", heart([*WIDTHS, 0, 0, 0, 0])[:, :, ::order])])
+    longer, _ = measure([saved(tmp_path, "b", heart([*WIDTHS, 0, 0, 0, 0])[:, :, ::order] + 0.1)])
     assert longer == pytest.approx({name: value for name, value in found.items() if not name.endswith("_m2")})
 
 

@@ -84,11 +84,13 @@ class MaskedAutoencoder(nn.Module):
 
     Args:
         mask_ratio: the share of patches that are hidden.
+        masking: which ones: "random" ones, or the "later" frames', so that the beat is foretold from its start.
         correct_interpolation: predict what to add to an interpolation of the visible pixels, not the pixels themselves.
         decoder: width, depth and heads, in place of those of `size`.
         encoder: further arguments of `CineEncoder`.
     """
 
+    lateness: Tensor
     scoring_orders: Tensor
 
     def __init__(
@@ -98,6 +100,7 @@ class MaskedAutoencoder(nn.Module):
         stem: str | Stem | None = None,
         *,
         mask_ratio: float = 0.5,
+        masking: str = "random",
         correct_interpolation: bool = True,
         checkpointing: bool = False,
         decoder: Sequence[int] | None = None,
@@ -110,12 +113,16 @@ class MaskedAutoencoder(nn.Module):
         self.kept = int(round(tokens * (1 - mask_ratio), 6)) if isinstance(mask_ratio, float) else 0
         if not 0 < self.kept < tokens:
             raise InputError(f"mask_ratio is {mask_ratio}: set a share, like 0.5, that shows some of {tokens} patches.")
+        if masking not in ("random", "later"):
+            raise InputError(f"masking is {masking!r}: set it to later or random.")
+        lateness = np.arange(tokens) % self.encoder.grid[2] * (masking == "later")
+        self.register_buffer("lateness", torch.as_tensor(lateness), persistent=False)
         width, depth, heads = decoder or of_size(DECODERS, size)
         self.decoder = _Decoder(self.encoder.width, self.encoder.grid, width, depth, heads, checkpointing)
         self.correction = _Correction(width, self.encoder) if correct_interpolation else None
         self.pixels = None if correct_interpolation else nn.Linear(width, values)
         # NumPy promises that this generator's stream never changes, so old and new scores compare.
-        orders = np.random.RandomState(0).rand(SCORING_MASKS, tokens).argsort()
+        orders = (np.random.RandomState(0).rand(SCORING_MASKS, tokens) + lateness).argsort()
         self.register_buffer("scoring_orders", torch.as_tensor(orders), persistent=False)
 
     def draw(self, image: Tensor) -> tuple[Tensor, Tensor]:
@@ -124,7 +131,8 @@ class MaskedAutoencoder(nn.Module):
             raise InputError(f"The clips have size {list(image.shape[2:])}, but image_size is {self.image_size}.")
         batch, clips = image.shape[:2]
         if self.training:
-            order = global_rand(batch, clips, self.scoring_orders.shape[1], device=image.device).flatten(0, 1).argsort()
+            drawn = global_rand(batch, clips, len(self.lateness), device=image.device)
+            order = (drawn.flatten(0, 1) + self.lateness).argsort()
         else:
             order = self.scoring_orders[indices(clips, image) % SCORING_MASKS].repeat(batch, 1)
         return order[:, : self.kept], order[:, self.kept :]
