@@ -1,7 +1,7 @@
 """Measuring a classifier's subjects, with the segmentation bundle's own steps."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -17,6 +17,7 @@ from custom.data.outlines import LONG_AXES, slices_last
 from custom.data.recipe import file_stamp
 from custom.data.subject import Scan
 from custom.data.views import LEVELS, read_cine, scans_of
+from custom.engines.heart_inferer import HeartInferer
 from custom.errors import InputError
 from custom.metrics.flags import FLAGS
 from custom.metrics.signs import SIZES, heart_signs, list_signs, slice_signs
@@ -24,6 +25,7 @@ from custom.metrics.ventricles import body_surface, examine_scan
 from custom.networks.cine.discriminant import append_signs, read_signs
 from custom.networks.cine.unet import SliceUNet
 from custom.transforms.hearts import Original, network_frames
+from custom.transforms.masks import RestoreMaskd
 from custom.weights.adaptation import describe_segmenter
 from custom.weights.storage import read_weights
 
@@ -51,8 +53,6 @@ class MeasureHeartd(Transform):
         views: as given to `LoadViewsd`.
         weights: the file of a `SliceUNet`.
         spacing: its pixel size in mm.
-        inferer: a `HeartInferer`.
-        postprocessing: a `RestoreMaskd`.
         outlined_views: the views whose masks it was refined on. Other long axes are not measured.
     """
 
@@ -61,13 +61,13 @@ class MeasureHeartd(Transform):
         views: Sequence[str],
         weights: str,
         spacing: float,
-        inferer: Callable,
-        postprocessing: Callable,
         outlined_views: Sequence[str] = (),
         device: str = "cpu",
+        precision: str = "auto",
     ) -> None:
         self.views, self.weights, self.spacing, self.outlined_views = views, weights, spacing, outlined_views
-        self.inferer, self.postprocessing, self.device = inferer, postprocessing, device
+        self.inferer, self.device = HeartInferer((96, 96, 1), precision=precision, poses=4), device
+        self.postprocessing = RestoreMaskd(steady_frames=True)
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         places = dict(zip(self.views, data["placement"][:, :2].long().tolist(), strict=True))

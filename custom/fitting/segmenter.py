@@ -1,6 +1,7 @@
 """Refining the starter segmenter on a classifier's training subjects, where they have masks."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -46,7 +47,7 @@ def refine_segmenter(job: Job, starter: str, outlines: SubjectDataset, steps: in
     batches = [[Draw(int(item), step, place) for place, item in enumerate(row)] for step, row in enumerate(drawn)]
     network = load_segmenter(starter).to(device)
     optimizer = Muon(parameter_groups(network, _LEARNING_RATE, _WEIGHT_DECAY), _LEARNING_RATE)
-    schedule = WarmupCosineSchedule(optimizer, steps // 10, steps)
+    schedule: Any = WarmupCosineSchedule(optimizer, steps // 10, steps)
     SupervisedTrainer(
         torch.device(device),
         1,

@@ -80,7 +80,7 @@ def heart_signs(findings: Findings) -> dict[str, float]:
         signs[f"rv_over_lv_{phase}"] = row[f"rv_{phase}v_ml"] / row[f"lv_{phase}v_ml"]
         signs[f"mass_over_lv_{phase}"] = row["lv_mass_g"] / row[f"lv_{phase}v_ml"]
         signs |= {
-            f"wall_{kind}_{phase}_mm": of(wall) for kind, of in zip(_WALL, (np.mean, np.max, np.std), strict=True)
+            f"wall_{kind}_{phase}_mm": v for kind, v in zip(_WALL, (wall.mean(), wall.max(), wall.std()), strict=True)
         }
     return signs | {"thickening_sd_mm": np.diff(findings.segments).std()}
 

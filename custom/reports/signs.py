@@ -31,7 +31,7 @@ def explanations(page: Page) -> None:
         "times as likely. A class's range is the mean ± 2 SD of its training subjects, and no clinical limit. "
         "explanations.csv has all the evidence, also that against, and anatomy.csv every measurement."
     )
-    examples = read_npz(page.folder / EXAMPLES)["subject"] if (page.folder / EXAMPLES).exists() else []
+    examples = list(read_npz(page.folder / EXAMPLES)["subject"]) if (page.folder / EXAMPLES).exists() else []
     if len(shown := leading[leading["subject"].isin(examples)]):
         caption = "Each example's strongest measurements. The line is the subject, and the bars are the classes."
         page.figure(_ranges(shown, titles, page.metrics["classes"]["names"]), "explanations", caption)

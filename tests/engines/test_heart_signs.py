@@ -49,7 +49,9 @@ def measure(monkeypatch):
             return torch.nn.functional.one_hot(frames.round().long(), 4).movedim(5, 2).float()
 
         sample = LoadViewsd(views, ResampleCined("image", (32, 32), 5), 2)({"scans": scans, **subject})
-        sample = MeasureHeartd(views, find_starter("absent"), 1.6, inferer, RestoreMaskd(), outlined)(sample)
+        measuring = MeasureHeartd(views, find_starter("absent"), 1.6, outlined)
+        measuring.inferer, measuring.postprocessing = inferer, RestoreMaskd()
+        sample = measuring(sample)
         signs = list_signs(views)
         values = read_signs(IndexToBodyd(views)(sample)["image"][-1], len(signs)).tolist()
         found = {sign.name: math.exp(v) if sign.logarithmic else v for sign, v in zip(signs, values, strict=True)}

@@ -154,7 +154,8 @@ def test_least_sure_study_comes_first_and_key_frames_before_all_others(server, c
 
 
 def test_classifiers_answer_with_probabilities_and_the_autoencoder_with_features(server, studies, demo, tmp_path):
-    cine, connectome = studies / "phantom001" / "sax.nii.gz", next((demo / "data" / "connectomes").rglob("*.npy"))
+    cine, connectome = tmp_path / "a.csv", next((demo / "data" / "connectomes").rglob("*.npy"))
+    cine.write_text(f"subject,image,ed_frame,es_frame\na,{studies}/phantom001/sax.nii.gz,1,3\n")
     for model, image, file, settings in [
         ("movid", "a", cine, {}),
         ("movid", "a@frame02", cine, {}),

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from custom.engines.precision import native_bfloat16
 from custom.networks import CineEncoder, ConvUNetR
 from custom.networks.cine import convunetr, fused
 
@@ -30,7 +31,7 @@ def test_a_segmenter_predicts_what_it_computes_with_gradients(products, stem, ba
     assert not products
     with torch.no_grad():
         torch.testing.assert_close(network(image), expected, atol=2e-5, rtol=0)
-        with torch.autocast("cpu"):
+        with torch.autocast("cpu", enabled=native_bfloat16()):  # elsewhere oneDNN may refuse it, and is never asked
             torch.testing.assert_close(network(image).float(), expected, atol=0.1, rtol=0)
     assert products
 

@@ -167,7 +167,7 @@ class MoViD(MoViDNet):
         fit_input_kind: bool = False,
         **others: Any,
     ) -> None:
-        defaults = {"adversary": "view", "classify_from": "features"}
+        defaults: dict[str, Any] = {"adversary": "view", "classify_from": "features"}
         super().__init__(encoder, views, classes, embedding=embedding, **defaults | others)
         self.size_head = None if self.anatomy is None else nn.Linear(encoder.width, 6)
         self.agreement, self.alignment = nn.Identity(), ViewAlignment(views, embedding)
