@@ -24,7 +24,7 @@ def parameter_groups(
     layer_decay: float = 1.0,
     freeze_encoder: bool = False,
 ) -> list[dict[str, Any]]:
-    """Groups for AdamW, the one with the full rate first. Biases, norms and learned tokens get no weight decay.
+    """Groups for Muon or AdamW, the one with the full rate first. Biases, norms and learned tokens get no weight decay.
 
     Args:
         layer_decay: each block of a `CineEncoder` learns this much more slowly than the one above it, and the stem

@@ -87,7 +87,7 @@ def test_a_moved_run_gives_features_and_reconstructions_of_every_view(run, infer
     clips = np.load(inferred / held_out["subject"] / "reconstruction.npz")
     original, hidden = clips["original"], clips["hidden"]
     assert original.shape == (held_out["clips"], 32, 32, 4)
-    assert hidden.mean() == 0.625
+    assert hidden.mean() == 0.625 and hidden[..., 2:].all()
     assert np.array_equal(clips["reconstruction"][~hidden], original[~hidden])
     assert np.square(clips["reconstruction"] - original)[hidden].mean() == pytest.approx(held_out["loss"], rel=1e-4)
 

@@ -76,6 +76,19 @@ def test_a_mask_must_hide_some_patches_but_not_all(ratio):
         MaskedAutoencoder("tiny", SIZE, mask_ratio=ratio)
 
 
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize(("ratio", "shares"), [(0.75, [0, 1, 1, 1]), (0.625, [0, 0.5, 1, 1])])
+def test_later_masking_shows_the_start_of_the_beat(training, ratio, shares):
+    network = MaskedAutoencoder("tiny", (32, 32, 8), mask_ratio=ratio, masking="later").train(training)
+    hidden = network.outputs(torch.rand(2, 2, 32, 32, 8))["hidden"]
+    assert (hidden.float().mean(dim=(2, 3)) == torch.tensor(shares).repeat_interleave(2)).all()
+
+
+def test_an_unknown_masking_is_refused():
+    with pytest.raises(InputError, match="later or random"):
+        MaskedAutoencoder("tiny", SIZE, masking="tubes")
+
+
 def test_interpolation_is_linear_in_time_and_goes_round_the_cycle():
     cine = torch.tensor([9.0, 1, 9, 9, 4, 9]).reshape(1, 1, 1, 6)
     visible = (cine != 9).reshape(1, 1, 1, 6)
