@@ -20,6 +20,12 @@ def pretrained_setting(pretrained: str | Path | None, name: str, default: Any) -
     return default if value is None else value
 
 
+def holds_segmenter(pretrained: str | Path | None) -> bool:
+    """Whether `pretrained` already outlines hearts, or is only an encoder, or nothing."""
+    state = read_weights(pretrained) if pretrained else {}
+    return bool(describe_segmenter(state)) or any(key.startswith("levels.") for key in state)
+
+
 def _parts(keys: Iterable[str]) -> str:
     def part(key: str) -> str:
         names = key.split(".")

@@ -136,6 +136,9 @@ def test_pretrained_chooses_the_network_that_fits_it(run, cohort, tmp_path):
         infer(tuned, cohort, tmp_path / "half", pretrained=settings["pretrained"])
     again = train(NAME, cohort, tmp_path / "again", **settings | {"pretrained": str(run)})
     assert json.loads((again / "configs" / "inference.json").read_text())["architecture"] == "unet"
+    # A new decoder needs the full rate, and a whole segmenter only a touch.
+    rates = [json.loads((one / "configs" / "train.json").read_text())["learning_rate"] for one in (tuned, again)]
+    assert rates == [0.008, 0.001]
 
 
 def test_a_unet_without_context_predicts_and_is_tuned_as_it_is_or_given_some(cohort, tmp_path):
