@@ -60,9 +60,10 @@ class Page:
         """A link to a file, relative to the page."""
         self._blocks.append({"kind": "link", "text": text, "path": path})
 
-    def table(self, table: pd.DataFrame) -> None:
+    def table(self, table: pd.DataFrame, behind: str = "") -> None:
+        """With `behind`, it stays folded until those words are clicked."""
         rows = list(zip(*(_cells(column.tolist()) for _, column in table.items()), strict=True))
-        self._blocks.append({"kind": "table", "columns": list(table.columns), "rows": rows})
+        self._blocks.append({"kind": "table", "columns": list(table.columns), "rows": rows, "behind": behind})
 
     def figure(self, figure: Figure, name: str, caption: str) -> None:
         buffer = io.StringIO()

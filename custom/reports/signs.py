@@ -11,7 +11,7 @@ from custom.reports.page import Page
 from custom.results.cines import EXAMPLES
 from custom.results.signs import IMAGES
 
-_LISTED = 200
+_LISTED, _UNFOLDED = 200, 10
 _REASONS = 3
 
 
@@ -47,7 +47,8 @@ def explanations(page: Page) -> None:
         )
         for call in table[table["measurement"] == IMAGES][:_LISTED].to_dict("records")
     ]
-    page.table(pd.DataFrame(rows, columns=["Subject", "Called", "Because", "Images' evidence", "Not measured"]))
+    columns = ["Subject", "Called", "Because", "Images' evidence", "Not measured"]
+    page.table(pd.DataFrame(rows, columns=columns), f"The reasons for {len(rows)} subjects" * (len(rows) > _UNFOLDED))
 
 
 def _in_words(row: Mapping, titles: Mapping[str, str]) -> str:

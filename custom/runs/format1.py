@@ -100,7 +100,7 @@ def _class_name(handler: Any) -> str:
 
 def comparable(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     """The ids in a format-1 `run.json` that still mean what they did: plain values outside the plumbing."""
-    shared = [key for key in old.keys() & new.keys() if key.split("#")[0] not in _PLUMBING]
+    shared = [key for key in old.keys() & new.keys() if key.split("#")[0] not in {*_PLUMBING, "network"}]
     shared = [key for key in shared if key not in _MOVID_TRAINING and str(old[key]) not in _MOVED]
     plain = {key for key in shared if not any(str(side[key]).startswith("$") for side in (old, new))}
     return sorted(plain | {"network_def#encoder"}.intersection(shared))  # MedIDL's default is now another network

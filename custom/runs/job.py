@@ -234,6 +234,7 @@ class Job:
             return
         if before and "format" not in before:
             format1.adopt_files(self._ledger, folder / RECORD, RESULTS + TRAINED)
+            record = before if begun else record  # its checkpoint may yet turn out to need the older configs
         require_room(self._ledger, RESULTS + TRAINED * (about.trained_on is not None), subjects)
         goes_on = (begun or any(folder.glob(f"*/{RECORD}"))) and not changed_settings(before, record)
         tags = {"bundle": about.bundle, "part": part, "data": digest(sorted(data.items()))}

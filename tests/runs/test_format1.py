@@ -146,3 +146,20 @@ def test_a_stopped_run_goes_on_or_starts_a_new_one(stored, tmp_path, capsys):
     # One site has four training patients, whose direction is no longer stored.
     ours, theirs = (read_csv(run / "predictions.csv")["p_patient"] for run in (stopped, finished))
     np.testing.assert_allclose(ours, theirs, atol=5e-3)
+
+
+@pytest.mark.parametrize(
+    ("bundle", "name", "settings"),
+    [
+        ("mae_pretraining", "mae", {"image_size": [32, 32], "frames": 4}),
+        ("cardiac_segmentation", "segmentation", {"steps_per_epoch": 60, "spacing": 3, "patch_size": [48, 48, 1]}),
+    ],
+)
+def test_a_stopped_run_that_todays_configs_refuse_still_goes_on_with_its_own(stored, tmp_path, bundle, name, settings):
+    stopped, finished = shutil.copytree(stored / f"stopped_{name}", tmp_path / "stopped"), stored / name / "run"
+    data = write_phantom(tmp_path / "data", 8, views=["sax"], frames=4, masks="ed_es")
+    with pytest.raises(SystemExit, match="--pretrained"):
+        train(bundle, data, stopped, size="tiny", epochs=2, validation_fraction=0.25, **settings)
+    train(finished, data, stopped)
+    ours, theirs = (read_csv(run / "history.csv")["train_loss"] for run in (stopped, finished))
+    np.testing.assert_allclose(ours, theirs, rtol=0.1)  # another processor rounds otherwise
