@@ -169,8 +169,3 @@ def infer_views(cohort: Sequence[Subject], views: Sequence[str] | str | None = N
                 continue
             found |= offered - {UNNAMED} if any("view" in scan for scan in scans) else offered
     return [name for name in VIEWS if name in found] or list(LEVELS)
-
-
-def has_outlines(subjects: Sequence[Subject]) -> bool:
-    """Whether any subject has a mask."""
-    return any(scan.get("masks") for subject in subjects for scan in subject["scans"])

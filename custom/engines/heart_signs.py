@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,32 +15,24 @@ from custom.data.image import Image
 from custom.data.outlines import LONG_AXES, slices_last
 from custom.data.recipe import file_stamp
 from custom.data.subject import Scan
-from custom.data.views import LEVELS, read_cine, scans_of
+from custom.data.views import LEVELS, UNNAMED, read_cine, scans_of
 from custom.engines.heart_inferer import HeartInferer
 from custom.errors import InputError
-from custom.metrics.flags import FLAGS
+from custom.metrics.flags import FLAGS, GAPS
 from custom.metrics.signs import SIZES, heart_signs, list_signs, slice_signs
-from custom.metrics.ventricles import body_surface, examine_scan
+from custom.metrics.ventricles import body_note, body_surface, examine_scan
 from custom.networks.cine.discriminant import append_signs, read_signs
-from custom.networks.cine.unet import SliceUNet
 from custom.transforms.hearts import Original, network_frames
 from custom.transforms.masks import RestoreMaskd
-from custom.weights.adaptation import describe_segmenter
-from custom.weights.storage import read_weights
-
-
-def load_segmenter(weights: str | Path) -> SliceUNet:
-    state = read_weights(weights)
-    found = describe_segmenter(state) or {}
-    network = SliceUNet(found["size"], context=found["context"])
-    network.load_state_dict(state)
-    return network
+from custom.weights.segmenter import Segmenter
 
 
 @lru_cache(maxsize=1)
-def _loaded(stamp: tuple[str, int, int, int], device: str) -> SliceUNet:
+def _loaded(stamp: tuple[str, int, int, int], device: str) -> Segmenter:
     """Not kept in the transform, whose content names its cache."""
-    return load_segmenter(stamp[0]).to(device).eval()
+    segmenter = Segmenter.read(stamp[0])
+    segmenter.network.to(device).eval()
+    return segmenter
 
 
 class MeasureHeartd(Transform):
@@ -51,21 +42,14 @@ class MeasureHeartd(Transform):
 
     Args:
         views: as given to `LoadViewsd`.
-        weights: the file of a `SliceUNet`.
+        weights: the file of a `Segmenter`. Long axes that it has not learned are not measured.
         spacing: its pixel size in mm.
-        outlined_views: the views whose masks it was refined on. Other long axes are not measured.
     """
 
     def __init__(
-        self,
-        views: Sequence[str],
-        weights: str,
-        spacing: float,
-        outlined_views: Sequence[str] = (),
-        device: str = "cpu",
-        precision: str = "auto",
+        self, views: Sequence[str], weights: str, spacing: float, device: str = "cpu", precision: str = "auto"
     ) -> None:
-        self.views, self.weights, self.spacing, self.outlined_views = views, weights, spacing, outlined_views
+        self.views, self.weights, self.spacing = views, weights, spacing
         self.inferer, self.device = HeartInferer((96, 96, 1), precision=precision, poses=4), device
         self.postprocessing = RestoreMaskd(steady_frames=True)
 
@@ -86,23 +70,22 @@ class MeasureHeartd(Transform):
         self, scans: Sequence[Scan], index: int, slices: dict[str, int], stated: Mapping[str, int]
     ) -> tuple[dict[str, float], list[str]]:
         """The signs of one cine and of its views' `slices`, and why any are absent."""
-        scan = scans[index]
-        view, unknown = scan.get("view"), f"The segmenter has learned no masks of the view {', '.join(slices)}."
-        known = scan.get("view", "sax") in self.outlined_views
-        if view in LONG_AXES and not known:
-            return {}, [unknown]
+        scan, segmenter = scans[index], _loaded(file_stamp(self.weights), self.device)
+        view = scan.get("view")
+        if view in LONG_AXES and view not in segmenter.long_axes:
+            return {}, [f"The segmenter has learned no masks of the view {view}."]
         image, phases = _telling_frames(scans, index, {} if view in LONG_AXES else stated)
         try:
             frames = network_frames(slices_last(image.array, image), image, self.spacing)
         except InputError as error:  # the image branch can still read it
             return {}, [str(error).replace(image.name, "The scan")]
-        probabilities = self.inferer(frames[None].to(self.device), _loaded(file_stamp(self.weights), self.device))
+        probabilities = self.inferer(frames[None].to(self.device), segmenter.network)
         voxels = self.postprocessing({"pred": probabilities, "original": Original(scan, image, {}, ())})["pred"]
         voxels = voxels.movedim(0, 3).numpy()
         masks = slices_last(voxels, image)
         if view is None and is_long_axis(image, masks):
-            if not known:
-                return {}, ["The scan shows no short axis of a heart, and the segmenter has learned no other view."]
+            if UNNAMED not in segmenter.long_axes.intersection(slices):
+                return {}, ["The scan shows no short axis of a heart, and its view is not stated."]
             view = LONG_AXES[0]
         findings = examine_scan(voxels, image, {"phases": phases}, view)
         whole = not set(slices).isdisjoint(LEVELS) and masks.shape[2] > 1
@@ -112,10 +95,14 @@ class MeasureHeartd(Transform):
             return {}, notes or [FLAGS["empty_mask"].text]
         pair, spacing = masks[..., chosen], slices_last(image.spacing, image).tolist()
         signs = heart_signs(findings) if whole else {}
+        notes += [GAPS[name].text for name in ("no_septum", "few_rings") if whole and name in findings.reasons]
         if not math.isnan(signs.get("lv_ef", math.nan)):
             slices |= {name: number for name, number in _levels(pair).items() if name in slices}
         for name, number in slices.items():
-            signs |= {f"{name}_{key}": value for key, value in slice_signs(pair[:, :, number], spacing).items()}
+            own = slice_signs(pair[:, :, number], spacing)
+            signs |= {f"{name}_{key}": value for key, value in own.items()}
+            if np.isnan(list(own.values())).any():
+                notes.append(f"The {name} slice has no closed ring of myocardium, or the picture cuts the heart.")
         return signs, notes
 
 
@@ -151,8 +138,9 @@ class IndexToBodyd(Transform):
         self.names = [sign.name for sign in list_signs(views)]
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        image, given = data["image"], data.get("covariates", {})
+        image, body = data["image"], [data.get("covariates", {}).get(name) for name in ("height", "weight")]
         signs = read_signs(image[-1], len(self.names))
         sizes, indexed = ([self.names.index(name + unit) for name in SIZES] for unit in ("", "_m2"))
-        signs[indexed] = signs[sizes] - math.log(body_surface(given.get("height"), given.get("weight")))
-        return {**data, "image": append_signs(image[:-1], signs)}
+        signs[indexed] = signs[sizes] - math.log(body_surface(*body))
+        notes = " ".join(filter(None, [data["unmeasured"], body_note(*body)]))
+        return {**data, "image": append_signs(image[:-1], signs), "unmeasured": notes}

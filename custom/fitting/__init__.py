@@ -1,7 +1,7 @@
 """What is fitted beside a run's training: discriminant, erasure, calibration, a refined segmenter."""
 
 from custom.fitting.calibration import Calibrator
-from custom.fitting.discriminant import fit_anatomy, use_anatomy
+from custom.fitting.discriminant import fit_anatomy
 from custom.fitting.medidl import (
     CondensedDataset,
     PrepareCovariates,
@@ -9,7 +9,7 @@ from custom.fitting.medidl import (
     fit_baseline,
     fit_medidl,
 )
-from custom.fitting.segmenter import find_starter, outlined_views, refine_segmenter
+from custom.fitting.segmenter import find_starter, refine_segmenter, use_anatomy
 from custom.fitting.views import align_views, count_views
 
 __all__ = [
@@ -23,7 +23,6 @@ __all__ = [
     "fit_anatomy",
     "fit_baseline",
     "fit_medidl",
-    "outlined_views",
     "refine_segmenter",
     "use_anatomy",
 ]

@@ -7,10 +7,6 @@ import torch
 from torch import Tensor
 
 from custom.data.datasets import SubjectDataset
-from custom.data.outlines import LONG_AXES
-from custom.data.subject import Subject
-from custom.data.views import has_outlines
-from custom.errors import InputError
 from custom.metrics.signs import list_signs
 from custom.networks.cine.discriminant import Discriminant, read_signs
 from custom.networks.cine.movid import MoViDNet
@@ -19,19 +15,6 @@ _PRIOR_SUBJECTS = 200  # correlations are shrunk as if this many more subjects h
 _LEAST_SHARE = 0.25  # of every class must have a measurement, and at least two subjects
 _FOLDS = 8
 _CONFIDENCES = torch.linspace(0.02, 1, 50)
-
-
-def use_anatomy(setting: Any, subjects: Sequence[Subject], views: Sequence[str]) -> bool:
-    """What the setting `anatomy` comes to; None means wherever the segmenter knows a view, or can learn it."""
-    if setting not in (None, True, False):
-        raise InputError(f"anatomy is {setting!r}: set it to true or false, or leave it out.")
-    possible = not set(views) <= set(LONG_AXES) or has_outlines(subjects)
-    if setting and not possible:
-        raise InputError(
-            "anatomy is true, but the segmenter knows no long-axis view, and no training subject has a mask. "
-            "Add a short axis or masks, or leave it out."
-        )
-    return possible if setting is None else bool(setting)
 
 
 def fit_anatomy(network: MoViDNet, dataset: SubjectDataset, views: Sequence[str], classes: Sequence[str]) -> list[str]:

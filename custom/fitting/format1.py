@@ -14,7 +14,7 @@ from torch.nn import functional
 from custom.data.datasets import SubjectDataset
 from custom.data.masks import read_masks
 from custom.data.subject import Subject
-from custom.data.views import Cine, has_outlines
+from custom.data.views import Cine
 from custom.data.volumes import read_image
 from custom.losses.movid import MoViDLoss, _mean
 from custom.networks.cine.format1 import MoViD
@@ -161,7 +161,8 @@ def align_views(network: MoViD, dataset: SubjectDataset) -> None:
 
 
 def use_anatomy(setting: Any, subjects: Sequence[Subject]) -> bool:
-    return has_outlines(subjects) if setting is None else bool(setting)
+    outlined = any(scan.get("masks") for subject in subjects for scan in subject["scans"])
+    return outlined if setting is None else bool(setting)
 
 
 @torch.no_grad()

@@ -43,7 +43,16 @@ def body_surface(height: Any, weight: Any) -> float:
     if not isinstance(height, int | float) or not isinstance(weight, int | float):
         return math.nan
     centimetres = height * 100 if height < 3 else height
-    return math.sqrt(centimetres * weight / 3600) if 40 <= centimetres <= 250 and 1 <= weight <= 400 else math.nan
+    # The body mass index gives inches away, and most pounds of the heavy.
+    human = 40 <= centimetres <= 250 and 7 <= weight / (centimetres / 100) ** 2 <= 90
+    return math.sqrt(centimetres * weight / 3600) if human else math.nan
+
+
+def body_note(height: Any, weight: Any) -> str:
+    """Why there is no body surface although both are given."""
+    given = all(isinstance(value, int | float) and value > 0 for value in (height, weight))
+    refused = given and math.isnan(body_surface(height, weight))
+    return "The height and weight are no person's in cm and kg, so nothing is indexed." if refused else ""
 
 
 def measure_heart(*arguments: Any, **settings: Any) -> dict[str, Any]:
@@ -141,7 +150,7 @@ def examine_heart(
     }
     row |= values | {"bsa_m2": area} | {f"{name}_m2": values[name] / area for name in INDEXED}
     row["flags"] = " ".join(name for name in FLAGS if raised.get(name))
-    row["notes"] = " ".join(REASONS[name].text for name in reasons)
+    row["notes"] = " ".join([*(REASONS[name].text for name in reasons), body_note(height, weight)]).strip()
     return Findings(row, segments, reasons)
 
 

@@ -9,8 +9,8 @@ from torch import Tensor
 from custom.metrics.signs import list_signs
 from custom.networks.calibration import RECORD
 
-# The two rows of an explanation that are no measurement.
-IMAGES, REST = "images", "calibration"
+# The two rows of an explanation that are no measurement. The rest is calibration, and an ensemble's other members.
+IMAGES, REST = "images", "rest"
 
 
 def sign_rows(

@@ -36,15 +36,13 @@ def export_bundle(
     Args:
         frozen: the ids that were inferred from the cohort, with their values.
         data_format: what this training changes in the metadata's `network_data_format`.
-        carry: settings that name a file which inference needs, with their values. The files are copied.
+        carry: ids that name a file which inference needs, with their values. The files are copied. Those that are no
+            settings are made by training, which would make them again.
     """
     train: Config = {key: LOCAL.get(key, value) for key, value in config.items() if key != "_meta_"}
     train |= {key: literal(value) for key, value in frozen.items()}
-    for key, named in carry.items():
-        if named:
-            name = "models/" + key + re.sub(r"[^\w.]", "", "".join(Path(named).suffixes[-2:]))
-            copy_file(Path(named), folder / name)
-            train[key] = f"$@bundle_root + '/{name}'"
+    files = {key: named and _carried(folder, key, Path(named)) for key, named in carry.items()}
+    train |= {key: file for key, file in files.items() if file and key in train["_desc_"]}
     chosen = _with_choices_made(train, train)
     unchosen = references(train) - references(chosen) - train["_desc_"].keys()
     train = {key: value for key, value in chosen.items() if key not in unchosen}
@@ -54,7 +52,7 @@ def export_bundle(
         for name, fields in tensors.items():
             metadata["network_data_format"][side][name].update(_inert(fields))
 
-    own = {"train.json": train, "inference.json": _inference(read_json(source / "inference.json"), train)}
+    own = {"train.json": train, "inference.json": _inference(read_json(source / "inference.json"), train | files)}
     for file in source.iterdir():
         if file.suffix in (".json", ".conf", ".yaml") and file.name not in (*own, "metadata.json"):
             copy_file(file, folder / "configs" / file.name)
@@ -70,6 +68,12 @@ def require_configs(source: Path) -> None:
     """Fail now, not after training, if an export would lack something."""
     if missing := [name for name in ("inference.json", "metadata.json") if not (source / name).is_file()]:
         raise InputError(f"{source} has no {missing[0]}. Name the bundle's train.json first, then your overlay.")
+
+
+def _carried(folder: Path, key: str, file: Path) -> str:
+    name = "models/" + key + re.sub(r"[^\w.]", "", "".join(file.suffixes[-2:]))
+    copy_file(file, folder / name)
+    return f"$@bundle_root + '/{name}'"
 
 
 def _inference(shipped: Config, train: Config) -> Config:

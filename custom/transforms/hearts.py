@@ -10,6 +10,7 @@ from monai.transforms import Transform
 from torch import Tensor
 from torch.nn import functional
 
+from custom.data.anatomy import is_long_axis
 from custom.data.image import Image
 from custom.data.masks import STRUCTURES
 from custom.data.outlines import (
@@ -22,6 +23,7 @@ from custom.data.outlines import (
     slices_last,
 )
 from custom.data.subject import Scan
+from custom.data.views import UNNAMED
 from custom.errors import InputError
 
 MAX_FIELD_MM = 1500
@@ -80,7 +82,7 @@ class LoadOutlinesd(Transform):
         spacing: the network's pixel size in mm. Only scans with much finer pixels are resampled here.
         labels: the masks' values of `rv`, `myocardium` and `lv`, where the layout doesn't fix them.
         views: the views to use; all if not given.
-        complete: keep only what `_complete` leaves, which may be nothing.
+        complete: keep only what `_complete` leaves, which may be nothing, and count the other frames in `_incomplete`.
     """
 
     def __init__(
@@ -93,16 +95,19 @@ class LoadOutlinesd(Transform):
         self.spacing, self.labels, self.views, self.complete = spacing, check_labels(labels), views, complete
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        stacks = []
+        stacks, incomplete = [], 0
         for scan in outlined_scans(scans_of(data, self.views)):
-            image, view = read_scan(scan), scan.get("view", "sax")
+            image = read_scan(scan)
             for frame, mask in read_outlines(scan, image, self.labels).items():
                 planes = slices_last(image.array, image)[..., [frame]]
-                for part in _complete(mask, view) if self.complete else [slice(None)]:
+                view = scan.get("view") or (UNNAMED if self.complete and is_long_axis(image, mask) else "sax")
+                parts = _complete(mask, view) if self.complete else [slice(None)]
+                incomplete += not parts
+                for part in parts:
                     stacks.append(self._stack(planes[:, :, part], mask[..., part], _field_mm(image)) | {"view": view})
         if not stacks and not self.complete:
             raise InputError("No frame is outlined. Give a mask that is not empty, or leave this subject out.")
-        return {**data, "_outlined": stacks}
+        return {**data, "_outlined": stacks, "_incomplete": incomplete}
 
     def _stack(self, frame: np.ndarray, mask: np.ndarray, field: np.ndarray) -> dict[str, Any]:
         image, labels = scale_frames(frame), torch.from_numpy(mask.copy()).movedim(2, 0)
@@ -122,7 +127,7 @@ class LoadOutlinesd(Transform):
 
 def _complete(mask: np.ndarray, view: str) -> list[slice]:
     """The runs of slices of labels (X, Y, Z) from which a trained segmenter would not unlearn what nobody drew."""
-    needed = [label for name, label in STRUCTURES.items() if name != "rv" or view not in LONG_AXES]
+    needed = [label for name, label in STRUCTURES.items() if name != "rv" or view not in (*LONG_AXES, UNNAMED)]
     if not all((mask == label).any() for label in needed):
         return []
     drawn = np.flatnonzero(mask.any((0, 1)))

@@ -11,6 +11,7 @@ import torch
 from custom.__main__ import main
 from custom.data import write_phantom
 from custom.studies.rows import read_rows
+from custom.weights.segmenter import Segmenter
 from tests.browser import faults_of
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, section, train
 
@@ -63,7 +64,7 @@ def test_the_evidence_adds_up_to_the_predicted_odds(run):
         odds = predicted.loc[subject, f"p_{called}"] / predicted.loc[subject, f"p_{other}"]
         assert own["evidence"].sum() == pytest.approx(np.log(odds), abs=1e-3)
     # With two classes, the calibration adds the same to everyone's odds of disease.
-    rest = reasons.query("measurement == 'calibration'")
+    rest = reasons.query("measurement == 'rest'")
     bias = torch.load(run / "models/model.pt")["calibration.bias"].diff().item()
     np.testing.assert_allclose(rest["evidence"] * np.where(rest["prediction"] == "control", -1, 1), bias, atol=1e-3)
 
@@ -73,6 +74,19 @@ def test_a_shared_copy_has_the_segmenter_and_names_its_licence(run, tmp_path):
     assert (tmp_path / "shared/models/segmenter.pt").read_bytes() == (run / "models/segmenter.pt").read_bytes()
     assert "CC BY-NC-SA 4.0" in (tmp_path / "shared/docs/README.md").read_text()
     assert not any(str(folder) in file.read_text() for file in (run / "configs").iterdir() for folder in (run, BUNDLES))
+
+
+@pytest.mark.parametrize("as_bundle", [True, False])
+def test_a_trained_bundle_hands_its_segmenter_on_to_be_refined(run, cohort, tmp_path, as_bundle):
+    table = pd.read_csv(cohort / "subjects.csv").filter(regex="^(?!mask.*4ch)")
+    table.to_csv(cohort / "short_axis_masks.csv", index=False)
+    settings = QUICK | NO_REPORT | {"epochs": 1, "explain": False, "anatomy_steps": 1, "views": ["mid", "4ch"]}
+    bundle, start = (run, {"views": metrics_of(run)["views"]}) if as_bundle else (NAME, {"pretrained": str(run)})
+    again = train(bundle, cohort / "short_axis_masks.csv", tmp_path / "run", **settings | start)
+    before, after = (Segmenter.read(folder / "models/segmenter.pt") for folder in (run, again))
+    assert before.long_axes == after.long_axes == {"4ch"}
+    changes = [(a - b).abs().max() for a, b in zip(*(s.network.parameters() for s in (before, after)), strict=True)]
+    assert 0 < max(changes) < 0.002
 
 
 def test_diagnoses_alone_give_the_segmentation_bundles_measurements(real_data, tmp_path):

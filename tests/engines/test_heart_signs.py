@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 import torch
 
+from custom.data import SubjectDataset
 from custom.engines import IndexToBodyd, MeasureHeartd
-from custom.fitting import find_starter
+from custom.errors import InputError
+from custom.fitting import find_starter, use_anatomy
 from custom.metrics import list_signs
 from custom.metrics.signs import slice_signs
 from custom.networks.cine.discriminant import read_signs
 from custom.transforms import LoadOutlinesd, LoadViewsd, ResampleCined, RestoreMaskd
+from custom.weights.segmenter import Segmenter
 
 SHORT = ["basal", "mid", "apical"]
 X, Y = np.mgrid[:100, :100] * 1.6 - np.array([90, 80])[:, None, None]
@@ -40,7 +43,7 @@ def saved(folder, name, labels, **fields):
 
 
 @pytest.fixture
-def measure(monkeypatch):
+def measure(monkeypatch, tmp_path):
     monkeypatch.setattr("custom.transforms.hearts.scale_frames", lambda frames: torch.tensor(frames).movedim(3, 0))
 
     def measure(scans, views=SHORT, outlined=(), **subject):
@@ -49,11 +52,13 @@ def measure(monkeypatch):
             return torch.nn.functional.one_hot(frames.round().long(), 4).movedim(5, 2).float()
 
         sample = LoadViewsd(views, ResampleCined("image", (32, 32), 5), 2)({"scans": scans, **subject})
-        measuring = MeasureHeartd(views, find_starter("absent"), 1.6, outlined)
+        weights = tmp_path / f"{'_'.join(outlined)}.pt"
+        Segmenter(Segmenter.read(find_starter()).network, outlined).write(weights)
+        measuring = MeasureHeartd(views, weights, 1.6)
         measuring.inferer, measuring.postprocessing = inferer, RestoreMaskd()
-        sample = measuring(sample)
+        sample = IndexToBodyd(views)(measuring(sample))
         signs = list_signs(views)
-        values = read_signs(IndexToBodyd(views)(sample)["image"][-1], len(signs)).tolist()
+        values = read_signs(sample["image"][-1], len(signs)).tolist()
         found = {sign.name: math.exp(v) if sign.logarithmic else v for sign, v in zip(signs, values, strict=True)}
         return {name: value for name, value in found.items() if not math.isnan(value)}, sample["unmeasured"]
 
@@ -106,6 +111,42 @@ def test_a_long_axis_is_measured_only_once_masks_have_taught_it(measure, tmp_pat
     scans = [saved(tmp_path, "a", heart([1]), view="4ch")]
     assert measure(scans, ["4ch"]) == ({}, "The segmenter has learned no masks of the view 4ch.")
     assert {name.split("_")[0] for name in measure(scans, ["4ch"], ["4ch"])[0]} == {"4ch"}
+
+
+def test_short_axis_masks_do_not_make_an_unnamed_long_axis_a_short_one(measure, tmp_path):
+    short = heart([1])
+    long = short[:, np.arange(100) // 2 + 25]
+    for labels, view in ((short, "sax"), (long, "cine")):
+        mask = {"source": saved(tmp_path, "m", labels[..., 2])["source"], "frame": 2}
+        outlines = LoadOutlinesd(1.6, complete=True)({"scans": [saved(tmp_path, view, labels, masks=[mask])]})
+        assert [stack["view"] for stack in outlines["_outlined"]] == [view]
+    scans = [saved(tmp_path, "a", long)]
+    for views, outlined in ((SHORT, []), (SHORT, ["cine"]), (["cine"], [])):
+        assert measure(scans, views, outlined)[0] == {}
+    assert "cine_lv_ed_cm2" in measure(scans, ["cine"], ["cine"])[0]
+
+
+def test_each_blank_has_its_reason(measure, tmp_path):
+    found, notes = measure([saved(tmp_path, "a", heart()[30:])], covariates={"height": 70.0, "weight": 170.0})
+    assert "lv_edv_ml" in found and not {"lv_edv_ml_m2", "rv_edv_ml", "mid_rv_ed_cm2"} & found.keys()
+    assert all(reason in notes for reason in ("RV touches the edge", "The mid slice", "in cm and kg"))
+
+
+def test_anatomy_is_on_wherever_the_segmenter_knows_a_view_or_can_learn_it(tmp_path):
+    def used(setting, view, structures):
+        labels = heart([1])[..., 2]
+        masks = [{"source": saved(tmp_path, "m", labels * np.isin(labels, structures))["source"]}] * bool(structures)
+        subject = {"subject": "a", "scans": [saved(tmp_path, "a", labels, view="4ch", masks=masks)]}
+        return use_anatomy(
+            setting, [view], find_starter(), SubjectDataset([subject], LoadOutlinesd(1.6, complete=True))
+        )
+
+    assert used(None, "mid", []) and used(None, "4ch", [2, 3])
+    assert not any(
+        [used(False, "mid", [2, 3]), used(None, "4ch", []), used(None, "4ch", [3]), used(None, "2ch", [2, 3])]
+    )
+    with pytest.raises(InputError, match="no training subject has a mask"):
+        used(True, "4ch", [3])
 
 
 @pytest.mark.parametrize(

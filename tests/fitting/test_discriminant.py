@@ -3,8 +3,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from custom.errors import InputError
-from custom.fitting import use_anatomy
 from custom.fitting.discriminant import fit_discriminant
 from custom.networks import Discriminant
 from custom.networks.cine.discriminant import append_signs, read_signs
@@ -76,16 +74,3 @@ def test_a_stand_in_counts_only_where_the_better_measurement_is_absent():
     model.yields_to[1, 0] = 1
     used = model(torch.tensor([[10, 10, 10, 10, NAN], [NAN, 10, 10, 10, 10]]))["used"]
     assert used.int().tolist() == [[1, 0, 1, 1, 0], [0, 1, 1, 1, 1]]
-
-
-def test_anatomy_is_on_wherever_the_segmenter_knows_a_view_or_can_learn_it():
-    bare, masked = {"scans": [{}]}, {"scans": [{"masks": [{}]}]}
-    cases = [
-        (None, [bare], ["mid"]),
-        (None, [bare], ["4ch"]),
-        (None, [bare, masked], ["4ch"]),
-        (False, [masked], ["mid"]),
-    ]
-    assert [use_anatomy(*case) for case in cases] == [True, False, True, False]
-    with pytest.raises(InputError, match="no training subject has a mask"):
-        use_anatomy(True, [bare], ["2ch", "4ch"])

@@ -145,6 +145,7 @@ def test_a_frame_without_an_lv_is_not_taken_for_end_systole():
 def test_body_surface_needs_a_persons_height_and_weight():
     assert body_surface(180, 80) == body_surface(1.8, 80) == 2
     assert np.isnan([body_surface(None, 80), body_surface(0, 0), body_surface(180, 80000)]).all()
+    assert np.isnan([body_surface(70, 170), body_surface(70, 80)]).all() and body_surface(50, 3.5) > 0
 
 
 @pytest.mark.parametrize(("axis", "expected"), [(0, 1.0), (1, 2.0), (2, 10.0)])
