@@ -1,6 +1,7 @@
 """How much of the labelled heart the motion crop holds: python tests/benchmarks/motion_crop.py ../shared/data/cardiac
 
-The box is found as the bundle finds it, and scored on all outlined slices and frames.
+The box is found as the bundle finds it, and scored on all outlined slices and frames. With no crop, the network reads
+the middle of the picture.
 """
 
 import sys
@@ -27,8 +28,11 @@ for folder in ("acdc_cine_cropped", "acdc_ed_es"):
         masks = (read_masks(still, read_image(still["source"]))[0] for still in cine.stills)
         heart = sum(np.count_nonzero(mask, axis=2) for mask in masks)
         image = MetaTensor(cine.planes(cine.image.array), np.diag([*cine.pixel_size, 1, 1]))
-        for name, rule in rules.items():
-            kept = heart[rule.box(image)]
+        reach = rules["default"].size_mm / 2 / np.array(cine.pixel_size)
+        middle = [slice(max(round(n / 2 - r), 0), round(n / 2 + r)) for n, r in zip(heart.shape, reach, strict=True)]
+        boxes = {name: rule.box(image) for name, rule in rules.items()} | {"no crop": tuple(middle)}
+        for name, box in boxes.items():
+            kept = heart[box]
             rows.append((folder, name, kept.sum() / heart.sum(), kept.size / heart.size))
 table = pd.DataFrame(rows, columns=["data", "rule", "held", "area"]).assign(whole=lambda rows: rows["held"] >= 0.99)
 summary = {
