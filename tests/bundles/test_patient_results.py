@@ -125,9 +125,9 @@ def test_segmenting_again_keeps_an_edited_mask_whatever_has_changed(out, scans, 
     mask, scans = out / "nifti" / "sax_seg.nii.gz", shutil.copytree(scans, tmp_path / "scans")
     correct(mask, scans)
     edited = mask.read_bytes()
-    pd.read_csv(scans / "subjects.csv").head(1).assign(weight=20).to_csv(scans / "subjects.csv", index=False)
+    pd.read_csv(scans / "subjects.csv").head(1).assign(weight=45).to_csv(scans / "subjects.csv", index=False)
     row = read_csv(infer(STARTER, scans, out, dicom=True) / "measurements.csv").set_index("subject").loc["nifti"]
-    assert row["edited"] and row["bsa_m2"] == 1 and mask.read_bytes() == edited
+    assert row["edited"] and row["bsa_m2"] == 1.5 and mask.read_bytes() == edited
 
     scan = nib.load(scans / "phantom001" / "sax.nii.gz")
     nib.save(nib.Nifti1Image(np.asarray(scan.dataobj)[::-1], scan.affine), scans / "phantom001" / "sax.nii.gz")
