@@ -55,6 +55,7 @@ _RULES: dict[str, Rule] = {
     **dict.fromkeys(("validation_fraction", "inner_validation", "label_smoothing"), _between(0, 0.9)),
     "folds": _whole(2),
     "fold": (lambda value: value is None or type(value) is int, "a fold's number"),
+    "disease_weight": _between(0),
     "margin": _between(0, 0.5),
     "rotation": _between(0, 180),
     "frames": (lambda value: type(value) is int and value > 0 == value % 2, "an even number, 2 or more"),

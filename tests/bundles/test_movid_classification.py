@@ -183,6 +183,12 @@ def test_the_shipped_metadata_fits_the_network():
     monai.bundle.verify_net_in_out("network_def", CONFIGS / "metadata.json", CONFIGS / "inference.json", device="cpu")
 
 
+@pytest.mark.parametrize(("focal_alpha", "weight"), [(0, 0), (1, 0.3)])
+def test_a_focal_weight_brings_the_disease_term_with_it(focal_alpha, weight):
+    config = json.loads((CONFIGS / "train.json").read_text()) | {"focal_alpha": focal_alpha, "imports": []}
+    assert monai.bundle.ConfigParser(config).get_parsed_content("loss").weights["disease"] == weight
+
+
 @pytest.mark.parametrize("name", ["ablation.json", "baselines.json"])
 def test_study_lists_name_real_settings_and_overlays(name):
     settings = json.loads((CONFIGS / "train.json").read_text())["_desc_"]
@@ -200,6 +206,7 @@ def test_study_lists_name_real_settings_and_overlays(name):
         ({"image_size": 64}, "image_size is 64"),
         ({"motion_cue": "no"}, "motion_cue is 'no'"),
         ({"view_weight": "high"}, "view_weight is 'high'"),
+        ({"disease_weight": -1}, "disease_weight is -1"),
         ({"margin": 0.7}, "margin is 0.7"),
         ({"adversary": "site"}, "adversary is 'site'"),
     ],
