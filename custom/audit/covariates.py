@@ -28,8 +28,8 @@ def mean_kendall(embedding: np.ndarray, values: np.ndarray, categorical: bool) -
     others = ~np.eye(len(rows), dtype=bool)
     signs = []
     for similarities in (cosine_similarity(embedding[rows]), -distances.clip(max=1 if categorical else None)):
-        own = similarities[others].reshape(len(rows), -1, 1)
-        signs.append(((own > own.mT).view(np.int8) - (own < own.mT).view(np.int8)).reshape(len(rows), -1))
+        near = similarities[others].reshape(len(rows), -1, 1)
+        signs.append(((near > near.mT).view(np.int8) - (near < near.mT).view(np.int8)).reshape(len(rows), -1))
     untied = np.count_nonzero(signs[0], axis=1) * np.count_nonzero(signs[1], axis=1)
     taus = (signs[0] * signs[1]).sum(1)[untied > 0] / np.sqrt(untied[untied > 0])  # τ-b
     return float(taus.mean()) if len(taus) else np.nan
@@ -45,7 +45,8 @@ def kendall_table(folder: Path, variables: pd.DataFrame, covariates: Sequence[st
     rows = []
     for (name, embedding), covariate in product(embeddings.items(), [name for name in covariates if name in table]):
         column = table[covariate]
-        groups = [(folds == fold) & column.notna().to_numpy() for fold in np.unique(folds)]
+        known = column.notna().to_numpy() & np.isfinite(embedding).all(1)  # a declined subject has no embedding
+        groups = [(folds == fold) & known for fold in np.unique(folds)]
         taus = pd.Series([mean_kendall(embedding[g], column.to_numpy()[g], is_categorical(column)) for g in groups])
         if taus.notna().any():
             rows.append({"embedding": name, "covariate": covariate, "tau": float(taus.mean())})

@@ -43,12 +43,14 @@ def probe_embeddings(folder: Path, scored: Labelled, covariates: pd.DataFrame) -
 def _tasks(covariates: pd.DataFrame, embedding: np.ndarray) -> Iterator[tuple[str, pd.Series, np.ndarray]]:
     """Each target's name, its values indexed by their subjects' rows, and the features to read them from."""
     if embedding.ndim == 3:
-        subjects, views = np.nonzero(~np.isnan(embedding[..., 0]))
+        present = np.isfinite(embedding).all(2)
+        subjects, views = np.nonzero(present)
         yield "view", pd.Series(views.astype(str), subjects), embedding[subjects, views]
+        covariates = covariates.drop(columns="view", errors="ignore")
+        embedding = np.ma.masked_invalid(embedding).mean(1).filled(np.nan)
     for name, values in covariates.items():
-        if name != "view" or embedding.ndim == 2:
-            features = np.nanmean(embedding, 1) if embedding.ndim == 3 else embedding
-            yield name, values.dropna(), features[values.notna().to_numpy()]
+        known = values.notna().to_numpy() & np.isfinite(embedding).all(1)
+        yield name, values[known], embedding[known]
 
 
 def _probe_folds(
