@@ -7,6 +7,7 @@ from scipy.special import expit
 from custom.audit import Audit, cohort_table
 from custom.files import write_csv, write_npz
 from custom.results import ClassifierResults
+from custom.targets import ClassTarget
 
 CLASSES = {"names": ["control", "sick"], "positive": "sick", "control": "control"}
 
@@ -31,5 +32,5 @@ def audited(folder, logits, cohort, **settings):
     write_csv(folder / "predictions.csv", scored[["subject", "label"]].assign(**table))
     write_csv(folder / "cohort.csv", scored)
     write_npz(folder / "embeddings.npz", subject=scored["subject"].to_numpy(str))
-    metrics = ClassifierResults(CLASSES).score(folder)
+    metrics = ClassifierResults(ClassTarget(CLASSES)).score(folder)
     return metrics | Audit(**settings)(folder, metrics, cohort)

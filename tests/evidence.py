@@ -31,7 +31,7 @@ def write_bundle(folder):
         config["report"]["sections"] = [section("audit.audit_verdict")]
         if name == "train":
             config["required_sensitivity"] = None
-            config["calibrator"] = "$fitting.Calibrator(@parts, @classes, True, @required_sensitivity)"
+            config["calibrator"] = "$fitting.Calibrator(@parts, @outcome, True, @required_sensitivity)"
             config["imports"].append("$import custom.fitting as fitting")
             steps = list(config["steps"].items())
             steps.insert(1, ("check_threshold", "$@calibrator.check()"))

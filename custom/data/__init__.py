@@ -1,6 +1,6 @@
 """Cohorts from folders and tables, readers, splits, samplers and the phantom."""
 
-from custom.data.classes import infer_classes, match_labels
+from custom.data.classes import infer_classes
 from custom.data.cohort import read_cohort
 from custom.data.datasets import SubjectDataset, SubjectStream, check_cohort, prepare_subjects
 from custom.data.home import home
@@ -30,7 +30,6 @@ __all__ = [
     "home",
     "infer_classes",
     "infer_views",
-    "match_labels",
     "of_trained_views",
     "outlined_subjects",
     "outlined_views",

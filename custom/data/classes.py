@@ -48,21 +48,6 @@ def infer_classes(cohort: Sequence[Subject], positive_class: object = None, cont
     return {"names": sorted(names, key=lambda name: name != control), "positive": positive, "control": control}
 
 
-def match_labels(cohort: Sequence[Subject], classes: Classes) -> list[Subject]:
-    """The cohort with its labels spelt as a trained model spells them. A class that it never saw is an error."""
-    known = {name.casefold(): name for name in classes["names"]}
-    unknown = {s["label"]: s["subject"] for s in cohort if "label" in s and s["label"].casefold() not in known}
-    if unknown:
-        raise InputError.listing(
-            [
-                f"Subject {subject} has the label {label!r}, but the model knows only {', '.join(known.values())}. "
-                "Correct it, or leave the class out with --keep_classes."
-                for label, subject in unknown.items()
-            ]
-        )
-    return [{**s, "label": known[s["label"].casefold()]} if "label" in s else s for s in cohort]
-
-
 def _refuse_measures(names: list[str], rows: int) -> None:
     """Numbers are classes if they are a few grades, or codes that count from 0 or 1, and if they recur."""
     numbers = {number for number in map(as_number, names) if not math.isnan(number)}

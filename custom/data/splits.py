@@ -2,12 +2,12 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from custom.data.classes import Classes
 from custom.data.content import find_copies
 from custom.data.subject import Subject
 from custom.errors import InputError
@@ -15,6 +15,16 @@ from custom.errors import InputError
 Parts = dict[str, list[Subject]]
 
 logger = logging.getLogger(__name__)
+
+
+class Stratified(Protocol):
+    """What a split asks of a `Target`."""
+
+    key: str
+
+    def truth(self, subject: Mapping[str, Any]) -> Any: ...
+    def strata(self, subjects: Sequence[Subject]) -> list[str]: ...
+    def check(self, subjects: Sequence[Subject], folds: int | None = None) -> None: ...
 
 
 def split_cohort(
@@ -25,19 +35,19 @@ def split_cohort(
     folds: int = 5,
     fold: int | None = None,
     group: str | None = None,
-    classes: Classes | None = None,
+    target: Stratified | None = None,
 ) -> Parts:
     """The parts `train`, `validation` and `test`, and `held_out`: the one that the run's results describe.
 
     The test part is the fold `fold`, or what the `split` column names. Unless that column names validation subjects
     too, they are a stratified share of the other patients: `inner_validation` beside a test part, else
-    `validation_fraction`. With `classes`, every class must have enough patients.
+    `validation_fraction`. The strata are the `target`'s, or without one the labels.
     """
-    tie_copies(cohort, labelled=bool(classes))
+    tie_copies(cohort, target)
     _check_together(cohort)
     if fold is not None:
         pool = _pool(cohort)
-        tests = held_out_folds(cohort, seed, folds, max(fold, 0) // folds + 1, group, classes)
+        tests = held_out_folds(cohort, seed, folds, max(fold, 0) // folds + 1, group, target)
         if fold not in tests:
             raise InputError(f"fold is {fold}, but the folds are {', '.join(map(str, tests))}. Name one of them.")
         test, validation = tests[fold], []
@@ -50,14 +60,14 @@ def split_cohort(
             validation = given[min(given)]
     rest = _without(pool, test + validation)
     if not validation:
-        validation = _share(rest, inner_validation if test else validation_fraction, seed)
+        validation = _share(rest, inner_validation if test else validation_fraction, seed, target)
     train = _without(rest, validation)
     if not train:
         raise InputError(
             "No patient is left to train on. Add patients, or hold out fewer (validation_fraction, split)."
         )
-    if classes and (lost := [name for name in classes["names"] if name not in {s.get("label") for s in train}]):
-        raise InputError(f"No training patient has the class {lost[0]!r}. Change the split, or use --keep_classes.")
+    if target:
+        target.check(train)
     return {"train": train, "validation": validation, "test": test, "held_out": test or validation or train}
 
 
@@ -67,13 +77,13 @@ def held_out_folds(
     folds: int = 5,
     repeats: int = 1,
     group: str | None = None,
-    classes: Classes | None = None,
+    target: Stratified | None = None,
 ) -> dict[int, list[Subject]]:
     """Each fold's test subjects: a value of the column `group`, the table's `fold`, or stratified patients.
 
     Repeats number their folds onwards. Subjects that the `split` column keeps for testing are in no fold.
     """
-    tie_copies(cohort, labelled=bool(classes))
+    tie_copies(cohort, target)
     _check_together(cohort)
     pool = _pool(cohort)
     if fixed := _group_folds(pool, group) if group else _given_folds(pool):
@@ -83,31 +93,25 @@ def held_out_folds(
     patients = len({subject["patient"] for subject in pool})
     if patients < folds:
         raise InputError(f"The cohort has {patients} patients, too few for {folds} folds. Lower --folds.")
-    sizes = Counter(label for label, _ in {(s.get("label"), s["patient"]) for s in pool})
-    if classes and (few := [name for name in classes["names"] if sizes[name] < folds]):
-        raise InputError.listing(
-            [
-                f"The class {name!r} has {sizes[name]} patients, too few for {folds} folds. "
-                "Lower --folds, or leave it out with --keep_classes."
-                for name in few
-            ]
-        )
+    if target:
+        target.check(pool, folds)
     tests = {}
     for repeat in range(repeats):
-        deck = [patient for stratum in _strata(pool, (seed, repeat)) for patient in stratum]
+        deck = [patient for stratum in _strata(pool, (seed, repeat), target) for patient in stratum]
         for k in range(folds):
             dealt = set(deck[k::folds])
             tests[repeat * folds + k] = [subject for subject in pool if subject["patient"] in dealt]
     return tests
 
 
-def tie_copies(cohort: Sequence[Subject], labelled: bool) -> None:
+def tie_copies(cohort: Sequence[Subject], target: Stratified | None) -> None:
     """Make the subjects who share a scan one patient, in place, so that scores' intervals count them once too."""
     problems, tied, patients = [], [], DisjointSet(subject["patient"] for subject in cohort)
     for group in find_copies(cohort):
         names = ", ".join(subject["subject"] for subject in group)
-        for column in ("label", "split", "fold") if labelled else ("split", "fold"):
-            if len(values := sorted({str(subject.get(column)) for subject in group if column in subject})) > 1:
+        columns = {target.key: list(map(target.truth, group))} if target else {}
+        for column, cells in (columns | {key: [s.get(key) for s in group] for key in ("split", "fold")}).items():
+            if len(values := sorted({str(cell) for cell in cells if cell is not None})) > 1:
                 problems.append(
                     f"The subjects {names} have the same scan, but the conflicting {column}s {' and '.join(values)}. "
                     f"Remove the copies, or correct their files or {column}s."
@@ -132,23 +136,22 @@ def _without(subjects: Sequence[Subject], others: Sequence[Subject]) -> list[Sub
     return [subject for subject in subjects if subject["patient"] not in taken]
 
 
-def _strata(subjects: Sequence[Subject], seed: tuple[int, ...]) -> list[list[str]]:
-    """Shuffled patients by label, whatever the rows' order. A patient with several counts as the rarest."""
-    counts = Counter(subject.get("label", "") for subject in subjects)
-    rarest_last = sorted((s.get("label", "") for s in subjects), key=lambda label: (-counts[label], label))
-    rank = {label: index for index, label in enumerate(rarest_last)}
-    labels = {s["patient"]: s.get("label", "") for s in sorted(subjects, key=lambda s: rank[s.get("label", "")])}
+def _strata(subjects: Sequence[Subject], seed: tuple[int, ...], target: Stratified | None) -> list[list[str]]:
+    """Shuffled patients by stratum, whatever the rows' order. A patient in several counts as in the rarest."""
+    names = target.strata(subjects) if target else [subject.get("label", "") for subject in subjects]
+    counts, rows = Counter(names), zip((subject["patient"] for subject in subjects), names, strict=True)
+    stratum_of = dict(sorted(rows, key=lambda row: (-counts[row[1]], row[1])))
     strata = defaultdict(list)
-    for patient in np.random.default_rng(seed).permutation(sorted(labels)).tolist():
-        strata[labels[patient]].append(patient)
-    return [strata[label] for label in sorted(strata)]
+    for patient in np.random.default_rng(seed).permutation(sorted(stratum_of)).tolist():
+        strata[stratum_of[patient]].append(patient)
+    return [strata[name] for name in sorted(strata)]
 
 
-def _share(subjects: Sequence[Subject], fraction: float, seed: int) -> list[Subject]:
+def _share(subjects: Sequence[Subject], fraction: float, seed: int, target: Stratified | None) -> list[Subject]:
     if not fraction:
         return []
     chosen: set[str] = set()
-    for stratum in _strata(subjects, (seed, 0, 1)):
+    for stratum in _strata(subjects, (seed, 0, 1), target):
         chosen.update(stratum[: min(max(round(fraction * len(stratum)), 1), len(stratum) - 1)])
     return [subject for subject in subjects if subject["patient"] in chosen]
 
@@ -169,7 +172,7 @@ def _group_folds(subjects: Sequence[Subject], group: str) -> dict[int, list[Subj
     if blank := [s["subject"] for s, value in zip(subjects, values, strict=True) if value is None]:
         raise InputError.listing([f"Subject {name} has no {column} to group by. Fill it in." for name in blank])
     return {
-        number: [s for s, own in zip(subjects, values, strict=True) if own == value]
+        number: [s for s, cell in zip(subjects, values, strict=True) if cell == value]
         for number, value in enumerate(sorted(set(values), key=str))
     }
 
@@ -182,9 +185,9 @@ def _check_together(cohort: Sequence[Subject]) -> None:
             if column in subject:
                 values[subject["patient"]].add(str(subject.get(column)))
         problems += [
-            f"Patient {patient} is in {column} {' and '.join(sorted(own))}, a leak. Give their rows one {column}."
-            for patient, own in values.items()
-            if len(own) > 1
+            f"Patient {patient} is in {column} {' and '.join(sorted(cells))}, a leak. Give their rows one {column}."
+            for patient, cells in values.items()
+            if len(cells) > 1
         ]
     if problems:
         raise InputError.listing(problems)

@@ -10,13 +10,13 @@ from monai.networks import eval_mode
 from scipy import stats
 from scipy.special import softmax
 
-from custom.data.classes import Classes
 from custom.data.datasets import SubjectStream
 from custom.data.splits import Parts
 from custom.data.subject import Subject
 from custom.errors import InputError
 from custom.metrics.calibration import fit_scale_and_bias, threshold_for_sensitivity
 from custom.networks.calibration import Calibration, Familiarity
+from custom.targets import Target
 
 _DESCRIBED = 200  # training subjects, at most
 _FALSE_ALARMS = 0.002
@@ -28,7 +28,7 @@ class Calibrator:
 
     Args:
         parts: from `split_cohort`.
-        classes: the network's outputs.
+        target: what the network predicts.
         balanced: whether training drew the classes equally often.
         required_sensitivity: for two classes, what the threshold is to reach.
     """
@@ -36,11 +36,11 @@ class Calibrator:
     def __init__(
         self,
         parts: Parts,
-        classes: Classes,
+        target: Target,
         balanced: bool = True,
         required_sensitivity: float | None = None,
     ) -> None:
-        self.parts, self.names = parts, classes["names"]
+        self.parts, self.target, self.names = parts, target, target.names
         self.balanced, self.required = balanced, required_sensitivity
 
     def check(self) -> None:
@@ -92,7 +92,7 @@ class Calibrator:
         calibration.cines_only.fill_(2 * sum(map(bool, doubts)) <= len(doubts))
 
     def _labels(self, part: str) -> np.ndarray:
-        return np.array([self.names.index(subject["label"]) for subject in self.parts[part]], int)
+        return self.target.encode(self.parts[part]).numpy()
 
 
 def _images(

@@ -1,6 +1,6 @@
 """MedIDL's objective: classification, the alignment of covariates, and reconstruction."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -47,7 +47,7 @@ class CovariateAlignmentLoss(nn.Module):
 
 
 class MedIDLLoss(nn.Module):
-    """Cross-entropy, plus the weighted terms of the heads that the network has.
+    """The `supervised` term, which is the target's `loss`, plus the weighted terms of the heads that the network has.
 
     Args:
         covariates: from `infer_covariates`.
@@ -66,6 +66,7 @@ class MedIDLLoss(nn.Module):
         label_smoothing: float = 0.0,
         spread_weight: float = 0.0,
         relative: bool = False,
+        supervised: Callable[..., Tensor] = functional.cross_entropy,
     ) -> None:
         super().__init__()
         if reduction not in ("mean", "sum"):
@@ -73,16 +74,14 @@ class MedIDLLoss(nn.Module):
         self.categorical = ["levels" in covariate for covariate in covariates]
         self.weights = {"supervised": 1.0, "covariate": covariate_weight, "reconstruction": reconstruction_weight}
         self.weights["spread"] = spread_weight
-        self.reduction, self.label_smoothing = reduction, label_smoothing
+        self.reduction, self.label_smoothing, self.supervised = reduction, label_smoothing, supervised
         self.alignment = CovariateAlignmentLoss(relative)
         self.terms: dict[str, Tensor] = {}
 
     def forward(self, outputs: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> Tensor:
-        """`outputs` are those of `MedIDLOutputs`; `targets` holds the classes' indices `target` (B,)."""
+        """`outputs` are those of `MedIDLOutputs`; `targets` holds the encoded `target` (B,)."""
         logits = outputs["logits"].float()
-        terms = {
-            "supervised": functional.cross_entropy(logits, targets["target"], label_smoothing=self.label_smoothing)
-        }
+        terms = {"supervised": self.supervised(logits, targets["target"], label_smoothing=self.label_smoothing)}
         if "projections" in outputs:
             similarities = list(map(covariate_similarity, outputs["covariates"].T, self.categorical))
             terms["covariate"] = self.alignment(outputs["projections"].unbind(1), similarities)

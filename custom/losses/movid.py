@@ -4,7 +4,7 @@ Embeddings are unit vectors (B, V, P); `present` (B, V) is true where a patient 
 computed in float32, and is a zero with a gradient path when it has nothing to average.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
@@ -98,11 +98,9 @@ class KernelAdversaryLoss(nn.Module):
         return torch.where(pairs, kernel * _cosines(surprises, counted)[0], 0).sum() / counted.sum().clamp(min=1)
 
 
-def _cross_entropy(logits: Tensor, targets: Tensor, present: Tensor, smoothing: float = 0.0) -> Tensor:
-    """Of logits (B, V, K) against targets that broadcast to (B, V)."""
-    losses = functional.cross_entropy(
-        logits.float().movedim(2, 1), targets.expand_as(present), reduction="none", label_smoothing=smoothing
-    )
+def _over_views(loss: Callable, logits: Tensor, targets: Tensor, present: Tensor, smoothing: float = 0.0) -> Tensor:
+    """The mean `loss` of logits (B, V, K) against targets that broadcast to (B, V)."""
+    losses = loss(logits.float().movedim(2, 1), targets.expand_as(present), reduction="none", label_smoothing=smoothing)
     return _mean(losses, present)
 
 
@@ -116,6 +114,7 @@ class MoViDLoss(nn.Module):
         each_view: every view has to name the class alone. Otherwise their mean logits do, as published.
         view_prior: add to the logits what the presence of a view says of the class among the training subjects. The
             embedding then gains nothing by learning that, and predictions go without it (Menon et al., ICLR 2021).
+        supervised: the target's `loss`.
     """
 
     NAMES: tuple[str, ...] = ("disease", "view", "consistency", "adversary")
@@ -129,6 +128,7 @@ class MoViDLoss(nn.Module):
         label_smoothing: float = 0.0,
         each_view: bool = False,
         view_prior: bool = False,
+        supervised: Callable[..., Tensor] = functional.cross_entropy,
     ) -> None:
         super().__init__()
         if unknown := set(weights) - set(self.NAMES):
@@ -138,7 +138,7 @@ class MoViDLoss(nn.Module):
         self.disease = DiseaseContrastiveLoss(temperature, focal_alpha)
         self.view = ViewContrastiveLoss(temperature)
         self.consistency = CrossViewConsistencyLoss(margin)
-        self.kernel = KernelAdversaryLoss()
+        self.kernel, self.supervised = KernelAdversaryLoss(), supervised
         # (classes, V): the share of each class's training subjects that has each view. `count_views` sets it.
         self.view_shares: Tensor | None = None
         self.terms: dict[str, Tensor] = {}
@@ -157,11 +157,14 @@ class MoViDLoss(nn.Module):
             logits = logits + shares.T.log()
         if not self.each_view:
             logits, voters = _mean(logits, present[..., None], dim=1)[:, None], present.any(dim=1, keepdim=True)
-        truths = {"view_guess": torch.arange(present.shape[1], device=present.device), "disease_guess": labels[:, None]}
-        heads = [_cross_entropy(outputs[key], truth, present) for key, truth in truths.items() if key in outputs]
+        guesses = {
+            "view_guess": (functional.cross_entropy, torch.arange(present.shape[1], device=present.device)),
+            "disease_guess": (self.supervised, labels[:, None]),
+        }
+        heads = [_over_views(f, outputs[key], truth, present) for key, (f, truth) in guesses.items() if key in outputs]
         expected = functional.normalize(shares, p=1)[labels]
         return {
-            "classification": _cross_entropy(logits, labels[:, None], voters, self.label_smoothing),
+            "classification": _over_views(self.supervised, logits, labels[:, None], voters, self.label_smoothing),
             "disease": self.disease(disease, labels, present),
             "view": self.view(outputs["view"], present),
             "consistency": self.consistency(disease, outputs["view"], present),

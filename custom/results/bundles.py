@@ -3,24 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from custom.data.classes import Classes
 from custom.data.datasets import SubjectDataset
 from custom.results.alignments import Alignments
 from custom.results.cines import CineResults
 from custom.results.classification import ClassifierResults
 from custom.results.explanations import MedIDLExplanations
+from custom.targets import Target
 
 
-def movid_results(classes: Classes, views: Sequence[str]) -> ClassifierResults:
-    return ClassifierResults(classes, ["disease", "view"], [CineResults(views, classes["names"])])
+def movid_results(target: Target, views: Sequence[str]) -> ClassifierResults:
+    return ClassifierResults(target, ["disease", "view"], [CineResults(views, target.names)])
 
 
 def medidl_results(
-    network: Any, inputs: Mapping[str, Any], classes: Classes, explain: int | None, saliency: str, atlas: str | None
+    network: Any, inputs: Mapping[str, Any], target: Target, explain: int | None, saliency: str, atlas: str | None
 ) -> ClassifierResults:
-    explanations = MedIDLExplanations(network, inputs, classes, explain, saliency, atlas)
+    explanations = MedIDLExplanations(network, inputs, target, explain, saliency, atlas)
     extras = [Alignments(), explanations] if hasattr(network, "control_mean") else [Alignments()]
-    return ClassifierResults(classes, network.embeddings, extras)
+    return ClassifierResults(target, network.embeddings, extras)
 
 
 def note_registrations(results: ClassifierResults, *datasets: SubjectDataset) -> None:

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 import torch
 
-from custom.audit.scored import read_labelled
-from custom.data.classes import Classes
+from custom.audit.scored import read_predictions
 from custom.data.subject import Subject
 from custom.files import read_csv, read_npz, write_csv, write_npz
-from custom.metrics.scores import classification_intervals, classification_scores
+from custom.metrics.scores import interval, patient_weights
 from custom.networks.calibration import RECORD
 from custom.results.base import Record, Results, fold_number, pool_table
+from custom.targets import Target
 
 logger = logging.getLogger(__name__)
 UNFAMILIAR = "unlike the training data"
@@ -27,35 +27,25 @@ class ClassifierResults(Results):
     It uses what a `Calibration` adds to the outputs.
 
     Args:
-        classes: the network's outputs.
+        target: what the network predicts.
         arrays: outputs to save, a row a subject. `disease` and `view` are NaN where `present` is false.
         extras: further results, such as explanations, which see the same samples.
     """
 
-    def __init__(
-        self,
-        classes: Classes,
-        arrays: Sequence[str] = ("disease",),
-        extras: Sequence[Results] = (),
-    ) -> None:
-        self.classes, self.arrays, self.extras = classes, arrays, extras
+    def __init__(self, target: Target, arrays: Sequence[str] = ("disease",), extras: Sequence[Results] = ()) -> None:
+        self.target, self.arrays, self.extras = target, arrays, extras
 
     def expect(self, subjects: Sequence[Subject]) -> None:
         for extra in self.extras:
             extra.expect(subjects)
 
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
-        (sample,), names = samples, self.classes["names"]
+        (sample,) = samples
         outputs = sample["pred"]
         refusal, distance = _refusal(subject, sample), float(outputs.get("unfamiliarity", 0))
-        probabilities = [np.nan] * len(names) if refusal else outputs["logits"].double().softmax(-1).tolist()
-        point = outputs["operating_point"].tolist() if "operating_point" in outputs else 1
-        called = None if refusal else names[int(np.argmax(np.divide(probabilities, point)))]
-        row = (
-            {"subject": subject["subject"], "prediction": called}
-            | {f"p_{name}": probability for name, probability in zip(names, probabilities, strict=True)}
-            | {key: subject.get(key) for key in ("label", "fold") if key in subject}
-        )
+        answer = self.target.answer(outputs)
+        row: dict[str, Any] = {"subject": subject["subject"]} | (dict.fromkeys(answer) if refusal else answer)
+        row |= {key: subject.get(key) for key in ("label", "fold") if key in subject}
         calibration = {}
         if "calibration" in outputs:
             record = (float(f"{value:.7g}") for value in outputs["calibration"].tolist())
@@ -83,8 +73,8 @@ class ClassifierResults(Results):
         arrays = {name: np.stack([record["arrays"][name] for record in records]) for name in self.arrays}
         write_npz(folder / "embeddings.npz", subject=np.array(table["subject"], dtype=str), **arrays)
         for number, extra in enumerate(self.extras):
-            if own := [record["extras"][number] for record in records if record["extras"][number]]:
-                extra.save(own, folder)
+            if kept := [record["extras"][number] for record in records if record["extras"][number]]:
+                extra.save(kept, folder)
 
     def pool(self, fold_folders: list[Path], folder: Path) -> None:
         pool_table("predictions.csv", fold_folders, folder)
@@ -99,16 +89,13 @@ class ClassifierResults(Results):
 
     def score(self, folder: Path) -> dict[str, Any]:
         metrics: dict[str, Any] = {}
-        table, labels, probabilities, called = read_labelled(folder)
+        table = self.target.known(read_predictions(folder)[0])
         if len(table):
-            metrics |= classification_scores(labels, probabilities, called)
-            metrics["intervals"] = classification_intervals(labels, probabilities, table["patient"].tolist(), called)
+            resampled = self.target.scores(table, patient_weights(table["patient"].tolist()))
+            metrics = self._scores(table) | {"intervals": {name: interval(v) for name, v in resampled.items()}}
         if len(table) and "fold" in table:
-            metrics["folds"] = {
-                str(fold): classification_scores(labels[rows], probabilities[rows], called[rows])
-                for fold, rows in table.groupby("fold").indices.items()
-            }
-        metrics["classes"] = self.classes
+            metrics["folds"] = {str(fold): self._scores(rows) for fold, rows in table.groupby("fold")}
+        metrics |= self.target.describe()
         for extra in self.extras:
             metrics |= extra.score(folder)
         if (folder / "calibration.csv").exists():
@@ -118,6 +105,9 @@ class ClassifierResults(Results):
             metrics["unfamiliar"] = predictions.loc[predictions["warning"].notna() & ~blank, "subject"].tolist()
             metrics["undiagnosed"] = predictions[blank].set_index("subject")["warning"].to_dict()
         return metrics
+
+    def _scores(self, table: pd.DataFrame) -> dict[str, Any]:
+        return {name: float(value) for name, (value,) in self.target.scores(table, np.ones((1, len(table)))).items()}
 
 
 def _refusal(subject: Subject, sample: dict[str, Any]) -> str | None:

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from custom.audit.scored import read_labelled
+from custom.audit.scored import read_predictions
 from custom.data.names import safe_name
 from custom.files import read_csv, read_json, write_csv
-from custom.metrics.scores import interval, patient_weights, weighted_scores
+from custom.metrics.scores import interval, patient_weights
+from custom.targets import ClassTarget
 
 # The first that a bundle gives is its main score.
 SCORES = ("auroc", "auprc", "accuracy", "f1", "sensitivity", "specificity", "dice", "hd95", "loss")
@@ -27,20 +28,20 @@ def compare_runs(root: Path, names: Sequence[str]) -> dict[str, Any]:
         pooled = read_json(folder / "metrics.json")
         numbers = read_csv(folder / "splits.csv")["fold"].unique()
         folds = pd.DataFrame([read_json(folder / f"fold{number}" / "metrics.json") for number in numbers])
-        resampled = _resample(folder, lambda own: draws[:, patients.get_indexer(own)])
+        resampled = _resample(folder, pooled, lambda scored: draws[:, patients.get_indexer(scored)])
         scores = {}
         for key in (key for key in SCORES if key in pooled):
             values = folds[key].astype(float)
-            own = {"mean": values.mean(), "sd": values.std(), "pooled": _number(pooled[key])}
+            score = {"mean": values.mean(), "sd": values.std(), "pooled": _number(pooled[key])}
             if key in resampled:
-                own["low"], own["high"] = interval(resampled[key])
+                score["low"], score["high"] = interval(resampled[key])
             if key in reference:
-                own["difference"] = own["pooled"] - rows[0]["scores"][key]["pooled"]
-                own |= _paired(resampled[key] - reference[key])
-            scores[key] = own
+                score["difference"] = score["pooled"] - rows[0]["scores"][key]["pooled"]
+                score |= _paired(resampled[key] - reference[key])
+            scores[key] = score
         reference = reference or resampled
         rows.append({"name": name, "folder": folder.name, "scores": scores})
-    flat = [{f"{k}_{part}": v for k, own in row["scores"].items() for part, v in own.items()} for row in rows]
+    flat = [{f"{k}_{part}": v for k, score in row["scores"].items() for part, v in score.items()} for row in rows]
     table = pd.DataFrame(flat, columns=list(flat[-1]))
     table.insert(0, "name", list(names))
     write_csv(root / "ablation.csv", table)
@@ -51,11 +52,14 @@ def _number(value: float | None) -> float:
     return np.nan if value is None else value
 
 
-def _resample(folder: Path, weights_of: Callable[[pd.Series], np.ndarray]) -> dict[str, np.ndarray]:
+def _resample(
+    folder: Path, metrics: dict[str, Any], weights_of: Callable[[pd.Series], np.ndarray]
+) -> dict[str, np.ndarray]:
     """Each score for each resample. `weights_of(patients)` is (resamples, patients)."""
     if (folder / "predictions.csv").exists():
-        table, labels, probabilities, called = read_labelled(folder)
-        return weighted_scores(labels, probabilities, weights_of(table["patient"]), called)
+        target = ClassTarget(metrics["classes"])
+        table = target.known(read_predictions(folder)[0])
+        return target.scores(table, weights_of(table["patient"]))
     if not (folder / "scores.csv").exists():
         return {}
     table = read_csv(folder / "scores.csv")

@@ -17,7 +17,6 @@ from scipy import ndimage
 from torch import Tensor
 
 from custom.data.atlases import read_atlas
-from custom.data.classes import Classes
 from custom.data.image import Image
 from custom.data.names import safe_name
 from custom.data.radiographs import read_radiograph
@@ -39,6 +38,7 @@ from custom.files import atomic, read_csv, read_npz, write_csv, write_npz
 from custom.networks.medidl.fixed_encoders import ImageNetEncoder
 from custom.results.base import Record, Results, pool_table
 from custom.results.findings import FDR, Findings, map_name
+from custom.targets import Target
 from custom.transforms.images import rescaling, resized
 from custom.transforms.registration import GRID, SIDE, resample
 
@@ -61,7 +61,7 @@ class MedIDLExplanations(Results):
         self,
         network: Any,
         inputs: Mapping[str, Any],
-        classes: Classes,
+        target: Target,
         subjects: int | None = None,
         method: str = "contribution",
         atlas: str | None = None,
@@ -70,22 +70,22 @@ class MedIDLExplanations(Results):
             raise InputError(f"saliency is {method!r}, but must be contribution or gradient.")
         if not isinstance(subjects, int | None) or (subjects or 0) < 0:
             raise InputError(f"explain is {subjects!r}, but must be a number of subjects, 0 or more.")
-        self.network, self.classes, self.method, self.atlas = network, classes, method, atlas
+        self.network, self.target, self.method, self.atlas = network, target, method, atlas
         self.names: list[str] | None = inputs.get("names")
         self.limit = subjects if subjects is not None else 12 if self.names else 4
         self.chosen: list[str] = []
         self.places, levels = inputs.get("coordinates"), network.design.levels if hasattr(network, "design") else []
-        self.findings = Findings(inputs, classes, levels)
+        self.findings = Findings(inputs, target, levels)
 
     def expect(self, subjects: Sequence[Subject]) -> None:
         waiting = defaultdict(list)
         for subject in sorted(subjects, key=lambda own: hashlib.sha256(own["subject"].encode()).digest()):
-            if "error" not in subject and subject.get("label", ...) != self.classes["control"]:
+            if "error" not in subject and subject.get("label", ...) != self.target.control:
                 waiting[subject.get("label")].append(subject["subject"])
         self.chosen = [name for turn in zip_longest(*waiting.values()) for name in turn if name][: self.limit]
 
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
-        (sample,), reference, names = samples, self.network.eval().control_mean, self.classes["names"]
+        (sample,), reference, names = samples, self.network.eval().control_mean, self.target.names
         image, covariates = sample["image"].to(reference), sample["covariate_values"].to(reference)
         classify, record = partial(self._classify, covariates[None]), {}
         if self.limit and subject.get("label") in names and (self.names or image.ndim == 4):
@@ -161,12 +161,10 @@ class MedIDLExplanations(Results):
 
     def _target(self, subject: Subject, sample: dict[str, Any]) -> int:
         """The subject's own class; without one, the likeliest that is not the control class."""
-        names, logits = self.classes["names"], torch.as_tensor(sample["pred"]["logits"])
+        names, logits = self.target.names, torch.as_tensor(sample["pred"]["logits"])
         if subject.get("label") in names:
             return names.index(subject["label"])
-        return max(
-            (k for k, name in enumerate(names) if name != self.classes["control"]), key=lambda k: float(logits[k])
-        )
+        return max((k for k, name in enumerate(names) if name != self.target.control), key=lambda k: float(logits[k]))
 
     def _rank(self, tested: pd.DataFrame | None, folder: Path) -> None:
         """Write each class's regions, by the evidence that they carry in all subjects, else by their mean saliency."""

@@ -10,11 +10,11 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from custom.data.classes import Classes
 from custom.data.names import safe_name
 from custom.files import atomic, read_npz, write_csv, write_npz
 from custom.metrics.contrasts import Contrast, Sums, contrast
 from custom.results.base import Record
+from custom.targets import Target
 
 FDR = 0.05
 SUMS = "findings.npz"
@@ -29,8 +29,8 @@ class Findings:
     for each of the `targets` the evidence for it in each edge and in each region.
     """
 
-    def __init__(self, inputs: Mapping[str, Any], classes: Classes, levels: Sequence[int]) -> None:
-        self.classes, self.control, self.levels = classes["names"], classes["control"], levels
+    def __init__(self, inputs: Mapping[str, Any], target: Target, levels: Sequence[int]) -> None:
+        self.classes, self.control, self.levels = target.names, target.control, levels
         self.targets = [k for k, name in enumerate(self.classes) if name != self.control]
         self.names = np.array(inputs.get("names", ()), str)
         self.pairs = np.triu_indices(len(self.names), 1)

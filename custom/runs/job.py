@@ -34,6 +34,7 @@ from custom.runs.record import INCIDENTAL, NEW, RECORD, changed_settings, make_r
 from custom.runs.settings import check_settings, read_as_meant, refuse_ignored
 from custom.runs.summary import print_summary, showing, write_card
 from custom.runs.tracking import OFF, Tracker, absorb_monai_tracking
+from custom.targets.older import with_outcome
 from custom.weights.pretrained import load_whole
 from custom.weights.storage import CHECKPOINT, LICENCE, check_format, licence_of, weights_file
 
@@ -71,6 +72,7 @@ class Job:
         if parser["_meta_"].get("format_version") == 1:
             config, source = format1.migrate(parser.get())
             parser.set(config)
+        parser.set(with_outcome(parser.get()))
         sys.path.insert(1, str(own.parent))  # for a bundle's own scripts, as ConfigWorkflow.run has it
         job = cls(parser, source, study)
         files = {file: read_json(file) for folder in (source, own) for file in folder.glob("*.json")}

@@ -63,9 +63,9 @@ def cross_validate(job: Job) -> None:
 def plan_folds(job: Job) -> Folds:
     """Each fold's test subjects. The cohort's own problems come before those of the folds."""
     check_cohort(job.get("scans"))
-    classes = job.get("classes") if "classes" in job.config else None
+    target = job.get("outcome") if "outcome" in job.config else None
     cohort, seed, folds, repeats, group = map(job.get, ("cohort", "seed", "folds", "repeats", "group"))
-    return held_out_folds(cohort, seed, folds, repeats, group, classes)
+    return held_out_folds(cohort, seed, folds, repeats, group, target)
 
 
 def subjects_of(tests: Folds) -> list[Subject]:

@@ -6,7 +6,6 @@ from custom.transforms.covariates import EncodeCovariatesd, infer_covariates
 from custom.transforms.graphs import LoadConnectomed, LoadFMRId
 from custom.transforms.hearts import LoadHeartd, LoadOutlinesd, SplitScansd
 from custom.transforms.images import LoadT1d, LoadXRayd
-from custom.transforms.labels import EncodeLabeld
 from custom.transforms.masks import RestoreMaskd
 from custom.transforms.modalities import describe_inputs
 from custom.transforms.motion import TemporalDifferenceCropd
@@ -16,7 +15,6 @@ from custom.transforms.views import LoadViewsd
 
 __all__ = [
     "EncodeCovariatesd",
-    "EncodeLabeld",
     "LoadConnectomed",
     "LoadFMRId",
     "LoadHeartd",

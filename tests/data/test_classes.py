@@ -1,7 +1,8 @@
 import pytest
 
-from custom.data import infer_classes, match_labels
+from custom.data import infer_classes
 from custom.errors import InputError
+from custom.targets import ClassTarget
 
 
 def cohort(*labels):
@@ -44,7 +45,7 @@ def test_one_class_and_an_unknown_class_are_refused():
 
 
 def test_labels_take_a_trained_models_spelling():
-    classes = infer_classes(cohort("NOR", "DCM"))
-    assert [subject["label"] for subject in match_labels(cohort("dcm", "Nor"), classes)] == ["DCM", "NOR"]
+    target = ClassTarget(infer_classes(cohort("NOR", "DCM")))
+    assert [subject["label"] for subject in target.match(cohort("dcm", "Nor"))] == ["DCM", "NOR"]
     with pytest.raises(InputError, match="s1 has the label 'HCM'"):
-        match_labels(cohort("DCM", "HCM"), classes)
+        target.match(cohort("DCM", "HCM"))

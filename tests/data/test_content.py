@@ -12,6 +12,7 @@ from custom.data import infer_classes, read_cohort, split_cohort
 from custom.data.content import find_copies, scan_digest
 from custom.data.splits import held_out_folds
 from custom.errors import InputError
+from custom.targets import ClassTarget
 from tests.data.dicoms import cine, datasets, grid, save
 
 
@@ -74,4 +75,4 @@ def test_copies_are_one_patient_and_conflicting_labels_are_refused(tmp_path):
     assert len({subject["patient"] for subject in cohort}) == 12
     cohort[0]["label"] = "1"
     with pytest.raises(InputError, match="s0, s12 have the same scan, but the conflicting labels 0 and 1"):
-        split_cohort(cohort, classes=infer_classes(cohort))
+        split_cohort(cohort, target=ClassTarget(infer_classes(cohort)))

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from custom.data import infer_classes, split_cohort
 from custom.data.splits import held_out_folds
 from custom.errors import InputError
+from custom.targets import ClassTarget
 
 
 def cohort(size=20, **columns):
@@ -79,4 +80,4 @@ def test_a_group_is_left_out_whole():
 )
 def test_impossible_splits_name_the_cause(subjects, settings, message):
     with pytest.raises(InputError, match=message):
-        split_cohort(subjects, classes=infer_classes(subjects), **settings)
+        split_cohort(subjects, target=ClassTarget(infer_classes(subjects)), **settings)

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from custom.results.classification import ClassifierResults
+from custom.targets import ClassTarget
 
 
 @pytest.mark.parametrize(
@@ -17,7 +18,7 @@ from custom.results.classification import ClassifierResults
     ids=["foreign", "vouched for", "an unusual heart", "no heartbeat", "a model of stills"],
 )
 def test_who_gets_no_diagnosis(label, sample, outputs, warning, tmp_path):
-    results = ClassifierResults({"names": ["well", "sick"]})
+    results = ClassifierResults(ClassTarget({"names": ["well", "sick"], "control": "well"}))
     outputs = outputs | {"logits": torch.tensor([0.0, 2.0]), "disease": torch.ones(3)}
     row = results.add({"subject": "a", "label": label}, [sample | {"pred": outputs}], tmp_path)["row"]
     if warning:

@@ -1,0 +1,75 @@
+"""The questions that the rest of the library asks of a target."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from monai.transforms import Transform
+from torch import Tensor
+
+from custom.data.subject import Subject
+
+
+class Target(ABC):
+    """What a model predicts."""
+
+    names: list[str]  # of the network's outputs
+    key: str  # the column of predictions.csv that holds the truth
+    control: str | None = None  # the healthy class, with which explanations compare a subject
+
+    @abstractmethod
+    def truth(self, subject: Mapping[str, Any]) -> Any:
+        """The subject's true value, or None."""
+
+    @abstractmethod
+    def strata(self, subjects: Sequence[Subject]) -> list[str]:
+        """Each subject's group. Every fold gets its share of each group."""
+
+    @abstractmethod
+    def check(self, subjects: Sequence[Subject], folds: int | None = None) -> None:
+        """Refuse subjects that are too few to train on, or to deal into `folds`."""
+
+    @abstractmethod
+    def match(self, cohort: Sequence[Subject]) -> list[Subject]:
+        """The subjects of a new cohort on whom a trained model can be scored."""
+
+    def fitted(self, training: Sequence[Subject]) -> Self:
+        """The target with whatever its encoding learns from the `training` subjects."""
+        return self
+
+    @abstractmethod
+    def encode(self, subjects: Sequence[Any]) -> Tensor:
+        """(N,): what the network is trained to give for the subjects."""
+
+    @staticmethod
+    @abstractmethod
+    def loss(logits: Tensor, targets: Tensor, reduction: str = "mean", label_smoothing: float = 0.0) -> Tensor:
+        """The loss's last term, for `logits` (B, outputs, ...) and encoded `targets` (B, ...)."""
+
+    @abstractmethod
+    def answer(self, outputs: Mapping[str, Tensor]) -> dict[str, Any]:
+        """One subject's cells in predictions.csv, from the network's outputs."""
+
+    @abstractmethod
+    def known(self, table: pd.DataFrame) -> pd.DataFrame:
+        """The rows of predictions.csv whose truth is known."""
+
+    @abstractmethod
+    def scores(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """Each score (R,) of N `known` rows, for each row of `weights` (R, N)."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, Any]:
+        """What metrics.json says of the target."""
+
+
+class EncodeTargetd(Transform):
+    """Adds the encoded `target` to a subject, for a network that trains on `training`."""
+
+    def __init__(self, target: Target, training: Sequence[Subject] = ()) -> None:
+        self.target = target.fitted(training)
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        return {**data, "target": self.target.encode([data])[0]}
