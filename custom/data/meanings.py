@@ -3,12 +3,24 @@
 import re
 import unicodedata
 from collections.abc import Collection
+from functools import lru_cache
 
+# As `letters` leaves them, so without accents.
+BODY_WORDS = {
+    "age": "age|alter|edad|idade|eta|leeftijd|alder|ika|wiek|vek|yas|eletkor|varsta|usia|umur|возраст|вік|年[龄齢齡]",
+    "height": "height|hgt|ht(?=cm|in|m$)|stature|patientsize|(?:korper|koerper)?gr(?:o|oe)sse|taille|talla"
+    "|estatura|altura|altezza|statura|lengte|langd|pituus|wzrost|vyska|рост|身[高長]",
+    "weight": "weight|wgt|wt(?=kg|lb)|bodymass|(?:korper|koerper|lichaams)?gewicht|poids|peso|vikt"
+    "|vekt|vægt|paino|waga|hmotnost|вес|массатела|[体體]重",
+    "sex": "sex[eo]?|gender|geschlecht|geslacht|genero|genre|sesso|kon|køn|kjønn|sukupuoli|płec|pohlavi|cinsiyet|пол"
+    "|性[别別]",
+}
 # A heading is one of these words among neutral ones. Any other word leaves it open, as in "age at onset", "tumour
 # site" or "wall motion", which may be the diagnosis.
 _CATEGORIES = {
     "site": "site|cent(?:er|re|ro)|zentrum|standort|hospital|hopital|clinic|klinik|institut(?:e|ion)?|facility|campus"
-    "|lab(?:oratory)?|country|dataset|datasource|batch",
+    "|lab(?:oratory)?|country|dataset|datasource|batch|sitio|centrum|krankenhaus|ziekenhuis|ospedale|clinica"
+    "|einrichtung|etablissement|osrodek|центр|中心|[医病]院|施設",
     "scanner": "scanner|machine|station|equipment|(?:mri?|ct|imaging|scan|xray)(?:device|system|unit)|detector",
     "vendor": "vendor|manufacturers?|hersteller|make|brand",
     "field strength": "(?:magnetic|b0)?field(?:strength)?|tesla|b0|magnet(?:strength)?",
@@ -16,13 +28,13 @@ _CATEGORIES = {
     "protocol": "protocol|(?:pulse)?sequence|software|(?:convolution|recon(?:struction)?)kernel|eyes?status"
     "|phaseencoding(?:direction)?|filetype|missingviews",
     "projection": "view(?:position)?|projection|appa|paap|portable",
-    "sex": "sex[eo]?|gender|geschlecht|geslacht|genero|sesso|(?:is)?(?:fe)?male",
+    "sex": f"{BODY_WORDS['sex']}|(?:is)?(?:fe)?male",
     "ancestry": "race|ethnic(?:ity)?|raceethnicity|ancestry",
     "handedness": "handedness",
 }
 _MEASURES = {
-    "age": "age|alter|edad|idade|leeftijd|yearsold",
-    "body size": "(?:body)?(?:height|weight)|bmi|bodymassindex|bsa|bodysurfacearea|gewicht|poids|peso|taille",
+    "age": f"{BODY_WORDS['age']}|yearsold",
+    "body size": f"(?:body)?(?:{BODY_WORDS['height']}|{BODY_WORDS['weight']})|bmi|bodymassindex|bsa|bodysurfacearea",
     "education": "educ(?:ation|at)?|schooling",
     "head motion": "(?:head)?(?:motion|movement)|fd(?:power|jenkinson)?|framewise(?:displacement)?|dvars|relrms",
     "acquisition": "(?:voxel|pixel)(?:size|spacing)|slice(?:thickness|spacing|step|gap)|resolution|fov|fieldofview"
@@ -39,6 +51,7 @@ _AFTER = (
     f"{_SETTING}|at|of|in|id|code|no|nr|num(?:ber)?|name|type|model|make|vendor|manufacturer|site|version|used|group"
     "|band|cat(?:egory)?|level|location|birth|enroll?ment|recruitment|inclusion|mean|median|max|avg|rms"
     r"|years?|yrs?|y|months?|weeks?|days?|mm|cm|kg|lbs?|ms|sec|[mtxz]|mf|\d"
+    "|mos?|inch(?:es)?|ft|feet|pounds|st|stones?|jahren?|monaten?|en|ans|mois|anos|meses|anni|mesi|см|кг"
 )
 _HEADINGS = {
     meaning: re.compile(f"(?:{_BEFORE}){{0,3}}n?(?:{words})(?:{_AFTER}){{0,4}}")
@@ -58,13 +71,17 @@ _PERSONAL = re.compile(
     "|.*(?:surname|birth(?:date|day)|ofbirth|geburts(?:datum|tag)|email).*"
 )
 _NUMBERED = re.compile(r".*(?:id|identifier|no|nr|num|number|nummer|code|key|index|#)|(?:unnamed|record|nhs).*")
+_TIMED = re.compile(
+    r"date|datum|time|day|week|month|year|hour|order|zeit|(?:^|_)tag|jour|heure|fecha|hora|(?:^|_)(?:dia|data)(?:_|$)"
+    "|giorno|дата|日期|日付"
+)
 
 MEANINGS = tuple(_HEADINGS)
 
 
 def meaning_of(heading: str, values: Collection[object] = ()) -> str | None:
     """Which of the demographic and acquisition `MEANINGS` a column has, if any. `values` are its distinct ones."""
-    word = _letters(re.sub(r"(?<=.)[(\[].*[)\]]", "", heading))  # brackets hold a unit or a key to the codes
+    word = letters(re.sub(r"(?<=.)[(\[].*[)\]]", "", heading))  # brackets hold a unit or a key to the codes
     texts = [str(value).casefold() for value in values if str(value).casefold() not in ("unknown", "other")]
     if _OF_THE_DISEASE.search(heading.lower()):
         return None
@@ -82,14 +99,20 @@ def is_coded(meaning: str | None) -> bool:
 
 def is_personal(heading: str) -> bool:
     """Whether the heading is that of a name, a birth date or a way to reach someone."""
-    return bool(_PERSONAL.fullmatch(_letters(heading)))
+    return bool(_PERSONAL.fullmatch(letters(heading)))
 
 
 def is_numbering(heading: str) -> bool:
     """Whether the heading is like "hospital number", which may number hospitals or their patients."""
-    return bool(_NUMBERED.fullmatch(_letters(heading)))
+    return bool(_NUMBERED.fullmatch(letters(heading)))
 
 
-def _letters(heading: str) -> str:
+def is_timed(heading: str) -> bool:
+    """Whether the heading speaks of a date, a time or a day's number."""
+    return bool(_TIMED.search(heading.casefold()))
+
+
+@lru_cache(maxsize=2**14)
+def letters(heading: str) -> str:
     """Without accents, spaces and punctuation, so that `PatientAge` is "patient's age"."""
-    return re.sub("[^a-z0-9#]", "", unicodedata.normalize("NFKD", heading).casefold())
+    return re.sub(r"[^\w#%]|_", "", unicodedata.normalize("NFKD", heading).casefold())

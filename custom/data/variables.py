@@ -12,9 +12,10 @@ import numpy as np
 import pandas as pd
 
 from custom.data.facts import LAYOUT, file_facts
-from custom.data.meanings import is_coded, is_numbering, is_personal, meaning_of
+from custom.data.meanings import is_coded, is_numbering, is_personal, is_timed, meaning_of
 from custom.data.subject import Subject
 from custom.data.tables.cells import category_key
+from custom.data.tables.dates import read_moments, times_of_day
 from custom.data.tables.text import column_name
 from custom.errors import InputError
 
@@ -25,7 +26,6 @@ Names = Sequence[str] | str | None
 _FEW = 8  # so many different texts are categories in any cohort
 _SAMPLED = 50  # distinct values tell a meaning
 _MEASURE = re.compile(r"[<>≤≥~]?=?\s*([+-]?\d+(?:[.,]\d+)?)\s*[a-z%+/²]{0,6}", re.I)
-_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T][\d:.]+)?")
 
 
 class Variables(NamedTuple):
@@ -38,7 +38,7 @@ class Variables(NamedTuple):
     identifiers: list[str]  # the headings that were left out
 
     def having(self, role: str) -> list[str]:
-        return [name for name, own in self.roles.items() if own == role]
+        return [name for name, given in self.roles.items() if given == role]
 
     def covariates(self) -> list[str]:
         """The confounders that describe the person or the scanner, as against the layout of the arrays."""
@@ -66,12 +66,15 @@ def read_variables(
     kept, roles, meanings, identifiers = {}, {}, {}, []
     for name, cells in [*columns.items(), *facts.items()]:
         meaning = meaning_of(name, cells.dropna().unique()[:_SAMPLED].tolist())
-        values = _typed(cells, name in coded or is_coded(meaning))
+        values = _typed(name, cells, name in coded or is_coded(meaning))
         if name in columns and _identifies(name, values, meaning, patients):
             identifiers.append(name)
             continue
         kept[name], meanings[name] = values, meaning
         roles[name] = said.get(column_name(name), CONFOUNDER if meaning or name in facts else UNDECIDED)
+        if pd.api.types.is_numeric_dtype(values) and len(set((hours := times_of_day(cells.unique())).values())) > 1:
+            clock = f"{name}_(time_of_day)"  # a model may read the hour alone
+            kept[clock], meanings[clock], roles[clock] = cells.map(hours).astype(float), None, UNDECIDED
     return Variables(pd.DataFrame(kept, index), roles, meanings, list(facts), identifiers)
 
 
@@ -100,12 +103,11 @@ def check_roles(variables: Variables, **settings: Names) -> None:
 
 
 def as_number(value: Any) -> float:
-    """A cell's number, also beside a unit or a sign such as `>`; a date's year, with decimals; else NaN."""
+    """A cell's number, also beside a unit or a sign such as `>`; a date in years, a time in hours; else NaN."""
     if not isinstance(value, str):
         return math.nan if value is None else float(value)
-    if _DATE.fullmatch(value):
-        date = pd.to_datetime(value, errors="coerce", format="mixed", dayfirst=not value[:4].isdigit())
-        return date.year + date.dayofyear / 366
+    if moments := read_moments([value]):
+        return moments[value]
     return float(match[1].replace(",", ".")) if (match := _MEASURE.fullmatch(value)) else math.nan
 
 
@@ -116,17 +118,19 @@ def is_categorical(values: pd.Series) -> bool:
 def _facts(cohort: Sequence[Subject], columns: pd.DataFrame) -> pd.DataFrame:
     facts = pd.DataFrame([file_facts(subject) for subject in cohort], columns.index, dtype=object)
     views = [{scan["view"] for scan in subject.get("scans", ()) if "view" in scan} for subject in cohort]
-    if any(len(own) > 1 for own in views):
+    if any(len(present) > 1 for present in views):
         every = set().union(*views)
-        facts[MISSING_VIEWS] = [", ".join(sorted(every - own)) or "none" for own in views]
+        facts[MISSING_VIEWS] = [", ".join(sorted(every - present)) or "none" for present in views]
     # The table's age or vendor replaces the header's, but its `frames` may count something else.
     facts = facts.rename(columns={name: f"{name}_in_file" for name in LAYOUT if name in columns})
     return facts.drop(columns=[name for name in facts if name in columns])
 
 
-def _typed(cells: pd.Series, coded: bool) -> pd.Series:
+def _typed(name: str, cells: pd.Series, coded: bool) -> pd.Series:
     known = cells.dropna()
     distinct = known.unique()
+    if not coded and (moments := read_moments(distinct, timed=is_timed(name))):
+        return cells.map(moments).astype(float)
     if not coded and (len(distinct) > _FEW or not any(isinstance(cell, str) for cell in distinct)):
         numbers = cells.map(as_number).astype(float)
         if 2 * numbers.count() >= len(known):  # a few words among numbers are gaps
@@ -143,7 +147,7 @@ def _identifies(name: str, values: pd.Series, meaning: str | None, patients: np.
         return False
     if not numeric:  # names, addresses, paths and free text differ from person to person
         return not meaning or is_numbering(name) or count > _FEW
-    if meaning or (known % 1).any():
+    if meaning or is_timed(name) or (known % 1).any():
         return False
-    counter = count == len(known) > 2 * _FEW and (known.is_monotonic_increasing or np.ptp(known) == count - 1)
+    counter = count == len(known) > 2 * _FEW and np.ptp(known) == count - 1
     return (is_numbering(name) and count >= 0.9 * people) or counter

@@ -11,6 +11,7 @@ import torch
 from monai.transforms import Transform
 
 from custom.data.anatomy import LV, apex_first, is_long_axis
+from custom.data.body import body_of
 from custom.data.image import Image
 from custom.data.outlines import LONG_AXES, slices_last
 from custom.data.recipe import file_stamp
@@ -138,7 +139,7 @@ class IndexToBodyd(Transform):
         self.names = [sign.name for sign in list_signs(views)]
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        image, body = data["image"], [data.get("covariates", {}).get(name) for name in ("height", "weight")]
+        image, body = data["image"], body_of(data.get("covariates", {}))[:2]
         signs = read_signs(image[-1], len(self.names))
         sizes, indexed = ([self.names.index(name + unit) for name in SIZES] for unit in ("", "_m2"))
         signs[indexed] = signs[sizes] - math.log(body_surface(*body))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from custom.data.anatomy import LV, MYOCARDIUM, apex_first, around_heart, handedness, shows_heart
+from custom.data.body import body_of
 from custom.data.image import Image
 from custom.data.masks import STRUCTURES
 from custom.data.outlines import LONG_AXES, slices_last
@@ -62,13 +63,13 @@ def measure_heart(*arguments: Any, **settings: Any) -> dict[str, Any]:
 
 def examine_scan(voxels: np.ndarray, image: Image, subject: Mapping[str, Any], view: str | None = None) -> Findings:
     """`examine_heart` for labels (X, Y, Z, T) in `image`'s voxel order, with what is known of the subject."""
-    covariates = subject.get("covariates", {})
+    body = body_of(subject.get("covariates", {}))
     return examine_heart(
         slices_last(voxels, image),
         slices_last(image.spacing, image).tolist(),
         subject.get("phases"),
-        covariates.get("height"),
-        covariates.get("weight"),
+        body.height,
+        body.weight,
         frame_seconds=image.frame_seconds,
         beat_seconds=image.beat_seconds,
         hand=handedness(image),

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from custom.data.body import body_of
 from custom.data.dicom.pixels import slices_in, source_of
 from custom.data.image import Image
-from custom.data.meanings import meaning_of
 from custom.data.outlines import LONG_AXES, slices_last
 from custom.data.subject import Source, Subject, files_of, is_dicom
 from custom.data.volumes import is_volume
@@ -21,7 +21,6 @@ from custom.metrics.wall import SEGMENTS
 
 RECORD = "heart.json"
 Rows = list[dict[str, Any]]
-_SEXES = {"m": "male", "male": "male", "man": "male", "f": "female", "female": "female", "woman": "female"}
 
 
 @dataclass(frozen=True)
@@ -80,13 +79,9 @@ def dicom_source(source: Source) -> Any:
 
 def person_of(subject: Subject) -> dict[str, Any]:
     """What measuring and the page use of a subject, and no more."""
-    given = subject.get("covariates", {})
-    facts = {name: given.get(name) for name in ("height", "weight")}
-    for heading, value in given.items():
-        if meaning_of(heading) == "sex" and (sex := _SEXES.get(str(value).casefold())):
-            facts["sex"] = sex
-        elif meaning_of(heading) == "age" and isinstance(value, float | int) and ("y" in heading or heading == "age"):
-            facts["age"] = value
+    body = body_of(subject.get("covariates", {}))
+    facts = {name: value for name in ("height", "weight", "age", "sex") if (value := getattr(body, name)) is not None}
+    facts = {"height": None, "weight": None} | facts
     kept = {"subject": subject["subject"], "phases": subject.get("phases", {}), "synthetic": subject.get("synthetic")}
     return kept | {"covariates": facts, "notes": subject.get("notes", [])}
 

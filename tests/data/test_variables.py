@@ -1,3 +1,5 @@
+from datetime import datetime, timedelta
+
 import nibabel as nib
 import numpy as np
 import PIL.Image
@@ -8,6 +10,7 @@ import SimpleITK as sitk
 from custom.data import infer_classes, read_cohort
 from custom.data.facts import file_facts
 from custom.data.meanings import meaning_of
+from custom.data.tables.dates import read_moments
 from custom.data.tables.text import column_name
 from custom.data.variables import read_variables
 from custom.errors import InputError
@@ -139,3 +142,24 @@ def test_a_measure_is_refused_as_the_label(labels):
 @pytest.mark.parametrize("labels", [COUNT % 8, 6 + COUNT % 5, COUNT % 4 / 2, [1, 2, 3], ["1a", "1b", "2a", "2b"]])
 def test_grades_and_codes_are_classes(labels):
     assert len(infer_classes([{"label": str(label)} for label in labels])["names"]) == len(set(labels))
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        *("%d/%m/%y", "%m/%d/%y", "%y-%m-%d", "%d.%m.%Y", "%m/%d/%Y %I:%M %p", "%Y-%m-%dT%H:%M:%SZ", "%Y%m%d"),
+        *("%d-%b-%Y", "%d%b%y", "%B %d, %Y", "%A, %d %B %Y", "%Y年%m月%d日", "%H:%M", "%I:%M:%S %p", "%Hh%M", "Day %j"),
+    ],
+)
+def test_dates_and_times_rise_with_time_and_stay_private(spelling):
+    moments = [datetime(2021, 1, 3, 7) + number * timedelta(days=8, minutes=17) for number in range(40)]
+    columns = {"when": [moment.strftime(spelling) for moment in moments], "day_no": COUNT, "dob": "04/03/61"}
+    variables = read_variables(cohort_with(LABELS, columns))
+    hour = ["when_(time_of_day)"] * ("%d" in spelling and "%M" in spelling)
+    assert variables.having("undecided") == ["when", *hour, "day_no"] and variables.identifiers == ["dob"]
+    assert (np.diff(variables.table["when"]) > 0).all()
+
+
+def test_ranges_and_codes_are_no_dates():
+    for cells in (["10-19", "20-29"], ["1.2020", "3.2021"], ["T1", "T2"], ["marked", "none"], ["120/80", "130/85"]):
+        assert read_moments(cells) == {}

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from custom.data.body import body_of, quantity_of
 from custom.data.layouts.abide import adapt_abide
 from custom.data.layouts.chexpert import adapt_chexpert
 from custom.data.layouts.nih import adapt_nih
@@ -71,14 +72,14 @@ def read_rows(
     if not isinstance(columns, Mapping | None):
         raise InputError(f"The setting columns is {columns!r}. Write it like \"{{'label': 'Diagnosis'}}\".")
     asked = {column_name(str(ours)): column_name(str(theirs)) for ours, theirs in (columns or {}).items()}
-    own = read_table(path, expected={*_KEY_COLUMNS, *IMAGE_COLUMNS, *_ALIASES, *asked.values()})
-    if own.empty:
+    written = read_table(path, expected={*_KEY_COLUMNS, *IMAGE_COLUMNS, *_ALIASES, *asked.values()})
+    if written.empty:
         raise InputError(f"{path} has a header but no rows. Add a row for each subject.")
-    own.attrs["path"], unread = path, own.attrs.pop("unread")
-    adapted = (adapt(own, asked.get("label"), labelled) for adapt in PUBLISHED)
-    table = next((known for known in adapted if known is not None), own)
-    for theirs in (theirs for theirs in asked.values() if theirs in own and theirs not in table):
-        table[theirs] = own[theirs]
+    written.attrs["path"], unread = path, written.attrs.pop("unread")
+    adapted = (adapt(written, asked.get("label"), labelled) for adapt in PUBLISHED)
+    table = next((known for known in adapted if known is not None), written)
+    for theirs in (theirs for theirs in asked.values() if theirs in written and theirs not in table):
+        table[theirs] = written[theirs]
     if strict and (absent := [theirs for ours, theirs in asked.items() if theirs not in table and ours not in table]):
         raise InputError(
             f"{path} has no column {absent[0]!r}, only {', '.join(table.columns)}. "
@@ -89,13 +90,14 @@ def read_rows(
         renames |= dict([("label", name) for name in _DIAGNOSES if name in table][:1])
     renames |= {ours: theirs for ours, theirs in asked.items() if theirs in table}
     rows = Rows(Row(f"{path}, row {number}") for number in table.index)
-    rows.path, rows.unread, rows.published = path, unread, table is not own
+    rows.path, rows.unread, rows.published = path, unread, table is not written
     for row, note, reason in zip(rows, *(table.get(name, [""] * len(rows)) for name in _REMARKS), strict=True):
         row.notes, row.left_out = [note] if note else [], reason
     kept = (name for name in table if name not in (*renames.values(), *_REMARKS) and not is_personal(name))
-    rows.texts = {ours: table[theirs].tolist() for ours, theirs in ({name: name for name in kept} | renames).items()}
+    headings = {name: name for name in kept} | renames
+    rows.texts = {ours: table[theirs].tolist() for ours, theirs in headings.items()}
     for name, cells in rows.texts.items():
-        values, problems, notes = _column(name, cells, own.attrs["delimiter"])
+        values, problems, notes = _column(name, headings[name], cells, written.attrs["delimiter"])
         for row, value in zip(rows, values, strict=True):
             row[name] = value
         for index, problem in problems.items():
@@ -105,19 +107,26 @@ def read_rows(
     return rows
 
 
-def _column(name: str, cells: list[str], delimiter: str) -> Column:
+def _column(name: str, heading: str, cells: list[str], delimiter: str) -> Column:
     if name in ("subject", "accession"):
         return Column([cell or None for cell in cells], {}, {})
     if name in (*_FILE_COLUMNS, "voxel_size"):
         return Column([None if is_gap(cell) else cell for cell in cells], {}, {})
     if name in _NUMBERS or (name not in _CATEGORIES and is_numeric(cells)):
-        return read_measures(name, cells, delimiter, coded=name != "fold")
+        return read_measures(name, heading, cells, delimiter)
+    measures = read_measures(name, heading, cells, delimiter) if quantity_of(name) else None
+    if measures and 2 * len(measures.problems) < len(cells):
+        gaps = {index: f"{name} {cells[index]!r} is no number, and is taken as a gap" for index in measures.problems}
+        return Column(measures.values, {}, measures.notes | gaps)
     return read_categories(name, cells, expected=name in _CATEGORIES)
 
 
 def annotate(subject: Subject, row: Row) -> None:
     """Give a subject its row's label, covariates and other facts."""
     problems = list(row.problems)
+    for name, value in body_of(row)._asdict().items():
+        if value and name in subject["covariates"] and name not in row:  # the table's word replaces a DICOM header's
+            subject["covariates"][name] = value[0].upper() if name == "sex" else value
     for name, value in row.items():
         if name not in _NOT_COVARIATES:  # a gap keeps what a DICOM header gave
             subject["covariates"][name] = subject["covariates"].get(name) if value is None else value
@@ -146,7 +155,7 @@ def annotate(subject: Subject, row: Row) -> None:
             problems.append(f"{row.where}: tr is {row['tr']:g}. Write the repetition time in seconds.")
     for problem in problems:
         add_error(subject, problem)
-    for note in row.notes:
+    for note in [*row.notes, *body_of(subject["covariates"]).doubts]:
         add_note(subject, note)
 
 
