@@ -1,12 +1,15 @@
 """An atlas: its image of numbered regions, and their names, networks and places."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from custom.data.image import Image
+from custom.data.remarks import remark
+from custom.data.sidecars import entities, is_individual
 from custom.data.tables.delimited import read_text, tidy
 from custom.data.tables.rows import file_problem
 from custom.data.tables.text import read_table
@@ -25,10 +28,33 @@ _NUMBER_COLUMNS = ("index", "id", "roi", "value", "number", "roi_label", "label"
 def read_atlas(path: str | Path) -> tuple[Image, np.ndarray]:
     """The image, and its regions' numbers in rising order, which is the order of a graph's nodes."""
     image = read_image(path)
-    numbers = np.unique(image.array)
-    if image.array.shape[3] > 1 or not np.array_equal(numbers, numbers.round()) or (numbers > 0).sum() < 2:
+    stored = np.unique(image.array)
+    numbers = np.unique(stored.round())
+    # A header's scale leaves each number slightly off. Interpolating leaves many values between two numbers.
+    whole = np.abs(stored - stored.round()).max() < (0.3 if len(stored) == len(numbers) else 1e-3)
+    if image.array.shape[3] > 1 or not whole or (numbers > 0).sum() < 2:
         raise InputError(f"atlas: {path} must be a 3D image with a whole number for each region, and 0 elsewhere.")
-    return image, numbers[numbers > 0].astype(int)
+    return replace(image, array=image.array.round()), numbers[numbers > 0].astype(int)
+
+
+def check_space(scan: str | Path, atlas: str | Path) -> None:
+    """Refuse a scan whose BIDS name puts it in another space than the atlas, where regions would miss their tissue."""
+    scan, atlas = Path(scan), Path(atlas)
+    keys, atlas_keys = entities(scan)[0], entities(atlas)[0]
+    space, wanted = keys.get("space"), atlas_keys.get("space") or atlas_keys.get("tpl")
+    if "sub" in keys and atlas_keys.get("sub") == keys["sub"] and space == wanted:
+        return
+    mend = "Give scans in the atlas's space, as from fMRIPrep's --output-spaces, and choose them with --include."
+    unplaced = not space and "sub" in keys and scan.parent.name == "func"  # in BIDS, that is the scanner's space
+    if is_individual(space) or (unplaced and wanted):
+        where = f"space-{space}" if space else "no standard space"
+        raise InputError(f"{scan} is in {where} by its name. That is this person's own, which no atlas fits. {mend}")
+    if unplaced:
+        remark("its name gives no standard space, so the atlas fits only if the scan was normalised")
+    elif space and wanted and space.lower() != wanted.lower():
+        if not all(re.match(r"(mni|icbm)(152.*)?$", name.lower()) for name in (space, wanted)):
+            raise InputError(f"{scan} is in the space {space} by its name, but the atlas is in {wanted}. {mend}")
+        remark(f"it is in {space} and the atlas in {wanted}, which differ by a millimetre or two")
 
 
 def read_region_names(path: str | Path, regions: int, numbers: np.ndarray | None = None) -> list[str]:

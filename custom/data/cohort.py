@@ -9,10 +9,11 @@ from pathlib import Path
 
 from custom.data.dicom.cohort import read_series_table
 from custom.data.finding import Search
-from custom.data.names import PICTURE_SUFFIXES, modality_named, suffix_of
+from custom.data.names import modality_named
 from custom.data.segments import note_segments
 from custom.data.sidecars import Sidecars
-from custom.data.subject import Cohort, Subject, add_error, add_note, files_of, is_dicom, warn_left_out
+from custom.data.stated import obey_sidecars
+from custom.data.subject import Cohort, Subject, add_error, add_note, warn_left_out
 from custom.data.synthetic.phantom import default_phantom
 from custom.data.tables.cells import category_key
 from custom.data.voxels import give_voxel_size, has_own_size, parse_voxel_size
@@ -57,13 +58,14 @@ def read_cohort(
     labels = _existing("label_table", label_table) if label_table else None
     kind = modality_named(modality) if modality else None
     cohort, table = Search(labelled, columns, official_split, labels, views, include, kind).find(root)
-    _read_beside(cohort)
+    size = None if voxel_size is None else parse_voxel_size(voxel_size)
+    _read_beside(cohort, size)
     if official_split and not any("split" in subject for subject in cohort):
         raise InputError(
             f"official_split is set, but {root} has none. Give the challenge's whole download, or unset it."
         )
-    if voxel_size is not None:
-        _give_voxel_size(cohort, parse_voxel_size(voxel_size))
+    if size:
+        _give_voxel_size(cohort, size)
 
     cohort[:] = _merge_repeats(cohort)
     _keep(cohort, keep_classes)
@@ -88,22 +90,13 @@ def _existing(setting: str, value: str | Path) -> Path:
     return path
 
 
-def _read_beside(cohort: Cohort) -> None:
-    """Add what sidecars say of the repetition time, and what segmentations say that they outline."""
+def _read_beside(cohort: Cohort, voxel_size: list[float] | None) -> None:
+    """Add what sidecars say of the scans, and what segmentations say that they outline."""
     sidecars = Sidecars()
-    for subject in (subject for subject in cohort if subject["scans"] and "error" not in subject):
+    for subject in (subject for subject in cohort if "error" not in subject):
         for mask in (mask for scan in subject["scans"] for mask in scan.get("masks", [])):
             note_segments(mask)
-        source = subject["scans"][0]["source"]
-        if "tr" in subject or is_dicom(source) or suffix_of(file := files_of(source)[0]) in PICTURE_SUFFIXES:
-            continue
-        try:
-            tr = sidecars.of(Path(file)).get("RepetitionTime")
-        except InputError as error:
-            add_note(subject, f"a sidecar is not used: {error}".removesuffix("."))
-        else:
-            if isinstance(tr, int | float) and tr > 0:
-                subject["tr"] = float(tr)
+        obey_sidecars(subject, sidecars, voxel_size)
 
 
 def _give_voxel_size(cohort: Cohort, size: list[float]) -> None:
@@ -111,6 +104,8 @@ def _give_voxel_size(cohort: Cohort, size: list[float]) -> None:
     doubting = all(has_own_size(scan, doubting=False) for subject in cohort for scan in subject["scans"])
     for subject in cohort:
         for scan in subject["scans"]:
+            if isinstance(scan["source"], dict) and scan["source"].get("voxel_size") == size:
+                continue
             if has_own_size(scan, doubting):
                 add_note(subject, f"{scan['stem']} keeps its own voxel size, which only a column voxel_size replaces")
             else:

@@ -1,4 +1,4 @@
-"""Which columns of a table of confounds are regressed out of a time series."""
+"""Which columns of a table of confounds are regressed out of a time series, and which of its frames are spoiled."""
 
 import re
 
@@ -30,3 +30,21 @@ def read_confounds(path: str) -> np.ndarray:
             "or start the name of each column that is to be regressed out with confound."
         )
     return np.nan_to_num(matrix.values[:, usual or slice(None)], posinf=0, neginf=0)
+
+
+def without_outliers(series: np.ndarray, path: str) -> np.ndarray:
+    """(T, N) with NaN in each frame that XCP-D's table marks, whether XCP-D has dropped that frame or filled it in."""
+    values, _, columns, _ = read_matrix(path)
+    column = next((name for name in ("denoising", "framewise_displacement") if name in (columns or ())), None)
+    marks = values[:, columns.index(column) if columns and column else 0]
+    if not np.isin(marks, (0, 1)).all():
+        raise InputError(f"{path} must have 1 for each spoiled frame and 0 for the others. Copy it again.")
+    sound = marks == 0
+    if len(series) not in (len(sound), sound.sum()):
+        raise InputError(
+            f"{path} lists {len(sound)} frames, {sound.sum()} of them sound, but the scan has {len(series)}. "
+            "Give both from one run of XCP-D."
+        )
+    whole = np.full((len(sound), series.shape[1]), np.nan)
+    whole[sound] = series[sound] if len(series) == len(sound) else series
+    return whole

@@ -9,6 +9,7 @@ from custom.data.layouts.archives import add_archives, unpack
 from custom.data.layouts.classes import label_by_folders
 from custom.data.layouts.folders import ARCHIVE, Folder
 from custom.data.layouts.recognise import read_one_file, recognise, scans_in
+from custom.data.layouts.sessions import join_sessions
 from custom.data.layouts.studies import hide_names
 from custom.data.names import suffix_of
 from custom.data.subject import Cohort, add_error, files_of
@@ -70,6 +71,7 @@ class Search:
         for row in tables[0] if len(tables) > 1 and "label" in tables[1][0] else ():
             row.pop("label", None)
         cohort = self._joined(Cohort(subjects), tables)
+        join_sessions(cohort, folder, self.columns, tables)
         label_by_folders(cohort, folder, self.labelled)
         folder.account(cohort, f"the folder is read as {layout}", [rows.path for rows in tables])
         return cohort, tables[-1].path if tables else None

@@ -84,21 +84,21 @@ def _open_with_nibabel(path: Path) -> Stored:
     file: Any = nib.load(path, mmap=False)
     if not isinstance(file, nib.spatialimages.SpatialImage):
         raise InputError(f"{path} holds surface or CIFTI data, not a volume. Give a volume, or a parcellated file.")
-    dtype, own = file.get_data_dtype(), file.shape
-    time_first = isinstance(file, nib.Minc1Image) and len(own) == 4
-    shape = _four_axes(path, (*own[1:], own[0]) if time_first else own)
+    dtype, axes = file.get_data_dtype(), file.shape
+    time_first = isinstance(file, nib.Minc1Image) and len(axes) == 4
+    shape = _four_axes(path, (*axes[1:], axes[0]) if time_first else axes)
     if dtype.kind not in "uif":
         raise InputError(f"{path} holds colour or complex voxels. Export the magnitude image in grey values.")
     if suffix_of(path) in (".nii", ".nii.gz"):
         _check_length(path, math.prod(shape) * dtype.itemsize, compressed=suffix_of(path) == ".nii.gz")
 
     def voxels(frames: int) -> np.ndarray:
-        partly = frames < shape[3] and own == shape and not time_first
+        partly = frames < shape[3] and axes == shape and not time_first
         check_memory(str(path), (*shape[:3], frames) if partly else shape, dtype.itemsize)
         with _explained(path):
             if partly:
-                return np.asarray(file.dataobj[..., :frames], np.float32)
-            array = file.get_fdata(dtype=np.float32, caching="unchanged")
+                return _true_zeros(np.asarray(file.dataobj[..., :frames], np.float32), file)
+            array = _true_zeros(file.get_fdata(dtype=np.float32, caching="unchanged"), file)
             return (np.moveaxis(array, 0, 3) if time_first else array).reshape(shape)[..., :frames]
 
     if isinstance(file.header, nib.Nifti1Header):
@@ -112,6 +112,14 @@ def _open_with_nibabel(path: Path) -> Stored:
     step = float(file.header.get_zooms()[3]) if shape[3] > 1 and not time_first else 0
     step /= 1000 if isinstance(file, nib.MGHImage) else 1
     return Stored(shape, affine, voxels, step if step > 0 and step != 1 else None, not analyze)
+
+
+def _true_zeros(array: np.ndarray, file: Any) -> np.ndarray:
+    """Fractions that were saved as scaled integers come back up to half a step off, and so would the background."""
+    slope, intercept = (getattr(file.dataobj, name, 0) for name in ("slope", "inter"))
+    if file.get_data_dtype().kind in "ui" and intercept and abs(slope) != 1:
+        array[np.abs(array) < abs(slope) / 2] = 0
+    return array
 
 
 def _nifti_geometry(file: Any) -> tuple[np.ndarray, float | None, bool]:

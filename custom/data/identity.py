@@ -29,7 +29,7 @@ def subject_digest(subject: Subject) -> str:
     """Changes with the subject's files, label or covariates, but not with where the files lie."""
     facts = [subject.get(key) for key in ("patient", "label", "covariates", "phases", "tr")]
     sources: list[Any] = [scan["source"] for scan in subject["scans"] if isinstance(scan["source"], dict)]
-    facts += [source["voxel_size"] for source in sources if "voxel_size" in source]
+    facts += [one[key] for one in sources for key in ("voxel_size", "frame_seconds", "beat_seconds") if key in one]
     return digest([facts, [_content(file_stamp(file)) for file in files_of(subject)]])
 
 

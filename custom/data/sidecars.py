@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
@@ -13,12 +14,19 @@ from custom.errors import InputError
 # What tells one acquisition from another. Other entities tell only how it was processed.
 ACQUISITION = ("sub", "ses", "task", "acq", "ce", "rec", "dir", "run")
 _FUNCTIONAL = {"bold", "timeseries", "relmat"}
+# The spaces that BIDS, fMRIPrep and their kin name for one person's anatomy or scan.
+_INDIVIDUAL = re.compile(r"t[12]w|anat|individual|(fs)?native|scanner|orig|func|run|session|subject|(bold|sb)ref|acpc")
 
 
 def entities(file: Path) -> tuple[dict[str, str], tuple[str, ...]]:
     """The key-value pairs in a BIDS name, and its other words: `sub-01_task-rest_bold.nii` has the word bold."""
     words = [word.partition("-") for word in stem_of(file).split("_")]
     return {key: value for key, dash, value in words if dash}, tuple(key for key, dash, _ in words if not dash)
+
+
+def is_individual(space: str | None) -> bool:
+    """Whether the value of the entity `space` is no template that people share."""
+    return bool(space and _INDIVIDUAL.fullmatch(space.lower()))
 
 
 class Sidecars:
@@ -42,13 +50,13 @@ class Sidecars:
         """The most general first."""
         if not scan.name.startswith("sub-"):
             return []
-        own, words = entities(scan)
+        named, words = entities(scan)
         kinds = _FUNCTIONAL if _FUNCTIONAL & set(words) else set(words)
         found = []
         for level, folder in enumerate(scan.parents):
-            for file in [*self._in(folder).get(None, []), *self._in(folder).get(own["sub"], [])]:
+            for file in [*self._in(folder).get(None, []), *self._in(folder).get(named["sub"], [])]:
                 keys, others = entities(file)
-                if kinds & set(others) and all(own.get(key) == keys[key] for key in ACQUISITION if key in keys):
+                if kinds & set(others) and all(named.get(key) == keys[key] for key in ACQUISITION if key in keys):
                     found.append((-level, len(keys), file))
             if not folder.name.startswith(("sub-", "ses-", "anat", "func")):
                 break

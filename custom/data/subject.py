@@ -16,12 +16,14 @@ class DicomSource(TypedDict):
 
 
 class FileSource(TypedDict):
-    """A volume that a path alone does not describe: split over several files, or with a voxel size from the user."""
+    """A volume that a path alone does not describe: split over several files, or with facts that its header lacks."""
 
     files: list[str]
     axis: NotRequired[int]  # 2 if each file holds slices, 3 if a frame
     cine: NotRequired[bool]  # each file is one slice over time, stored as (X, Y, T)
     voxel_size: NotRequired[list[float]]  # millimetres, which take the place of the header's
+    frame_seconds: NotRequired[float | None]  # likewise, from the files' names; None if the timing is in doubt
+    beat_seconds: NotRequired[float | None]  # between R waves, from a sidecar
 
 
 Source = str | DicomSource | FileSource
@@ -72,6 +74,8 @@ class Subject(TypedDict):
     tr: NotRequired[float]
     node_features: NotRequired[str]
     confounds: NotRequired[str]
+    outliers: NotRequired[str]  # XCP-D's table of the frames that motion has spoiled
+    session: NotRequired[str]  # its BIDS session without "ses-", or "" if it has none
     synthetic: NotRequired[bool]
     accession: NotRequired[str]  # of a DICOM study
     series: NotRequired[list[SeriesRow]]
@@ -112,7 +116,7 @@ def files_of(value: Any) -> list[str]:
         return [value]
     if "images" in value:
         return files_of([image[0] for frames in value["images"] for image in frames])
-    keys = ("source", "files", "scans", "masks", "node_features", "confounds")
+    keys = ("source", "files", "scans", "masks", "node_features", "confounds", "outliers")
     return files_of([value[key] for key in keys if key in value])
 
 

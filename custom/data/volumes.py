@@ -34,13 +34,14 @@ def read_image(source: Source | Path, cine: bool = False, frames: int | None = N
     """
     given: Any = source if isinstance(source, dict) else {}
     if is_dicom(source):
-        image = read_dicom(given | {"images": [own[:frames] for own in given["images"]]})
+        image = read_dicom(given | {"images": [images[:frames] for images in given["images"]]})
     else:
         parts = [_read_file(Path(path), frames) for path in files_of(source)]
         if given.get("cine"):
             parts = [replace(part, array=part.array.swapaxes(2, 3)) for part in parts]
         image = _stacked(parts, given.get("axis", 2))
-        image = replace(image, array=image.array[..., :frames])
+        timing = {key: given[key] for key in ("frame_seconds", "beat_seconds") if key in given}
+        image = replace(image, array=image.array[..., :frames], **timing)
     if cine and image.array.shape[3] == 1:
         image = replace(image, array=image.array.swapaxes(2, 3))
     return _resized(image, given["voxel_size"]) if "voxel_size" in given else image

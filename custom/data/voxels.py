@@ -31,8 +31,13 @@ def parse_voxel_size(value: Any) -> list[float]:
 
 
 def give_voxel_size(scan: Scan, size: list[float]) -> None:
+    amend_header(scan, voxel_size=size)
+
+
+def amend_header(scan: Scan, **facts: Any) -> None:
+    """Have a scan read with these keys of `FileSource`, in place of what its header says."""
     source: Any = scan["source"] if isinstance(scan["source"], dict) else {"files": [scan["source"]]}
-    scan["source"] = source | {"voxel_size": size}
+    scan["source"] = source | facts
 
 
 def has_own_size(scan: Scan, doubting: bool) -> bool:
@@ -50,7 +55,7 @@ def has_own_size(scan: Scan, doubting: bool) -> bool:
     except InputError:  # listed when it is read
         return True
     doubtful = _is_overlong(stored.shape, stored.affine) or (doubting and np.allclose(_spacing(stored.affine)[:2], 1))
-    return not doubtful and not _is_lost(stored.shape, stored.affine)
+    return not doubtful and not is_lost(stored.shape, stored.affine)
 
 
 def require_voxel_size(image: Image) -> Image:
@@ -60,7 +65,7 @@ def require_voxel_size(image: Image) -> Image:
         return image
     if not image.sized:
         raise InputError(f"{image.name} has no pixel size in its header. Give it, as in --voxel_size {_EXAMPLE}.")
-    lost = _is_lost(shape, image.affine)
+    lost = is_lost(shape, image.affine)
     if min(shape[2:]) > 1 and (lost or _is_overlong(shape, image.affine)) and _has_time_third(image):
         raise InputError(
             f"{image.name} seems to be stored as (x, y, time, slice): {shape[3]} slices of {shape[2]} frames, not "
@@ -84,7 +89,8 @@ def _is_overlong(shape: Sequence[int], affine: np.ndarray) -> bool:
     return shape[2] * _spacing(affine)[2] > 400
 
 
-def _is_lost(shape: Sequence[int], affine: np.ndarray) -> bool:
+def is_lost(shape: Sequence[int], affine: np.ndarray) -> bool:
+    """Whether no scan of a heart has this voxel size."""
     spacing = _spacing(affine)
     if spacing.min() < 0.02 or np.median(spacing) > 20:  # in another unit
         return True

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from monai.transforms import Transform
 
-from custom.data.atlases import read_atlas
-from custom.data.confounds import read_confounds
+from custom.data.atlases import check_space, read_atlas
+from custom.data.confounds import read_confounds, without_outliers
 from custom.data.image import Image
 from custom.data.matrices import Matrix, read_matrix
 from custom.data.regions import in_places, is_connectome, only_count, read_regions, region_places, runs_down
@@ -37,6 +37,7 @@ def region_series(bold: Image, atlas: str) -> np.ndarray:
     from nilearn.image import resample_to_img
     from nilearn.regions import img_to_signals_labels
 
+    check_space(bold.name, atlas)
     image, numbers = read_atlas(atlas)
     scan = nib.Nifti1Image(bold.array, bold.affine)
     labels = resample_to_img(nib.Nifti1Image(image.array[..., 0], image.affine), scan, interpolation="nearest")
@@ -87,14 +88,15 @@ class LoadFMRId(Transform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         source = source_of(data)
         series, own_tr = self._read(source)
-        if len(series) < LEAST_FRAMES:
-            raise InputError(f"{source} has {len(series)} time points. Give a series of {LEAST_FRAMES} or more.")
+        series = without_outliers(series, data["outliers"]) if data.get("outliers") else series
         gaps = ~np.isfinite(series)
         if (partial := np.argwhere(gaps & ~gaps.all(0) & ~gaps.all(1, keepdims=True))).size:
             frame, region = partial[0] + 1
             raise InputError(f"{source} has no number for region {region} at time point {frame}. Fill it in.")
         kept = ~gaps.all(1)  # frames that were scrubbed
-        if centred(series[kept] if kept.any() else series).any(0).sum() < 2:
+        if kept.sum() < LEAST_FRAMES:
+            raise InputError(f"{source} has {kept.sum()} time points. Give a series of {LEAST_FRAMES} or more.")
+        if centred(series[kept]).any(0).sum() < 2:
             raise InputError(f"{source} has fewer than two regions whose signal varies. Extract it again.")
         if not kept.all():
             frames = np.arange(len(series))
@@ -102,7 +104,7 @@ class LoadFMRId(Transform):
         if data.get("confounds"):
             series = without_confounds(series, data["confounds"])
         tr = self._checked(source, data.get("tr") or own_tr or self.tr) if self.timed else None
-        edges = pearson(denoised(series, tr) if self.denoise else series, self.ledoit_wolf)
+        edges = pearson((denoised(series, tr) if self.denoise else series)[kept], self.ledoit_wolf)
         return {**data, "image": _graph(edges, alff(series, tr)) if tr else _graph(edges)}
 
     def _checked(self, source: Source, tr: Any) -> float:

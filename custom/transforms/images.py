@@ -13,7 +13,7 @@ from custom.data.radiographs import read_radiograph
 from custom.data.volumes import read_image
 from custom.errors import InputError
 from custom.transforms.graphs import source_of
-from custom.transforms.registration import SIDE, register, resample, template
+from custom.transforms.registration import SIDE, register, resample, template, without_noisy_air
 from custom.transforms.tissue import grey_matter
 
 
@@ -70,7 +70,8 @@ class LoadT1d(Transform):
             voxels = self._field_of_view(image)
             brain = resample((volume != 0).astype(np.float32), voxels, shape) > 0.5
         else:
-            standard, score = register(image)
+            image = without_noisy_air(image)
+            volume, (standard, score) = image.array[..., 0], register(image)
             voxels = standard @ rescaling(SIDE, self.side)
             brain = resample(template().brain.astype(np.float32), rescaling(SIDE, self.side), shape) > 0.5
             slices = central_slices(resample(volume, standard, (SIDE,) * 3))

@@ -1,5 +1,6 @@
 """Affine registration of a T1-weighted head to the MNI152 template that nilearn ships."""
 
+from dataclasses import replace
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ GRID = np.array([[2.0, 0, 0, -95], [0, 2, 0, -112], [0, 0, 2, -90], [0, 0, 0, 1]
 LEAST_AGREEMENT = 0.4  # good fits reach 0.6 to 0.8; one that is 16 mm off, or back to front, 0.2 to 0.35
 _CROWN = 55.0  # mm from the top of the scalp down to where the cap's centre is found
 _CAP_CENTRE = np.array([0.0, -4.0, 55.0])  # of that cap, in the template
+_NOISE_MM, _TISSUE_ROUGHNESS = 3.0, 0.6  # over this distance, tissue is less than this share as rough as noise
 
 
 class Template(NamedTuple):
@@ -53,6 +55,28 @@ def agreement(aligned: np.ndarray) -> float:
         for volume in (image, aligned)
     ]
     return float(np.corrcoef(details)[0, 1]) if details[1].std() > 0 else 0.0
+
+
+def without_noisy_air(image: Image) -> Image:
+    """The scan with dark air, if it has bright noise there, as an MP2RAGE has wherever it finds no signal.
+
+    Such noise changes from one voxel to the next by far more than tissue does, which tells the head from it.
+    """
+    volume = image.array[..., 0]
+    faces = np.concatenate([np.take(volume, [0, -1], axis).ravel() for axis in range(3)])
+    black, white = np.quantile(volume[::2, ::2, ::2], [0.001, 0.99])
+    low, high = np.quantile(faces, [0.25, 0.75])
+    if (low + high) / 2 - black < 0.25 * (white - black) or high - low < 0.1 * (white - black):
+        return image
+    roughness = np.abs(volume - ndimage.uniform_filter(volume, 3))
+    air = np.concatenate([np.take(roughness, [0, -1], axis).ravel() for axis in range(3)]).mean()
+    smooth = ndimage.gaussian_filter(roughness, np.maximum(_NOISE_MM / image.spacing, 1)) < _TISSUE_ROUGHNESS * air
+    parts, count = ndimage.label(smooth)
+    if not count:
+        return image
+    head = ndimage.binary_fill_holes(parts == np.bincount(parts.ravel())[1:].argmax() + 1)
+    head = ndimage.distance_transform_edt(~head, image.spacing) <= _NOISE_MM
+    return replace(image, array=np.where(head, volume - black, 0).astype(np.float32)[..., None])
 
 
 def register(image: Image) -> tuple[np.ndarray, float]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
 from custom.data.dicom.covariates import FRONTAL
 from custom.data.dicom.headers import Frame
 from custom.data.dicom.pixels import source_of
@@ -26,7 +28,7 @@ def choose_cines(study: Study, views: Mapping[str, str]) -> list[Scan]:
             one.decide(views[one.key], reason if views[one.key] == "ignore" else "")
         elif reason := reason or (one.first.kind.doubt if clean else ""):
             one.decide("ignore", reason)
-    name_views([one for one in series if one.view != "ignore"])
+    apex = name_views([one for one in series if one.view != "ignore"])
 
     groups: dict[str | None, list[Series]] = {view: [one for one in series if one.view == view] for view in VIEWS}
     uncertain = [one for one in series if one.view == "uncertain"]
@@ -37,7 +39,7 @@ def choose_cines(study: Study, views: Mapping[str, str]) -> list[Scan]:
     scans = []
     for view, members in groups.items():
         try:
-            scans += [_scan(view, members)] if members else []
+            scans += [_scan(view, members, apex)] if members else []
         except InputError as error:
             study.problems.append(f"in the {view or 'only'} cine, {error}")
     if not scans and not study.problems:
@@ -59,7 +61,7 @@ def choose_cines(study: Study, views: Mapping[str, str]) -> list[Scan]:
     return scans
 
 
-def _scan(view: str | None, members: list[Series]) -> Scan:
+def _scan(view: str | None, members: list[Series], apex: np.ndarray = TOWARDS_APEX) -> Scan:
     if view not in ("sax", None):
         last = min(reversed(members), key=lambda one: one.first.kind.derivation)
         for one in members:
@@ -70,7 +72,7 @@ def _scan(view: str | None, members: list[Series]) -> Scan:
         raise InputError("the series are not parallel. Set all but one stack to ignore in the series_table.")
     for header in (header for one in members for header in one.damaged):
         raise InputError(f"{header.path} {header.damage}")
-    scan = Scan(source=source_of(stack(members, TOWARDS_APEX)), stem=view or "cine")
+    scan = Scan(source=source_of(stack(members, apex)), stem=view or "cine")
     if view:
         scan["view"] = view
     return scan

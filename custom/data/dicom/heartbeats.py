@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from custom.data.dicom.headers import Frame
+from custom.data.dicom.timing import stated_beat
 
 Slice = list[Frame]
 
@@ -69,6 +70,17 @@ def frame_seconds(slices: Sequence[Slice]) -> float | None:
         moments = [times for times in _clocks(frames, "moments", slice(-1)) if _steady(times)]
         steps += np.diff(next(iter(_clocks(frames, "delays") or moments), [])).tolist()
     return float(np.median(steps)) / 1000 if steps and np.median(steps) > 0 else None
+
+
+def beat_seconds(slices: Sequence[Slice]) -> tuple[float | None, str]:
+    """The usual time between R waves, if the headers give it; and what they contradict each other in, or ""."""
+
+    def usual(values: Iterable[float]) -> float:
+        return float(np.median([value for value in values if value > 0] or [0]))
+
+    timings = [frames[0].timing for frames in slices]
+    last = usual(max(frame.trigger or 0 for frame in frames) for frames in slices)
+    return stated_beat(usual(one.heartbeat for one in timings), usual(one.pulse for one in timings), last)
 
 
 def _clocks(frames: Slice, kind: str, which: slice = slice(None)) -> list[tuple[float, ...]]:

@@ -12,7 +12,7 @@ from scipy.ndimage import affine_transform
 
 from custom.data.dicom.attributes import open_dicom, quietly
 from custom.data.dicom.headers import DamagedFile, Frame, read_frames, redact
-from custom.data.dicom.heartbeats import Slice, frame_seconds
+from custom.data.dicom.heartbeats import Slice, beat_seconds, frame_seconds
 from custom.data.dicom.kinds import NO_SIZE
 from custom.data.dicom.series import gather_series
 from custom.data.dicom.stacks import stack
@@ -70,8 +70,9 @@ def read_dicom(source: DicomSource | Path) -> Image:
             array[:, :, z, t] = _onto_grid(plane, frame, affine, z, reference.shape)
 
     sized = NO_SIZE not in reference.kind
-    beat = float(np.median([frames[0].timing.heartbeat for frames in slices])) / 1000 or None
-    return Image(array, np.diag([-1, -1, 1, 1]) @ affine, frame_seconds(slices), name, sized=sized, beat_seconds=beat)
+    beat, conflict = beat_seconds(slices)
+    step = None if conflict else frame_seconds(slices)
+    return Image(array, np.diag([-1, -1, 1, 1]) @ affine, step, name, sized=sized, beat_seconds=beat)
 
 
 def states_size(source: DicomSource) -> bool:

@@ -2,14 +2,16 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from statistics import median_high
 
 import numpy as np
 
-from custom.data.dicom.heartbeats import Slice, trigger_times
+from custom.data.dicom.heartbeats import Slice, beat_seconds, frame_seconds, trigger_times
 from custom.data.dicom.series import SAME_PLACE_MM, Series
 from custom.errors import InputError
 
 _MOST_MISSING = 0.1  # of a slice's frames, or one frame
+_SYSTOLE = 0.6  # of the shorter of two beats; ejection is over by then
 
 
 def stack(members: Sequence[Series], towards: np.ndarray) -> list[Slice]:
@@ -19,7 +21,7 @@ def stack(members: Sequence[Series], towards: np.ndarray) -> list[Slice]:
     """
     normal = members[-1].first.normal * (1 if members[-1].first.normal @ towards >= 0 else -1)
     usual = Counter(len(frames) for series in members for frames in series.slices).most_common()
-    count = max(length for length, votes in usual if votes == usual[0][1])
+    count = median_high(length for length, votes in usual if votes == usual[0][1])
     sequences = Counter(series.method for series in members for _ in series.slices)
 
     def is_odd(series: Series) -> bool:
@@ -59,7 +61,17 @@ def stack(members: Sequence[Series], towards: np.ndarray) -> list[Slice]:
             f"its slices lie {gaps} mm apart, so one is missing or does not belong. "
             "Export the stack again, or set the odd series to ignore in a series_table."
         )
-    return [_complete(frames, count, series) for _, frames, series in kept]
+    slices = [_complete(frames, count, series) for _, frames, series in kept]
+    step = frame_seconds([frames for frames in slices if len(frames) == count])
+    for index, (frames, (*_, series)) in enumerate(zip(slices, kept, strict=True)):
+        if len(frames) != count:
+            series.notes.append(
+                f"a slice has {len(frames)} frames and the others {count}; the nearest in time are used"
+            )
+            slices[index] = _in_step(frames, count, step)
+    if conflict := beat_seconds(slices)[1]:
+        kept[0][2].notes.append(conflict)
+    return slices
 
 
 def _even(places: list[float]) -> bool:
@@ -68,7 +80,7 @@ def _even(places: list[float]) -> bool:
 
 
 def _complete(frames: Slice, count: int, series: Series) -> Slice:
-    """`count` frames over the heartbeat. A neighbour in time stands in for a missing image, which is noted."""
+    """A neighbour in time stands in for a missing image, which is noted. Most slices have `count` frames."""
     header, times = frames[0].header, trigger_times(frames)
     slots = np.arange(len(frames))
     if len(times) > 1:
@@ -78,6 +90,8 @@ def _complete(frames: Slice, count: int, series: Series) -> Slice:
     expected = header.phases if header.phases > 1 else count if 0 < count - longest <= 2 else longest
     if header.phases <= 1 and longest == count and len(series.slices) == 1:
         expected = int(slots[-1]) + 1
+    elif header.phases <= 1 and times and times[-1] + 1.5 * step > frames[0].timing.heartbeat > 0:
+        expected = min(expected, int(slots[-1] + times[0] // step) + 1)  # its own beat ends there
     if (missing := expected - len(frames)) > 0:
         if missing > max(1, _MOST_MISSING * expected) or not times:
             raise InputError(
@@ -87,7 +101,18 @@ def _complete(frames: Slice, count: int, series: Series) -> Slice:
         frames = [frames[int(np.abs(slots - slot).argmin())] for slot in range(expected)]
         series.incomplete = True
         series.notes.append(f"{missing} of a slice's {expected} images missing; the nearest in time stands in")
-    if len(frames) != count:
-        series.notes.append(f"a slice has {len(frames)} frames and the others {count}; the nearest in phase are used")
-        frames = [frames[round(slot * len(frames) / count) % len(frames)] for slot in range(count)]
     return frames
+
+
+def _in_step(frames: Slice, count: int, usual_step: float | None) -> Slice:
+    """The frames that match the other slices' `count`, which lie `usual_step` seconds apart.
+
+    Systole lasts about as long in a slow beat as in a quick one. So it is matched by the time after the R wave, and
+    only the rest of the beat is stretched. Without times, the whole beat is.
+    """
+    step = frame_seconds([frames])
+    if not step or not usual_step:
+        return [frames[round(slot * len(frames) / count) % len(frames)] for slot in range(count)]
+    wanted, last = np.arange(count) * usual_step, (len(frames) - 1) * step
+    systole = _SYSTOLE * min(wanted[-1], last)
+    return [frames[round(time / step)] for time in np.interp(wanted, [0, systole, wanted[-1]], [0, systole, last])]

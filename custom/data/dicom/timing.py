@@ -7,6 +7,9 @@ from custom.data.dicom.attributes import Attributes
 
 Clocks = tuple[float | None, ...]
 
+_SHORTEST_MS, _LONGEST_MS = 200, 3000  # between R waves
+_DISAGREEMENT = 1.2  # a pulse drifts less than this between two readings
+
 
 class Timing(NamedTuple):
     """Each kind of clock lists the most trusted first. Vendors fill in some, and leave others constant."""
@@ -17,11 +20,12 @@ class Timing(NamedTuple):
     acquisition: int
     start: str  # the acquisition's date and time
     heartbeat: float  # the mean interval between R waves, in milliseconds
+    pulse: float  # the heart rate, in beats a minute
 
 
 def timing_of(image: Attributes, index: int, count: int) -> Timing:
     """Of frame `index` among its file's `count`."""
-    heartbeat = image.number("RRIntervalTimeNominal", "NominalInterval") or 0
+    heartbeat = image.number("RRIntervalTimeNominal", "NominalInterval", "CardiacRRIntervalSpecified") or 0
     percent, offset = image.number("NominalPercentageOfCardiacPhase"), image.number("TemporalPositionTimeOffset")
     played = None
     if count > 1 and isinstance(steps := image("FrameTimeVector"), tuple):
@@ -55,7 +59,25 @@ def timing_of(image: Attributes, index: int, count: int) -> Timing:
         acquisition=int(image.number("AcquisitionNumber") or 0),
         start=start,
         heartbeat=heartbeat,
+        pulse=image.number("HeartRate") or 0,
     )
+
+
+def stated_beat(interval: float, pulse: float, last_frame: float = 0) -> tuple[float | None, str]:
+    """The seconds between R waves, from a header's interval in ms or its heart rate; and any contradiction in them.
+
+    `last_frame` is the last trigger time in ms. Scanners write 0 or 1 for what they have not measured.
+    """
+    beats = [beat for beat in (interval, 60_000 / pulse if pulse > 0 else 0) if _SHORTEST_MS < beat < _LONGEST_MS]
+    if not beats:
+        return None, ""
+    if max(beats) > _DISAGREEMENT * min(beats):
+        conflict = f"a heart rate of {pulse:.0f} a minute, but {interval:.0f} ms between beats"
+    elif last_frame > _DISAGREEMENT * beats[0]:
+        conflict = f"{60_000 / beats[0]:.0f} beats a minute, but a frame {last_frame:.0f} ms after the R wave"
+    else:
+        return beats[0] / 1000, ""
+    return None, f"the headers give {conflict}, so no heart rate, output or peak rate is measured"
 
 
 def _milliseconds(time: str) -> float | None:

@@ -3,6 +3,9 @@
 The short axis is the stack that runs along the heart. The three long-axis planes contain that axis, stand about 60
 degrees apart around it, and meet in one line; right-ventricular planes miss that line. Without a stack, the axis is
 the line in which they meet. Vectors are in LPS.
+
+A heart may also point another way: in dextrocardia, or where a converter has lost a sign. The same rules then apply in
+a mirror, which is believed only if it explains more of the study.
 """
 
 from collections.abc import Sequence
@@ -21,6 +24,12 @@ _AXIS_TOLERANCE = 45  # degrees between a heart's axis and the usual one; straig
 _LINE_TOLERANCE = 27  # the same for an axis that only the meeting of two planes suggests
 _MEETING_MM = 12  # how closely three long-axis planes meet
 _OFF_CENTRE_MM = 30  # how far one may pass from the middle of the short-axis pictures
+_MIRRORS = {
+    "left and right": np.array([-1, 1, 1]),
+    "front and back": np.array([1, -1, 1]),
+    "both left and right, and front and back": np.array([-1, -1, 1]),
+}
+_NO_MIRROR = np.ones(3)
 Verdicts = dict[Series, tuple[str, str]]  # a view, and a note
 
 
@@ -35,22 +44,50 @@ def parallel_groups(cines: Sequence[Series]) -> list[list[Series]]:
     return groups
 
 
-def name_views(cines: Sequence[Series]) -> None:
-    """Decide the view of each series that has none yet. `cines` are in order of acquisition."""
+def name_views(cines: Sequence[Series]) -> np.ndarray:
+    """Decide the view of each series that has none yet, and return the rough direction of the apex.
+
+    `cines` are in order of acquisition.
+    """
     for group in parallel_groups(cines):
         _drop_copies(group)
-    if not any(series.view == "sax" for series in cines):
-        _find_short_axis([series for series in cines if not series.view])
-    undecided = [series for series in cines if not series.view]
+
+    def explained(verdicts: Verdicts) -> tuple[int, int]:
+        """How many views are named, and how long the stack is."""
+        views = {series: series.view or verdicts[series][0] for series in cines}
+        stack = [series for series in cines if views[series] == "sax"]
+        return len(set(views.values()) & {"sax", *_TURNS}), _places(stack) if stack else 0
+
+    best, apex, note = _read_views(cines, _NO_MIRROR), TOWARDS_APEX, ""
+    for name, mirror in _MIRRORS.items():
+        verdicts = _read_views(cines, mirror)
+        views, slices = explained(verdicts)
+        # Two planes, or three slices of a long axis beside one other plane, fit some mirror by chance.
+        if (views > 2 or (views == 2 and slices > 4)) and (views, slices) > explained(best):
+            best, apex = verdicts, TOWARDS_APEX * mirror
+            note = f"the heart lies as if {name} were swapped, as in dextrocardia or when a header has lost a sign"
+    for series, verdict in best.items():
+        series.decide(*verdict)
+    for series in [series for series in cines if note and series.view in ("sax", *_TURNS)][:1]:
+        series.notes.append(note)
+    return apex
+
+
+def _read_views(cines: Sequence[Series], mirror: np.ndarray) -> Verdicts:
+    """The views of the series that have none yet, if the heart lies as usual but for the signs in `mirror`."""
+    given = [series for series in cines if series.view == "sax"]
+    verdicts = {} if given else _find_short_axis([series for series in cines if not series.view], mirror)
+    undecided = [series for series in cines if not series.view and series not in verdicts]
     named = [series for series in cines if series.view in _TURNS]
-    if short_axis := [series for series in cines if series.view == "sax"]:
-        middle = np.mean([frames[0].centre for series in short_axis for frames in series.slices], axis=0)
-        verdicts = _long_axes(undecided, named, short_axis[-1].first.normal, middle, short_axis)
+    if stack := given or [series for series, (view, _) in verdicts.items() if view == "sax"]:
+        axis = stack[-1].first.normal
+        if mirror is _NO_MIRROR or parallel(axis, TOWARDS_APEX * mirror, _AXIS_TOLERANCE):
+            middle = np.mean([frames[0].centre for series in stack for frames in series.slices], axis=0)
+            verdicts |= _long_axes(undecided, named, axis, middle, mirror, stack)
     else:
-        verdicts = _long_axes_alone(undecided, named)
-    for series in undecided:
-        otherwise = "uncertain", "fits no standard view" if short_axis else "no short-axis stack to orient by"
-        series.decide(*verdicts.get(series, otherwise))
+        verdicts |= _long_axes_alone(undecided, named, mirror)
+    otherwise = "uncertain", "fits no standard view" if stack else "no short-axis stack to orient by"
+    return dict.fromkeys(undecided, otherwise) | verdicts
 
 
 def _drop_copies(group: Sequence[Series]) -> None:
@@ -68,35 +105,37 @@ def _places(group: Sequence[Series]) -> int:
     return 1 + int((np.diff(depths) > 2).sum())
 
 
-def _find_short_axis(cines: Sequence[Series]) -> None:
+def _find_short_axis(cines: Sequence[Series], mirror: np.ndarray) -> Verdicts:
     stacks = [
         group
         for group in parallel_groups(cines)
-        if _places(group) >= 3 and parallel(group[0].first.normal, TOWARDS_APEX, _AXIS_TOLERANCE)
+        if _places(group) >= 3 and parallel(group[0].first.normal, TOWARDS_APEX * mirror, _AXIS_TOLERANCE)
     ]
     if not stacks:
-        return
+        return {}
     # Of stacks about as long as the longest, the last original; a short one is a scout.
     whole = [group for group in stacks if _places(group) >= 0.7 * max(map(_places, stacks))]
     chosen = max(whole, key=lambda group: (-min(s.first.kind.derivation for s in group), cines.index(group[-1])))
-    for series in chosen:
-        series.decide("sax")
-    for series in cines:
-        if not series.view and parallel(series.first.normal, chosen[0].first.normal, 20):
-            series.decide("ignore", "another short-axis acquisition")
+    return {
+        series: ("sax", "") if series in chosen else ("ignore", "another short-axis acquisition")
+        for series in cines
+        if parallel(series.first.normal, chosen[0].first.normal, 20)
+    }
 
 
-def _long_axes_alone(undecided: Sequence[Series], named: Sequence[Series]) -> Verdicts:
+def _long_axes_alone(undecided: Sequence[Series], named: Sequence[Series], mirror: np.ndarray) -> Verdicts:
     """Each pair of planes that meet along a heart's axis is tried, and the one that names most views is believed."""
     planes = [series.middle for series in (*named, *undecided) if len(series.slices) == 1][-12:]
     best: tuple[tuple[int, float], Verdicts] = ((2, 0), {})
+    apex = TOWARDS_APEX * mirror
     for one, other in combinations(planes, 2):
         line = np.cross(one.normal, other.normal)
-        if np.linalg.norm(line) > 0.5 and parallel(line := line / np.linalg.norm(line), TOWARDS_APEX, _LINE_TOLERANCE):
+        if np.linalg.norm(line) > 0.5 and parallel(line := line / np.linalg.norm(line), apex, _LINE_TOLERANCE):
             depths = [one.normal @ one.centre, other.normal @ other.centre, line @ (one.centre + other.centre) / 2]
-            verdicts = _long_axes(undecided, named, line, np.linalg.solve([one.normal, other.normal, line], depths))
+            middle = np.linalg.solve([one.normal, other.normal, line], depths)
+            verdicts = _long_axes(undecided, named, line, middle, mirror)
             views = {view for view, _ in verdicts.values() if view in _TURNS} | {series.view for series in named}
-            best = max(best, ((len(views), abs(line @ TOWARDS_APEX)), verdicts), key=lambda entry: entry[0])
+            best = max(best, ((len(views), abs(line @ apex)), verdicts), key=lambda entry: entry[0])
     note = "named by how the long-axis planes meet, as there is no short-axis stack"
     return {series: (view, reason or note) for series, (view, reason) in best[1].items()}
 
@@ -106,14 +145,15 @@ def _long_axes(
     named: Sequence[Series],
     axis: np.ndarray,
     middle: np.ndarray,
+    mirror: np.ndarray,
     stack: Sequence[Series] = (),
 ) -> Verdicts:
     """Around the long `axis` through `middle`, which is the centre of the short-axis `stack` if there is one."""
-    axis = axis if axis @ TOWARDS_APEX >= 0 else -axis
+    axis = axis if axis @ (TOWARDS_APEX * mirror) >= 0 else -axis
     up = np.array([0, 0, 1]) - axis[2] * axis
     if np.linalg.norm(up) < 0.3:
         return {}
-    basis = np.array([up, np.cross(axis, up)]) / np.linalg.norm(up)
+    basis = np.array([up, mirror.prod() * np.cross(axis, up)]) / np.linalg.norm(up)
 
     def trace(series: Series) -> tuple[np.ndarray, float]:
         """The line `normal @ point = offset` along which a plane cuts the middle of the stack."""

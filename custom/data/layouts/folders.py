@@ -137,7 +137,8 @@ def is_run(folder: Path) -> bool:
 
 
 def _is_series(file: Path, root: Path) -> bool:
-    return suffix_of(file) in (".csv", ".tsv", ".txt") and file.parent != root and "confounds" not in file.name
+    companion = "confounds" in file.name or file.name.endswith("_outliers.tsv")
+    return suffix_of(file) in (".csv", ".tsv", ".txt") and file.parent != root and not companion
 
 
 def _holds_scans(folder: Path) -> bool:

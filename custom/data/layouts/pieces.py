@@ -14,8 +14,14 @@ from custom.data.names import VOLUME_SUFFIXES, shared_length, stem_of, suffix_of
 from custom.data.subject import FileSource, Source
 from custom.errors import InputError
 
-_FRAME = re.compile(r"((?:.*[\W_\d])?(?:frame|fr|phase|ph|time|t|dyn)[_-]?|vol(?=0\d{3}))(\d+)(_gt|_mask|_seg|)", re.I)
+_TIME = r"trig(?:ger)?(?:time)?|time|t[td]?"
+_FRAME = re.compile(
+    rf"(?P<prefix>(?P<name>.*[\W_\d])?(?:frame|fr|phase|ph|dyn|(?P<time>{_TIME}))[_-]?|vol(?=0\d{{3}})|.*?(?=\d+ms))"
+    r"(?P<number>\d+(?:\.\d+)?)(?P<unit>ms)?(?P<ending>_gt|_mask|_seg|)",
+    re.I,
+)
 _LEAST_FRAMES = 5  # fewer may be visits
+_SHORTEST_STEP_MS, _SHORTEST_BEAT_MS, _LONGEST_BEAT_MS = 10, 270, 2200
 
 
 class Whole(NamedTuple):
@@ -27,7 +33,7 @@ class Whole(NamedTuple):
 
 
 def join_pieces(files: Sequence[Path]) -> list[Whole]:
-    """The scans in files. Only positions make slices of them, and only a name such as frame01 makes frames."""
+    """The scans in files. Only positions make slices of them, and only a name like frame01 or t150 makes frames."""
     slices, frames = defaultdict(list), defaultdict(list)
     headers: dict[Path, Stored] = {}
     for file in files if len(files) > 1 else ():
@@ -39,8 +45,9 @@ def join_pieces(files: Sequence[Path]) -> list[Whole]:
                     plane = tuple(stored.affine[:3, :2].round(2).ravel())
                     slices[file.parent, ending, stored.shape[:2], stored.shape[3], plane].append(file)
                 if stored.shape[3] == 1 and (match := _FRAME.fullmatch(stem_of(file))):
-                    frames[file.parent, ending, match[1], stored.shape, *stored.affine.round(2).flat].append(file)
-    wholes = [_stack(group, headers) for group in slices.values()] + [_cine(group) for group in frames.values()]
+                    frames[file.parent, ending, match["prefix"], _grid(stored)].append((match, file))
+    wholes = [_stack(group, headers) for group in slices.values()]
+    wholes += [_cine(group, headers) for group in frames.values()]
     joined = {str(file): whole for whole in wholes if whole for file in whole.source["files"]}  # type: ignore[index, typeddict-item]
     found = (joined.get(str(file)) or Whole(file.with_name(stem_of(file)), str(file)) for file in files)
     return list({id(whole): whole for whole in found}.values())
@@ -77,19 +84,39 @@ def _stack(files: list[Path], headers: dict[Path, Stored]) -> Whole | None:
     return Whole(_shared_stem(files), source, None if even else problem)
 
 
-def _cine(files: list[Path]) -> Whole | None:
-    by_number = dict(sorted((int(re.findall(r"\d+", stem_of(file))[-1]), file) for file in files))
-    missing = sorted(set(range(min(by_number), min(max(by_number), min(by_number) + 2 * len(files)))) - set(by_number))
-    if len(by_number) < _LEAST_FRAMES or len(missing) > len(files) / 2:
+def _grid(stored: Stored) -> tuple:
+    return stored.shape, *stored.affine.round(2).flat
+
+
+def _cine(named: list[tuple[re.Match, Path]], headers: dict[Path, Stored]) -> Whole | None:
+    """Files whose names count their frames, or give their milliseconds after the R wave."""
+    match, example = named[0]
+    files = dict(sorted((float(found["number"]), file) for found, file in named))
+    if len(files) < _LEAST_FRAMES - 1:
         return None
-    problem = f"frame {missing[0]} is missing beside {files[0]}. Add it." if missing else None
-    return Whole(_shared_stem(files), FileSource(files=list(map(str, by_number.values())), axis=3), problem)
+    step = float(np.quantile(np.diff(list(files)), 0.5, method="lower"))
+    clocked = bool(match["time"] or match["unit"])
+    timed = clocked and step >= _SHORTEST_STEP_MS and _SHORTEST_BEAT_MS < max(files) + step < _LONGEST_BEAT_MS
+    # dcm2niix leaves the time out of the name of the frame at 0 ms.
+    first = example.with_name(f"{(match['name'] or '').rstrip('_-')}{match['ending']}{suffix_of(example)}")
+    if timed and first in headers and _grid(headers[first]) == _grid(headers[example]):
+        files = {0.0: first} | files
+    numbers = np.array(list(files))
+    missing = np.maximum(np.rint(np.diff(numbers) / step) - 1, 0)
+    if len(files) < _LEAST_FRAMES or missing.sum() > len(files) / 2 or (clocked and step > 1 and not timed):
+        return None  # t0, t6, t12 may be months
+    source = FileSource(files=list(map(str, files.values())), axis=3)
+    if timed:
+        source["frame_seconds"] = float(np.ptp(numbers)) / (len(files) - 1) / 1000
+    lost = numbers[np.flatnonzero(missing)] + step
+    problem = f"frame {lost[0]:g} is missing beside {example}. Add it." if lost.size else None
+    return Whole(_shared_stem([file for _, file in named]), source, problem)
 
 
 def _shared_stem(files: list[Path]) -> Path:
     stems = [stem_of(file) for file in files]
     start = re.sub(
-        r"[\W_]*((?<![a-z])(slice|sl|frame|fr|phase|ph|t|z))?[\W_]*\d*$", "", stems[0][: shared_length(stems)]
+        r"[\W_]*((?<![a-z])(slice|sl|frame|fr|phase|ph|t[td]?|z))?[\W_]*\d*$", "", stems[0][: shared_length(stems)]
     )
     ending = next((ending for ending in ("_gt", "_mask", "_seg") if stems[0].endswith(ending)), "")
     return files[0].with_name((start or "scan") + ending)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from custom.data.layouts.folders import Folder, is_run
+from custom.data.layouts.sessions import SESSIONS
 from custom.data.names import suffix_of
 from custom.data.subject import Subject
 from custom.data.tables.labels import find_rows
@@ -22,7 +23,7 @@ def tables_in(folder: Folder, columns: Mapping[str, str] | None, labelled: bool,
     files = [file for file in folder.files if file.parent == folder.root and suffix_of(file) in TABLE_SUFFIXES]
     # A derivative's participants are listed by its raw data.
     files += [p / _PARTICIPANTS for p in folder.root.parents[:2] if "derivatives" in folder.root.parts[-2:]]
-    files = [file for file in files if file.name == _PARTICIPANTS or not only_participants]
+    files = [file for file in files if file.name == _PARTICIPANTS or not (only_participants or file.name == SESSIONS)]
     files = [file for file in files if file.is_file() and (_EVIDENT.fullmatch(file.stem) or not holds_numbers(file))]
     tables = []
     for file in [] if is_run(folder.root) else files[:_MOST_TABLES]:

@@ -55,8 +55,8 @@ def join_labels(subjects: list[Subject], rows: Rows) -> list[str]:
             add_note(own[0], f"it is joined to the row whose {column} is {name}, and the others likewise")
         if column not in (None, *_KEYS):
             row.pop(str(column), None)  # an ID is no covariate
-        if len(own) > 1 and (session := _session(rows, index)):
-            own = [subject for subject in own if f"_ses-{session}_" in f"{subject['subject']}_"]
+        if session := _session(rows, index):
+            own = [subject for subject in own if _may_be_of(subject, session, alone=len(own) == 1)]
         if not own:  # a DICOM patient's ID may spell the name
             unmatched.append(row.where if dicom or not name else f"{row.where} ({name})")
         for subject in own:
@@ -78,6 +78,12 @@ def join_labels(subjects: list[Subject], rows: Rows) -> list[str]:
 def _session(rows: Rows, index: int) -> str:
     cells = rows.texts.get("session_id") or rows.texts.get("session")
     return cells[index].removeprefix("ses-") if cells else ""
+
+
+def _may_be_of(subject: Subject, session: str, alone: bool) -> bool:
+    if subject.get("session"):
+        return loose(subject["session"]) == loose(session)
+    return alone or f"_ses-{session}_" in f"{subject['subject']}_"
 
 
 def _finder(subjects: Iterable[Subject], key: str) -> Callable[[str], list[Subject]]:
