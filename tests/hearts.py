@@ -3,6 +3,9 @@
 import nibabel as nib
 import numpy as np
 
+from custom.heart.study import Given, examine
+from custom.heart.view import View
+
 
 def disc_heart(shape=(70, 56), centre=(40, 25), radii=(11, 11, 10, 9, 7, 4), wall=4):
     """Labels (X, Y, Z): an LV of these radii in pixels, its wall, and an RV on the side of low X."""
@@ -10,6 +13,16 @@ def disc_heart(shape=(70, 56), centre=(40, 25), radii=(11, 11, 10, 9, 7, 4), wal
     radii, distance = np.asarray(radii), np.hypot(x - centre[0], y - centre[1])
     beside = np.hypot(x - centre[0] + radii + wall, y - centre[1])
     return np.select([distance < radii, distance < radii + wall, beside < radii + 1], [3, 2, 1]).astype(np.uint8)
+
+
+def examine_heart(masks, spacing, phases=None, height=None, weight=None, **timing):
+    """The findings for one stack of labels (X, Y, Z) or (X, Y, Z, T) on a straight grid."""
+    view = View(masks.reshape(*masks.shape[:3], -1), np.diag([*spacing, 1]), **timing)
+    return examine([view], Given(phases or {}, height, weight))
+
+
+def measure_heart(*arguments, **settings):
+    return examine_heart(*arguments, **settings).row
 
 
 def picture(labels):

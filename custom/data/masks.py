@@ -9,10 +9,10 @@ from scipy import ndimage
 
 from custom.data.image import Image
 from custom.data.segments import is_nrrd, merge_segments, uncropped
-from custom.data.structures import STRUCTURES
 from custom.data.subject import Scan
 from custom.data.volumes import read_image
 from custom.errors import InputError
+from custom.heart.structures import STRUCTURES
 
 
 def read_masks(scan: Scan, image: Image) -> dict[int, np.ndarray]:

@@ -6,15 +6,17 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
+from custom.data.body import body_of
 from custom.data.image import Image
-from custom.data.masks import STRUCTURES, read_masks
+from custom.data.masks import read_masks
 from custom.data.subject import Cohort, Mask, Scan, Subject, add_error, warn_left_out
 from custom.data.volumes import read_image
 from custom.data.voxels import require_voxel_size
 from custom.errors import InputError
-
-LONG_AXES = ("2ch", "3ch", "4ch")
-IN_PLANE = ndimage.generate_binary_structure(2, 1)[..., None]
+from custom.heart.shapes import wall_share
+from custom.heart.structures import LONG_AXES, VENTRICLES
+from custom.heart.study import Given
+from custom.heart.view import View
 
 
 def scans_of(data: Mapping[Any, Any], views: str | Sequence[str] | None = None) -> list[Scan]:
@@ -53,11 +55,29 @@ def slices_last(array: np.ndarray, image: Image) -> np.ndarray:
     return array[order] if array.ndim == 1 else array.transpose(*order, *range(3, array.ndim))
 
 
+def as_view(voxels: np.ndarray, image: Image, kind: str | None = None, **facts: Any) -> View:
+    """Labels (X, Y, Z, T) in `image`'s voxel order, ready to be measured."""
+    affine = image.affine[:, [*slices_last(np.arange(3), image), 3]]
+    timing: Any = {"frame_seconds": image.frame_seconds, "beat_seconds": image.beat_seconds}
+    return View(slices_last(voxels, image), affine, kind, placed=image.placed, **timing, **facts)
+
+
+def given_of(subject: Mapping[str, Any]) -> Given:
+    """What a cohort's row says that measuring needs."""
+    body = body_of(subject.get("covariates", {}))
+    return Given(subject.get("phases", {}), body.height, body.weight)
+
+
+def is_long_axis(image: Image, voxels: np.ndarray) -> bool:
+    """Whether a scan of no stated view shows a long axis, by its position or by its labels in `image`'s order."""
+    return as_view(voxels, image).is_long_axis(slices_last(image.array, image))
+
+
 def check_labels(labels: Any) -> dict[str, int]:
     """The setting `labels`: each outlined structure's value in the user's masks."""
     given = {str(name).lower(): value for name, value in labels.items()} if isinstance(labels, Mapping) else {}
     values = [value for value in given.values() if isinstance(value, int) and 0 < value < 256]
-    if not given or set(given) - set(STRUCTURES) or len(set(values)) != len(given):
+    if not given or set(given) - set(VENTRICLES) or len(set(values)) != len(given):
         raise InputError(
             f"labels is {labels!r}. Give each structure its own value from 1 to 255, "
             "as in --labels \"{'lv': 1, 'myocardium': 2, 'rv': 3}\"."
@@ -74,20 +94,13 @@ def read_outlines(scan: Scan, image: Image, labels: Mapping[str, int]) -> dict[i
     return outlines
 
 
-def wall_share(cavity: np.ndarray, wall: np.ndarray) -> np.ndarray:
-    """In each slice of two bool (X, Y, Z), the share of the pixels around `cavity` that are `wall`, or NaN."""
-    rim = ndimage.binary_dilation(cavity, IN_PLANE) & ~cavity
-    with np.errstate(invalid="ignore"):
-        return (rim & wall).sum((0, 1)) / rim.sum((0, 1))
-
-
 def _check_anatomy(mask: np.ndarray, source: Mask) -> None:
     """In any view the myocardium lies around the LV. Where it is another pair, the labels mean something else."""
     mask = mask[ndimage.find_objects((mask > 0).view(np.uint8))[0]]
     mask = np.pad(mask, ((1, 1), (1, 1), (0, 0)))
-    present = [name for name, value in STRUCTURES.items() if (mask == value).any()]
+    present = [name for name, value in VENTRICLES.items() if (mask == value).any()]
     shares = {
-        (inner, outer): float(np.nanmean(wall_share(mask == STRUCTURES[inner], mask == STRUCTURES[outer])))
+        (inner, outer): float(np.nanmean(wall_share(mask == VENTRICLES[inner], mask == VENTRICLES[outer])))
         for inner in present
         for outer in present
         if inner != outer

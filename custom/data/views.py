@@ -11,18 +11,15 @@ import numpy as np
 
 from custom.data.image import Image
 from custom.data.subject import Scan, Subject
-from custom.data.taper import taper
 from custom.data.volumes import read_image
 from custom.data.voxels import require_voxel_size
 from custom.errors import InputError
+from custom.heart.direction import apex_first, true_normal
+from custom.heart.structures import LONG_AXES
 
 LEVELS = {"basal": 0.13, "mid": 0.45, "apical": 0.77}  # of the way from a stack's first slice to its last
-LONG_AXES = ("2ch", "3ch", "4ch")
 UNNAMED = "cine"  # a single slice whose view nothing tells
 VIEWS = (*LEVELS, *LONG_AXES, UNNAMED)
-
-_TOWARDS_APEX = np.array([-1.0, 1.0, -1.0])  # left, anterior and inferior, in RAS
-_CLEAR_TAPER = 0.1
 
 logger = logging.getLogger(__name__)
 
@@ -62,24 +59,20 @@ class Cine:
             levels = dict(zip(LEVELS if self.slices == 3 else ("basal", "mid"), range(self.slices), strict=True))
         else:
             levels = {name: round(share * (self.slices - 1)) for name, share in LEVELS.items()}
-        apex_first = self._upside_down if self._normal is None else self._normal @ _TOWARDS_APEX < 0
-        return {name: self.slices - 1 - index for name, index in levels.items()} if apex_first else levels
+        return {name: self.slices - 1 - index for name, index in levels.items()} if self._apex_first else levels
 
     def all_slices(self) -> list[int]:
         """In the file's order; reversed where only the anatomy can tell the base, and finds it last."""
-        return list(range(self.slices))[:: -1 if self._normal is None and self._upside_down else 1]
+        return list(range(self.slices))[:: -1 if self._normal is None and self._apex_first else 1]
 
     @property
     def _normal(self) -> np.ndarray | None:
-        """From one slice to the next, in the patient. A short axis is oblique, so no other orientation is real."""
-        normal = self.image.affine[:3, self.image.slice_axis] / self.image.spacing[self.image.slice_axis]
-        return normal if self.image.placed and np.abs(normal).max() < 0.99 else None
+        return true_normal(self.image.affine[:3, self.image.slice_axis]) if self.image.placed else None
 
     @cached_property
-    def _upside_down(self) -> bool:
-        # Where the anatomy is unclear, the custom of storing the base first decides.
-        stack = self.slices >= len(LEVELS) and self.scan.get("view") not in LONG_AXES
-        return stack and taper(self.planes(self.image.array), self.pixel_size) < -_CLEAR_TAPER
+    def _apex_first(self) -> bool:
+        pictures = self.planes(self.image.array), self.pixel_size
+        return self.scan.get("view") not in LONG_AXES and apex_first(normal=self._normal, pictures=pictures)
 
 
 def scans_of(data: Mapping[str, Any]) -> list[Scan]:

@@ -3,14 +3,13 @@
 from custom.engines.batches import PrepareTargets, PrepareViews
 from custom.engines.distributed import GlobalBatchLoss, distribute, join_processes, leave_processes, local_device
 from custom.engines.epochs import BestEpoch, EpochSeed
-from custom.engines.heart_inferer import HeartInferer
 from custom.engines.heart_signs import IndexToBodyd, MeasureHeartd
 from custom.engines.loaders import ReadAheadLoader, default_workers, on_gpu
 from custom.engines.muon import Muon
 from custom.engines.parameter_groups import parameter_groups
 from custom.engines.precision import AutocastInferer, needs_loss_scaling
 from custom.engines.reconstruction import ReconstructionMetric
-from custom.engines.segmentation import OutlineDice, SliceSampler, collate_scans
+from custom.engines.segmentation import HeartInferer, OutlineDice, SliceSampler, collate_scans
 from custom.engines.training import train
 from custom.engines.validation import ClassifierMetric, SubjectMetric
 

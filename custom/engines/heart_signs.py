@@ -10,18 +10,18 @@ import numpy as np
 import torch
 from monai.transforms import Transform
 
-from custom.data.anatomy import LV, apex_first, is_long_axis
-from custom.data.body import body_of
 from custom.data.image import Image
-from custom.data.outlines import LONG_AXES, slices_last
+from custom.data.outlines import as_view, given_of, is_long_axis, slices_last
 from custom.data.recipe import file_stamp
 from custom.data.subject import Scan
 from custom.data.views import LEVELS, UNNAMED, read_cine, scans_of
-from custom.engines.heart_inferer import HeartInferer
+from custom.engines.segmentation import HeartInferer
 from custom.errors import InputError
-from custom.metrics.flags import FLAGS, GAPS
-from custom.metrics.signs import SIZES, heart_signs, list_signs, slice_signs
-from custom.metrics.ventricles import body_note, body_surface, examine_scan
+from custom.heart.direction import apex_first
+from custom.heart.reasons import FLAGS, GAPS
+from custom.heart.signs import SIZES, heart_signs, list_signs, slice_signs
+from custom.heart.structures import LONG_AXES, LV
+from custom.heart.study import Given, examine
 from custom.networks.cine.discriminant import append_signs, read_signs
 from custom.transforms.hearts import Original, network_frames
 from custom.transforms.masks import RestoreMaskd
@@ -84,11 +84,11 @@ class MeasureHeartd(Transform):
         voxels = self.postprocessing({"pred": probabilities, "original": Original(scan, image, {}, ())})["pred"]
         voxels = voxels.movedim(0, 3).numpy()
         masks = slices_last(voxels, image)
-        if view is None and is_long_axis(image, masks):
+        if view is None and is_long_axis(image, voxels):
             if UNNAMED not in segmenter.long_axes.intersection(slices):
                 return {}, ["The scan shows no short axis of a heart, and its view is not stated."]
             view = LONG_AXES[0]
-        findings = examine_scan(voxels, image, {"phases": phases}, view)
+        findings = examine([as_view(voxels, image, view)], Given(phases))
         whole = not set(slices).isdisjoint(LEVELS) and masks.shape[2] > 1
         notes = [reason.text for name, reason in FLAGS.items() if findings.reasons.get(name) and view not in LONG_AXES]
         chosen = [findings.row[key] - 1 for key in ("ed_frame", "es_frame")]
@@ -139,9 +139,9 @@ class IndexToBodyd(Transform):
         self.names = [sign.name for sign in list_signs(views)]
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        image, body = data["image"], body_of(data.get("covariates", {}))[:2]
+        image, given = data["image"], given_of(data)
         signs = read_signs(image[-1], len(self.names))
         sizes, indexed = ([self.names.index(name + unit) for name in SIZES] for unit in ("", "_m2"))
-        signs[indexed] = signs[sizes] - math.log(body_surface(*body))
-        notes = " ".join(filter(None, [data["unmeasured"], body_note(*body)]))
+        signs[indexed] = signs[sizes] - math.log(given.surface)
+        notes = " ".join(filter(None, [data["unmeasured"], *given.notes]))
         return {**data, "image": append_signs(image[:-1], signs), "unmeasured": notes}

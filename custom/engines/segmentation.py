@@ -1,15 +1,30 @@
 """What a segmenter's trainer and evaluators need beyond the shared parts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from custom.data.datasets import SubjectDataset
 from custom.data.outlines import slices_last
 from custom.data.samplers import Draw, EpochSampler
+from custom.engines.precision import AutocastInferer
 from custom.engines.validation import SubjectMetric
+from custom.heart.outlining.locating import Outliner
 from custom.metrics.overlap import dice, present_structures
+
+
+class HeartInferer(Outliner):
+    """An `Outliner` whose network runs at a `precision`, as for `AutocastInferer`."""
+
+    def __init__(self, *arguments: Any, precision: str = "auto", **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.autocast = AutocastInferer(precision)
+
+    def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        return super().__call__(inputs, partial(self.autocast, network=network))
 
 
 class SliceSampler(EpochSampler):
@@ -22,7 +37,7 @@ class SliceSampler(EpochSampler):
     def __iter__(self) -> Iterator[list[Draw]]:
         if not self.counted:  # not before the run has checked every subject
             stacks = (self.dataset.prepared(index)["_outlined"] for index in range(len(self.dataset)))
-            counts = [sum(len(stack["image"]) for stack in own) for own in stacks]
+            counts = [sum(len(stack["image"]) for stack in of_subject) for of_subject in stacks]
             self.groups, self.counted = [np.repeat(np.arange(len(counts)), counts).tolist()], True
         return super().__iter__()
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from custom.data.datasets import SubjectDataset
-from custom.metrics.signs import list_signs
+from custom.heart.signs import list_signs
 from custom.networks.cine.discriminant import Discriminant, read_signs
 from custom.networks.cine.movid import MoViDNet
 

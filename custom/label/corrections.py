@@ -11,12 +11,13 @@ import numpy as np
 import SimpleITK as sitk
 
 from custom.data.image import Image
-from custom.data.masks import STRUCTURES, read_masks
+from custom.data.masks import read_masks
 from custom.data.names import suffix_of
 from custom.data.outlines import read_outlines
 from custom.data.subject import Mask, Scan
 from custom.data.volumes import read_image, write_like
 from custom.errors import InputError
+from custom.heart.structures import VENTRICLES
 
 _NAMES = {
     "myocardium": r"(lv|leftventricle|leftventricular)?(myo|myocardium|wall)",
@@ -33,7 +34,7 @@ class Segment(NamedTuple):
 
 
 def read_submission(file: Path, label_info: Any, image: Image) -> dict[int, np.ndarray]:
-    """The outlined frames of a submitted file, uint8 (X, Y, Z) on the grid of `image`, numbered as `STRUCTURES`.
+    """The outlined frames of a submitted file, uint8 (X, Y, Z) on the grid of `image`, numbered as `VENTRICLES`.
 
     The segments' names come from a `.seg.nrrd` file itself, else from `label_info`; with neither, our numbers count.
     """
@@ -51,7 +52,7 @@ def _readings(file: Path, label_info: Any) -> list[list[Segment]]:
     if suffix_of(file) == ".nrrd" and (segments := _named_in_file(file)):
         return [segments]
     if not label_info:
-        return [[Segment(name, value) for name, value in STRUCTURES.items()]]
+        return [[Segment(name, value) for name, value in VENTRICLES.items()]]
     try:
         in_order = [Segment(str(entry["name"]), place) for place, entry in enumerate(label_info, 1)]
         stated = [s._replace(value=int(e.get("idx", s.value))) for s, e in zip(in_order, label_info, strict=True)]
@@ -94,8 +95,8 @@ def _value_of(name: str) -> int:
     plain = re.sub(r"[\W_]", "", name.lower())
     for structure, pattern in _NAMES.items():
         if re.fullmatch(pattern, plain):
-            return STRUCTURES.get(structure, 0)
-    raise InputError(f"The segment {name!r} is none of {', '.join(STRUCTURES)}. Rename it, or remove it.")
+            return VENTRICLES.get(structure, 0)
+    raise InputError(f"The segment {name!r} is none of {', '.join(VENTRICLES)}. Rename it, or remove it.")
 
 
 def _outlines(array: np.ndarray, submitted: Image, image: Image) -> dict[int, np.ndarray]:
@@ -112,7 +113,7 @@ def _outlines(array: np.ndarray, submitted: Image, image: Image) -> dict[int, np
                 text = "The label has one frame, but the image is a cine. Submit it for that frame's own image."
             raise InputError(text) from None
         try:
-            read_outlines(scan, image, STRUCTURES)
+            read_outlines(scan, image, VENTRICLES)
         except InputError:
             raise InputError("The segments seem mixed up: myocardium must lie around lv. Check their names.") from None
     if not outlines:

@@ -10,14 +10,16 @@ import pandas as pd
 from monailabel.datastore.local import DataModel, ImageLabelModel, LocalDatastore
 
 from custom.data.names import safe_name, suffix_of
-from custom.data.outlines import LONG_AXES, slices_last
+from custom.data.outlines import as_view, given_of
 from custom.data.volumes import read_image, write_like
 from custom.errors import InputError
 from custom.files import atomic, read_csv, write_csv
+from custom.heart.shapes import volume_curves
+from custom.heart.structures import LONG_AXES
+from custom.heart.study import examine
 from custom.label.corrections import read_submission
 from custom.label.segmenter import Segmenter
 from custom.label.studies import Studies, Study
-from custom.metrics.ventricles import examine_scan, volume_curves
 
 FINAL = "final"
 
@@ -163,10 +165,9 @@ class CineDatastore(LocalDatastore):
 
 def measured(study: Study, mask: np.ndarray) -> dict[str, Any]:
     """`measurements` as in the command line's table, and each structure's `volumes_ml` by frame, as strict JSON."""
-    image = study.image()
-    masks, spacing = slices_last(mask, image), slices_last(image.spacing, image).tolist()
-    row, _, reasons = examine_scan(mask, image, study.subject, study.scan.get("view"))
-    curves = {} if reasons.keys() & {"single_slice", "no_heart"} else volume_curves(masks, spacing)
+    view = as_view(mask, study.image(), study.scan.get("view"), name=study.scan["stem"])
+    row, _, reasons, *_ = examine([view], given_of(study.subject))
+    curves = {} if reasons.keys() & {"single_slice", "no_heart"} else volume_curves(view.masks, view.spacing)
     return {
         "measurements": {name: None if pd.isna(value) else value for name, value in row.items()},
         "volumes_ml": {name: curve.round(3).tolist() for name, curve in curves.items()},

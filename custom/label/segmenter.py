@@ -11,16 +11,15 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from custom.data.anatomy import is_long_axis
 from custom.data.cache import file_stamp
 from custom.data.identity import digest
-from custom.data.masks import STRUCTURES
 from custom.data.names import safe_name
-from custom.data.outlines import read_scan, slices_last
+from custom.data.outlines import is_long_axis, read_scan
 from custom.data.subject import VIEWS
 from custom.data.volumes import write_like
 from custom.errors import InputError
 from custom.files import copy_file, read_csv, read_json, write_json
+from custom.heart.structures import VENTRICLES
 from custom.label.studies import Study
 from custom.runs.in_process import run_bundle
 from custom.weights.storage import WEIGHTS
@@ -74,7 +73,7 @@ class Segmenter:
             mask = self._segment(study, folder, record)
             # A round may have taught them a view that no scan states.
             unknown = not view and known == ["sax"] and self.bundle() == self.base
-            unknown = unknown and is_long_axis(image, slices_last(mask, image))
+            unknown = unknown and is_long_axis(image, mask)
         if unknown:
             write_like(folder / "mask.nii.gz", mask := np.zeros_like(mask), image)
             record |= {"frames": [1.0] * study.frames, "phases": {}, "uncertainty": 1.0}
@@ -99,7 +98,7 @@ class Segmenter:
         mask = _read_mask(study, folder)
         phases = {"ED": row["ed_frame"] - 1, "ES": row["es_frame"] - 1}
         # A draft that is too poor to measure is the one whose extremes most need outlining.
-        if pd.isna(phases["ED"]) and np.ptp(lv := (mask == STRUCTURES["lv"]).sum((0, 1, 2))):
+        if pd.isna(phases["ED"]) and np.ptp(lv := (mask == VENTRICLES["lv"]).sum((0, 1, 2))):
             phases = {"ED": lv.argmax(), "ES": lv.argmin()}
         record["phases"] = {phase: int(frame) for phase, frame in phases.items() if pd.notna(frame)}
         record["uncertainty"] = float(row["uncertainty"])
@@ -128,7 +127,7 @@ class Segmenter:
         frames = frames.assign(split=np.where(frames["patient"].isin(parts["validation"]), "validation", "train"))
         start, run = self.bundle(), self.folder / f"round{number}"
         shutil.rmtree(run, ignore_errors=True)  # only a round that was stopped can be there
-        common: dict[str, Any] = {"labels": STRUCTURES, "columns": None, "official_split": False}
+        common: dict[str, Any] = {"labels": VENTRICLES, "columns": None, "official_split": False}
         with tempfile.TemporaryDirectory() as scratch:
             table, held_out, before = (Path(scratch) / name for name in ("all.csv", "held_out.csv", "before"))
             frames.to_csv(table, index=False)

@@ -12,12 +12,13 @@ from custom.data.image import Image
 from custom.data.layouts.folders import scan_files
 from custom.data.layouts.loose import read_loose
 from custom.data.names import safe_name, suffix_of
-from custom.data.outlines import LONG_AXES, read_scan
+from custom.data.outlines import read_scan
 from custom.data.subject import Scan, Subject, files_of, is_dicom
 from custom.data.tables.text import TABLE_SUFFIXES
 from custom.data.volumes import is_volume, write_like
 from custom.errors import InputError
 from custom.files import read_json, write_json
+from custom.heart.structures import LONG_AXES
 
 _VIEWABLE = (".nii", ".nii.gz", ".nrrd", ".mha")  # whole in one file
 

@@ -1,6 +1,5 @@
-"""Scores, intervals, probes and cardiac volumes."""
+"""Scores, intervals and probes."""
 
-from custom.metrics.signs import list_signs
-from custom.metrics.ventricles import measure_heart, volume_curves
+from custom.heart.signs import list_signs
 
-__all__ = ["list_signs", "measure_heart", "volume_curves"]
+__all__ = ["list_signs"]

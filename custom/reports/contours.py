@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from custom.data.names import safe_name
 from custom.files import read_csv, read_npz
-from custom.metrics.ventricles import MEASURES
+from custom.heart.measures import MAIN
 from custom.reports.drawings import regions
 from custom.reports.page import Page
 
@@ -24,7 +24,7 @@ Preview = Mapping[str, np.ndarray]
 def doubtful_first(folder: Path) -> pd.DataFrame:
     """`measurements.csv`: the flagged subjects, by how many values they lack, and then the rest by uncertainty."""
     table = read_csv(folder / "measurements.csv")
-    table = table.assign(flagged=table["flags"].notna(), blank=table[list(MEASURES)].isna().sum(axis=1))
+    table = table.assign(flagged=table["flags"].notna(), blank=table[list(MAIN)].isna().sum(axis=1))
     return table.sort_values(["flagged", "blank", "uncertainty"], ascending=False, kind="stable")
 
 
@@ -43,7 +43,7 @@ def examples(folder: Path) -> list[tuple[str, pd.Series]]:
     scores = read_csv(folder / "scores.csv").sort_values("dice")
     places = {len(scores) // 2: "Median", len(scores) - 1: "Best", 0: "Worst" if len(scores) > 1 else "Subject"}
     ranked = [(name, scores.iloc[place]) for place, name in sorted(places.items())]
-    others = [(name, row) for name, row in shown if all(row["subject"] != own["subject"] for _, own in ranked)]
+    others = [(name, row) for name, row in shown if all(row["subject"] != scored["subject"] for _, scored in ranked)]
     return [*((name, row) for name, row in others if row["flagged"]), *ranked]
 
 

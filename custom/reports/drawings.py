@@ -9,7 +9,7 @@ import numpy as np
 from contourpy import contour_generator
 from PIL import Image
 
-from custom.data.masks import STRUCTURES
+from custom.heart.structures import VENTRICLES
 
 Drawing = dict[str, Any]
 CHART = (46, 10, 404, 190)  # left, top, width and height of the curves' axes
@@ -22,9 +22,9 @@ _SHADES = {  # of a bull's-eye, from its lowest value to its highest
 def regions(mask: np.ndarray) -> dict[str, np.ndarray]:
     """What each outline encloses: the myocardium's is the epicardium."""
     return {
-        "rv": mask == STRUCTURES["rv"],
-        "myocardium": mask >= STRUCTURES["myocardium"],
-        "lv": mask == STRUCTURES["lv"],
+        "rv": mask == VENTRICLES["rv"],
+        "myocardium": mask >= VENTRICLES["myocardium"],
+        "lv": mask == VENTRICLES["lv"],
     }
 
 

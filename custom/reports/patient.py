@@ -8,34 +8,23 @@ import jinja2
 import numpy as np
 
 from custom import __version__
-from custom.data.anatomy import apex_first
 from custom.data.names import safe_name
 from custom.files import read_csv, read_json, read_npz, write_text
-from custom.metrics.flags import FLAGS, REASONS
+from custom.heart.direction import apex_first
+from custom.heart.measures import MEASURES
+from custom.heart.ranges import SOURCES, reference_ranges
+from custom.heart.reasons import FLAGS, REASONS
 from custom.reports.drawings import CHART, Drawing, bulls_eye, chart, film_strip
 from custom.reports.page import Page
-from custom.reports.ranges import SOURCES, reference_ranges
 from custom.results.hearts import RECORD, Outlined
 
-_OF_A_VENTRICLE = {
-    "edv_ml": ("end-diastolic volume", "ml"),
-    "esv_ml": ("end-systolic volume", "ml"),
-    "sv_ml": ("stroke volume", "ml"),
-    "ef": ("ejection fraction", "%"),
-    "co_l_min": ("cardiac output", "l/min"),
-    "per_ml_s": ("peak ejection rate", "ml/s"),
-    "pfr_ml_s": ("peak filling rate", "ml/s"),
-}
-_OF_THE_WALL = {
-    "lv_mass_g": ("mass", "g"),
-    "max_wall_mm": ("thickest segment", "mm"),
-    "gcs_pct": ("circumferential strain", "%"),
-    "grs_pct": ("radial strain", "%"),
-}
 _TABLES = {
-    "Left ventricle": {f"lv_{name}": entry for name, entry in _OF_A_VENTRICLE.items()},
-    "Right ventricle": {f"rv_{name}": entry for name, entry in _OF_A_VENTRICLE.items()},
-    "LV myocardium": _OF_THE_WALL,
+    title: {
+        name: (measure.words, measure.unit)
+        for name, measure in MEASURES.items()
+        if measure.structure == structure and name != "heart_rate_bpm"  # which stands in the page's head
+    }
+    for title, structure in {"Left ventricle": "lv", "Right ventricle": "rv", "LV myocardium": "myocardium"}.items()
 }
 _EYES = {
     "ed_mm": ("Thickness at end-diastole", "mm", 25),

@@ -7,27 +7,13 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from custom.files import read_csv
-from custom.metrics.flags import FLAGS
+from custom.heart.measures import MAIN, MEASURES
+from custom.heart.reasons import FLAGS
 from custom.reports.contours import COLOURS, NAMES, doubtful_first, examples, folder_of
 from custom.reports.page import Link, Page, with_interval
-from custom.results.segmentation import measurement_pairs
+from custom.results.segmentation import COMPARED, measurement_pairs
 
-TITLES = {
-    "lv_edv_ml": "LV EDV (ml)",
-    "lv_esv_ml": "LV ESV (ml)",
-    "lv_ef": "LV EF (%)",
-    "lv_mass_g": "LV mass (g)",
-    "rv_edv_ml": "RV EDV (ml)",
-    "rv_esv_ml": "RV ESV (ml)",
-    "rv_ef": "RV EF (%)",
-}
-_ALSO_COMPARED = {
-    "lv_sv_ml": "LV stroke volume (ml)",
-    "rv_sv_ml": "RV stroke volume (ml)",
-    "max_wall_mm": "Thickest segment (mm)",
-    "gcs_pct": "Circumferential strain (%)",
-    "grs_pct": "Radial strain (%)",
-}
+TITLES = {name: MEASURES[name].heading for name in MAIN}
 
 
 def overlap_scores(page: Page) -> None:
@@ -43,9 +29,12 @@ def overlap_scores(page: Page) -> None:
         )
         return [structure, frames, *cells]
 
-    rows = [row("All", "all", metrics), *(row(NAMES[name], "all", own) for name, own in metrics["structures"].items())]
+    rows = [
+        row("All", "all", metrics),
+        *(row(NAMES[name], "all", one) for name, one in metrics["structures"].items()),
+    ]
     for phase, scores in metrics["phases"].items() if set(metrics["phases"]) != {"unstated"} else ():
-        rows += [row(NAMES[name], phase, own) for name, own in scores["structures"].items()]
+        rows += [row(NAMES[name], phase, part) for name, part in scores["structures"].items()]
     rows += [row("All", view, scores) for view, scores in metrics["views"].items() if len(metrics["views"]) > 1]
     page.heading("Scores")
     page.table(pd.DataFrame(rows, columns=["Structure", "Frames", "Dice", "HD95 (mm)"]))
@@ -69,7 +58,7 @@ def measurement_table(page: Page) -> None:
         shown["Masks"] = np.where(table["edited"], "edited", "")
     page.table(shown)
     for name, reason in FLAGS.items():
-        if count := sum(name in own.split() for own in flags):
+        if count := sum(name in raised.split() for raised in flags):
             page.note(f"{name} ({count}): {reason.text}")
 
 
@@ -107,18 +96,18 @@ def bland_altman(page: Page) -> None:
         return
     figure = Figure(figsize=(2.6 * min(len(names), 4) + 0.5, 2.4 if len(names) <= 4 else 4.8))
     rows = []
-    for name, title in (TITLES | _ALSO_COMPARED).items():
-        own = pairs[pairs["measure"] == name]
-        if own.empty:
+    for name in COMPARED:
+        title, paired = MEASURES[name].heading, pairs[pairs["measure"] == name]
+        if paired.empty:
             continue
-        difference = own["found"] - own["true"]
+        difference = paired["found"] - paired["true"]
         bias, spread = difference.mean(), 1.96 * difference.std()
         error = with_interval(page.metrics[f"{name}_mae"], page.metrics["intervals"][f"{name}_mae"], 1)
-        limits = f"{bias - spread:.1f} to {bias + spread:.1f}" if len(own) > 1 else None
-        rows.append([title, len(own), error, f"{bias:+.1f}", limits])
+        limits = f"{bias - spread:.1f} to {bias + spread:.1f}" if len(paired) > 1 else None
+        rows.append([title, len(paired), error, f"{bias:+.1f}", limits])
         if name in names:
             axes = figure.add_subplot(1 if len(names) <= 4 else 2, min(len(names), 4), names.index(name) + 1)
-            axes.scatter((own["found"] + own["true"]) / 2, difference, s=12)
+            axes.scatter((paired["found"] + paired["true"]) / 2, difference, s=12)
             for level, style in ((bias, "-"), (bias - spread, "--"), (bias + spread, "--")):
                 axes.axhline(level, color="grey", linestyle=style, linewidth=0.8)
             axes.set(title=title, xlabel="mean of both", ylabel="model − true")

@@ -6,7 +6,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from custom.files import read_csv, read_npz
-from custom.metrics.signs import list_signs
+from custom.heart.signs import list_signs
 from custom.reports.page import Page
 from custom.results.cines import EXAMPLES
 from custom.results.signs import IMAGES

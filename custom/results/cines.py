@@ -14,13 +14,14 @@ from scipy.special import softmax
 from torch import Tensor
 
 from custom.audit.scored import read_labelled
-from custom.data.masks import STRUCTURES, read_masks
+from custom.data.masks import read_masks
 from custom.data.names import safe_name
 from custom.data.subject import Subject
 from custom.data.views import Cine, read_cine
 from custom.data.volumes import write_like
 from custom.errors import InputError
 from custom.files import read_csv, read_npz, write_csv, write_npz
+from custom.heart.structures import VENTRICLES
 from custom.metrics.scores import auroc, classification_intervals
 from custom.networks.cine.format1 import MEASUREMENTS
 from custom.results.base import Record, Results, pool_table
@@ -158,7 +159,7 @@ def _tabulate(rows: dict[str, list], row: dict[str, Any], outputs: dict[str, Ten
         rows["areas.csv"] += [
             row
             | {"phase": frame / outputs["areas"].shape[1]}
-            | {f"{name}_cm2": area for name, area in zip(STRUCTURES, areas, strict=True)}
+            | {f"{name}_cm2": area for name, area in zip(VENTRICLES, areas, strict=True)}
             for frame, areas in enumerate(outputs["areas"][view].tolist())
         ]
 

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from custom.data.masks import STRUCTURES, read_masks
+from custom.data.masks import read_masks
 from custom.data.outlines import read_scan
 from custom.data.subject import Mask, Scan
 from custom.data.volumes import read_image
 from custom.errors import InputError
 from custom.files import Ledger, read_json
+from custom.heart.structures import VENTRICLES
 from custom.results.hearts import RECORD, Outlined, fingerprint, write_record
 from custom.results.previews import redraw_preview
 
@@ -32,7 +33,7 @@ def with_mask(scan: Outlined, file: Path) -> Outlined:
     """`scan` with the mask in `file`, which a viewer may have stored with its axes in another order."""
     frames = scan.voxels.shape[3]
     try:
-        outlines = read_masks(Scan(source="", stem="", masks=[Mask(source=str(file), labels=STRUCTURES)]), scan.image)
+        outlines = read_masks(Scan(source="", stem="", masks=[Mask(source=str(file), labels=VENTRICLES)]), scan.image)
     except InputError:
         if frames > 1 and read_image(file).array.shape == (*scan.voxels.shape[:3], 1):
             raise InputError(f"{file} has one frame, but the cine has {frames}. Save all of them.") from None
@@ -74,8 +75,8 @@ def adopt_masks(own: Path, person: Mapping[str, Any], tables: Mapping[str, Any])
         doubts = [row["uncertainty"] for row in rows]
         scan = Outlined(stem, known.get("view"), known.get("phase"), image, image.array.astype(np.uint8), doubts)
         # Only the volumes are left to tell whether this is still the model's mask.
-        sizes = np.array([np.count_nonzero(scan.voxels == label, (0, 1, 2)) for label in STRUCTURES.values()])
-        saved = np.array([[row[name] for row in rows] for name in STRUCTURES])
+        sizes = np.array([np.count_nonzero(scan.voxels == label, (0, 1, 2)) for label in VENTRICLES.values()])
+        saved = np.array([[row[name] for row in rows] for name in VENTRICLES])
         unit = image.spacing.prod() * (10 / image.spacing[image.slice_axis] if rows[0]["unit"] == "cm2" else 1) / 1000
         if sizes.shape == saved.shape and np.allclose(sizes * unit, saved, rtol=0, atol=unit / 2):
             scans.append(replace(scan, drawn=fingerprint(scan.voxels)))

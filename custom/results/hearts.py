@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +11,15 @@ import numpy as np
 from custom.data.body import body_of
 from custom.data.dicom.pixels import slices_in, source_of
 from custom.data.image import Image
-from custom.data.outlines import LONG_AXES, slices_last
+from custom.data.outlines import as_view, given_of, slices_last
 from custom.data.subject import Source, Subject, files_of, is_dicom
 from custom.data.volumes import is_volume
 from custom.files import write_json
-from custom.metrics.cycle import Clock
-from custom.metrics.ventricles import Findings, examine_scan, extreme_frames, volume_curves
-from custom.metrics.wall import SEGMENTS
+from custom.heart.cycle import Clock
+from custom.heart.shapes import volume_curves
+from custom.heart.study import Findings, examine
+from custom.heart.view import View
+from custom.heart.wall import SEGMENTS
 
 RECORD = "heart.json"
 Rows = list[dict[str, Any]]
@@ -45,6 +47,10 @@ class Outlined:
     @property
     def edited(self) -> bool:
         return bool(self.drawn) and fingerprint(self.voxels) != self.drawn
+
+    def as_view(self) -> View:
+        facts = {"name": self.stem, "phase": self.phase, "frames": tuple(self.frames), "edited": self.edited}
+        return as_view(self.voxels, self.image, self.view, **facts)
 
     def as_json(self) -> dict[str, Any]:
         kept = ("stem", "view", "phase", "uncertainty", "scanned", "drawn", "source")
@@ -89,13 +95,13 @@ def person_of(subject: Subject) -> dict[str, Any]:
 def write_record(own: Path, person: Mapping[str, Any], scans: Sequence[Outlined], scored: Mapping[str, Rows]) -> None:
     """Measure the `scans`, export them if they have a `source`, and save the record last, with the `scored` tables."""
     name = {"subject": person["subject"]}
-    best, found = examine(scans, person)
-    doubts = [doubt for scan in scans if scan.view == best.view for doubt in scan.uncertainty]
+    found = examine_scans(scans, person)
+    doubts = [doubt for scan in scans if scan.view == found.view.kind for doubt in scan.uncertainty]
     row = name | found.row | {"uncertainty": float(np.mean(doubts)), "edited": any(scan.edited for scan in scans)}
     void = "no_heart" in found.reasons
     tables = {
         "measurements": [row],
-        "volumes": [name | own for scan in scans for own in _curve_rows(scan, void and scan.view == best.view)],
+        "volumes": [name | own for scan in scans for own in _curve_rows(scan, void and scan.view == found.view.kind)],
         "segments": [
             name | {"segment": number, "name": text, "ed_mm": ed, "es_mm": es, "thickening_pct": 100 * (es / ed - 1)}
             for number, (text, (ed, es)) in enumerate(zip(SEGMENTS, found.segments, strict=True), start=1)
@@ -111,36 +117,8 @@ def write_record(own: Path, person: Mapping[str, Any], scans: Sequence[Outlined]
     )
 
 
-def examine(scans: Sequence[Outlined], person: Mapping[str, Any]) -> tuple[Outlined, Findings]:
-    """The short-axis cine with the most slices, else its ED and ES frames stored by themselves; an edited one first."""
-
-    def worth(scan: Outlined) -> tuple[int, ...]:
-        slices, frames = scan.masks.shape[2:]
-        return (
-            scan.view not in LONG_AXES,
-            slices > 1,
-            frames > 1 or bool(scan.phase),
-            scan.edited,
-            frames > 1,
-            slices,
-            frames,
-        )
-
-    best, stated = max(scans, key=worth), person["phases"]
-    stills = {scan.phase: scan for scan in scans if scan.view == best.view and scan.voxels.shape == best.voxels.shape}
-    voxels, phases, frames = best.voxels, stated, best.frames
-    if voxels.shape[3] == 1 and {"ED", "ES"} <= set(stills):
-        best, phases, frames = stills["ED"], {"ED": 0, "ES": 1}, [stated.get(phase, np.nan) for phase in ("ED", "ES")]
-        voxels = np.concatenate([stills["ED"].voxels, stills["ES"].voxels], axis=3)
-    elif frames:  # whoever outlines only some frames has picked the two phases
-        phases = extreme_frames(best.masks) | {phase: frames.index(at) for phase, at in stated.items() if at in frames}
-    image = replace(best.image, frame_seconds=None, beat_seconds=None) if frames else best.image
-    found = examine_scan(voxels, image, {**person, "phases": phases}, best.view)
-    for key in ("ed_frame", "es_frame"):
-        if frames and not np.isnan(found.row[key]):
-            found.row[key] = frames[found.row[key] - 1] + 1
-    found.row["scan"] = best.stem
-    return best, found
+def examine_scans(scans: Sequence[Outlined], person: Mapping[str, Any]) -> Findings:
+    return examine([scan.as_view() for scan in scans], given_of(person))
 
 
 def _curve_rows(scan: Outlined, void: bool) -> Rows:

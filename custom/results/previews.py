@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from custom.data.anatomy import shows_heart
 from custom.files import read_npz, write_npz
-from custom.metrics.ventricles import extreme_frames
+from custom.heart.shapes import extreme_frames, shows_heart
 
 MARGIN_MM = 20
 MAX_SIDE = 160

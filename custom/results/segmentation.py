@@ -9,25 +9,34 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from custom.data.anatomy import is_long_axis
-from custom.data.masks import STRUCTURES
 from custom.data.names import safe_name
-from custom.data.outlines import LONG_AXES, other_weights, slices_last
+from custom.data.outlines import is_long_axis, other_weights, slices_last
 from custom.data.subject import Subject
 from custom.data.volumes import write_like
 from custom.errors import InputError
 from custom.files import read_csv, read_json, write_csv
+from custom.heart.measures import MAIN
+from custom.heart.shapes import extreme_frames
+from custom.heart.structures import LONG_AXES, VENTRICLES
 from custom.metrics.overlap import dice, hd95, present_structures
 from custom.metrics.scores import interval, patient_weights
-from custom.metrics.ventricles import MEASURES, extreme_frames
 from custom.results.base import Record, Results, pool_table
 from custom.results.edits import users_file, with_mask
-from custom.results.hearts import RECORD, Outlined, Rows, dicom_source, examine, fingerprint, person_of, write_record
+from custom.results.hearts import (
+    RECORD,
+    Outlined,
+    Rows,
+    dicom_source,
+    examine_scans,
+    fingerprint,
+    person_of,
+    write_record,
+)
 from custom.results.previews import write_preview
 from custom.transforms.hearts import Original
 
 TABLES = ("measurements", "volumes", "segments", "reference_measurements", "structure_scores", "scores")
-COMPARED = (*MEASURES, "lv_sv_ml", "rv_sv_ml", "max_wall_mm", "gcs_pct", "grs_pct")
+COMPARED = (*MAIN, "lv_sv_ml", "rv_sv_ml", "max_wall_mm", "gcs_pct", "grs_pct")
 
 
 class SegmentationResults(Results):
@@ -57,7 +66,7 @@ class SegmentationResults(Results):
         scan, image = original.scan, original.image
         voxels, stem = np.moveaxis(np.asarray(sample["pred"]), 0, 3), scan["stem"]
         unstated = "view" not in scan and not original.outlines and not set(self.trained_views) & set(LONG_AXES)
-        if unstated and is_long_axis(image, slices_last(voxels, image)):
+        if unstated and is_long_axis(image, voxels):
             raise InputError(
                 f"{image.name} shows no heart in short axis, so it gets no mask. If it does, set --views sax. "
                 + other_weights(self.trained_views, ["long-axis"])
@@ -168,7 +177,7 @@ def _scored(scans: Sequence[tuple[Outlined, Original]], person: Mapping[str, Any
         ]
     if not truths:
         return {}
-    return {"structure_scores": scores, "reference_measurements": [name | examine(truths, person)[1].row]}
+    return {"structure_scores": scores, "reference_measurements": [name | examine_scans(truths, person).row]}
 
 
 def _phases(frames: Sequence[int], true: Outlined, stated: Mapping[str, int]) -> dict[int, str]:
@@ -182,7 +191,7 @@ def _phases(frames: Sequence[int], true: Outlined, stated: Mapping[str, int]) ->
 
 def _subject_scores(scores: pd.DataFrame) -> pd.DataFrame:
     table = scores.groupby("subject", sort=False)[["dice", "hd95"]].mean()
-    for name in STRUCTURES:
+    for name in VENTRICLES:
         own = scores[scores["structure"] == name].groupby("subject")[["dice", "hd95"]].mean()
         table = table.join(own.add_suffix(f"_{name}"))
     return table.reset_index()

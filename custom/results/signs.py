@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from custom.metrics.signs import list_signs
+from custom.heart.signs import list_signs
 from custom.networks.calibration import RECORD
 
 # The two rows of an explanation that are no measurement. The rest is calibration, and an ensemble's other members.

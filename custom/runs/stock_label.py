@@ -7,9 +7,9 @@ from filelock import FileLock
 
 from custom.data.cache import file_stamp
 from custom.data.identity import SEEN, digest
-from custom.data.masks import STRUCTURES
 from custom.data.names import stem_of
 from custom.files import atomic, copy_file, read_json
+from custom.heart.structures import VENTRICLES
 from custom.runs.config import literal
 from custom.runs.job import Job
 from custom.weights.storage import WEIGHTS
@@ -48,7 +48,7 @@ def adopt_request(job: Job) -> bool:
     for section in ("train", "validate"):
         config[section]["dataset"]["data"] = declared[section]["dataset"]["data"]
     config |= literal({"dataset_dir": str(folder / "subjects.csv"), "output_dir": str(folder / "run")})
-    config |= {"epochs": epochs, "labels": dict(STRUCTURES), "columns": None, "official_split": False}
+    config |= {"epochs": epochs, "labels": dict(VENTRICLES), "columns": None, "official_split": False}
     job.parser.parse(reset=True)
     return True
 

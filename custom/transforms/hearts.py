@@ -10,12 +10,10 @@ from monai.transforms import Transform
 from torch import Tensor
 from torch.nn import functional
 
-from custom.data.anatomy import is_long_axis
 from custom.data.image import Image
-from custom.data.masks import STRUCTURES
 from custom.data.outlines import (
-    LONG_AXES,
     check_labels,
+    is_long_axis,
     outlined_scans,
     read_outlines,
     read_scan,
@@ -25,6 +23,7 @@ from custom.data.outlines import (
 from custom.data.subject import Scan
 from custom.data.views import UNNAMED
 from custom.errors import InputError
+from custom.heart.structures import LONG_AXES, VENTRICLES
 
 MAX_FIELD_MM = 1500
 MIN_FIELD_MM = 30
@@ -88,7 +87,7 @@ class LoadOutlinesd(Transform):
     def __init__(
         self,
         spacing: float,
-        labels: Mapping[str, int] = STRUCTURES,
+        labels: Mapping[str, int] = VENTRICLES,
         views: str | Sequence[str] | None = None,
         complete: bool = False,
     ) -> None:
@@ -100,7 +99,9 @@ class LoadOutlinesd(Transform):
             image = read_scan(scan)
             for frame, mask in read_outlines(scan, image, self.labels).items():
                 planes = slices_last(image.array, image)[..., [frame]]
-                view = scan.get("view") or (UNNAMED if self.complete and is_long_axis(image, mask) else "sax")
+                view = scan.get("view") or (
+                    UNNAMED if self.complete and is_long_axis(image, slices_last(mask, image)) else "sax"
+                )
                 parts = _complete(mask, view) if self.complete else [slice(None)]
                 incomplete += not parts
                 for part in parts:
@@ -121,13 +122,13 @@ class LoadOutlinesd(Transform):
             "mask": labels.contiguous(),
             "spacing": (field / labels.shape[1:]).tolist(),
             "centre": ((inside.min(0) + inside.max(0) + 1) / 2 / mask.shape[:2] * field).tolist(),
-            "structures": np.stack([(mask == label).any((0, 1)) for label in STRUCTURES.values()], axis=1).tolist(),
+            "structures": np.stack([(mask == label).any((0, 1)) for label in VENTRICLES.values()], axis=1).tolist(),
         }
 
 
 def _complete(mask: np.ndarray, view: str) -> list[slice]:
     """The runs of slices of labels (X, Y, Z) from which a trained segmenter would not unlearn what nobody drew."""
-    needed = [label for name, label in STRUCTURES.items() if name != "rv" or view not in (*LONG_AXES, UNNAMED)]
+    needed = [label for name, label in VENTRICLES.items() if name != "rv" or view not in (*LONG_AXES, UNNAMED)]
     if not all((mask == label).any() for label in needed):
         return []
     drawn = np.flatnonzero(mask.any((0, 1)))

@@ -9,9 +9,9 @@ from monai.data import MetaTensor
 from monai.transforms import Transform
 from torch import Tensor
 
-from custom.data.heartbeat import doubt_heartbeat
 from custom.data.views import Cine, cine_indices, find_views, read_cine, scans_of
 from custom.errors import InputError
+from custom.heart.heartbeat import doubt_heartbeat
 from custom.transforms.clips import spread_frames
 
 

@@ -5,7 +5,8 @@ from typing import NamedTuple, Self
 
 import torch
 
-from custom.data.views import LONG_AXES, UNNAMED
+from custom.data.views import UNNAMED
+from custom.heart.structures import LONG_AXES
 from custom.networks.cine.unet import SliceUNet
 from custom.weights.adaptation import describe_segmenter
 from custom.weights.storage import read_weights, save_tensors

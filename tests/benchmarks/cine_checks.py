@@ -10,8 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from custom.data import read_cohort
-from custom.data.heartbeat import doubt_heartbeat
 from custom.data.views import Cine, cine_indices, read_cine
+from custom.heart.heartbeat import doubt_heartbeat
 
 
 def basal_slice(cine, planes):

@@ -15,13 +15,13 @@ from scipy.stats import binomtest
 
 sys.path.insert(0, str(Path(__file__).parents[2]))
 
-from custom.data.anatomy import apex_first
 from custom.files import read_csv
-from custom.metrics.cycle import holds_both_phases
-from custom.metrics.ventricles import examine_heart
-from custom.metrics.wall import ray_angles
+from custom.heart.cycle import holds_both_phases
+from custom.heart.direction import apex_first
+from custom.heart.wall import ray_angles
 from custom.results.segmentation import COMPARED, measurement_pairs
 from tests.commands import BUNDLES, evaluate, infer, metrics_of
+from tests.hearts import examine_heart
 
 STARTER, PHASES, NO_REPORT = BUNDLES / "cardiac_segmentation", {"ED": 0, "ES": 1}, {"report#sections": []}
 

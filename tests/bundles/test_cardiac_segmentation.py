@@ -11,8 +11,8 @@ from monai.bundle import ConfigParser
 from safetensors.torch import load_file
 
 from custom.data import read_image, write_phantom
+from custom.heart.measures import MAIN
 from custom.metrics.overlap import dice
-from custom.metrics.ventricles import MEASURES
 from custom.networks import ConvUNetR, SliceUNet
 from custom.weights.pretrained import load_whole, pretrained_setting
 from tests import sunnybrook
@@ -87,7 +87,7 @@ def test_a_moved_run_segments_frames_stacks_and_cines_and_survives_a_bad_file(ru
     assert (masks["cine"].get_fdata()[..., 0] == masks["stack"].get_fdata()).mean() > 0.999
     assert dice(masks["frame"].get_fdata() == 3, masks["stack"].get_fdata()[:, :, 3] == 3) > 0.9
     measured = pd.read_csv(tmp_path / "out" / "measurements.csv", index_col="subject")
-    assert measured.loc["cine", list(MEASURES)].notna().all()
+    assert measured.loc["cine", list(MAIN)].notna().all()
     assert measured["lv_ef"].drop("cine").isna().all() and "no_heart" in measured.loc["blank", "flags"]
 
 
@@ -103,7 +103,7 @@ def test_acdcs_false_affine_gives_true_millilitres(run, cohort, tmp_path):
             nib.save(file, folder / f"patient001_frame{frame:02}{ending}.nii.gz")
     out = evaluate(run, folder.parent, tmp_path / "out", test_augmentation=True, **NO_PLOTS)
     reference, truth = pd.read_csv(out / "reference_measurements.csv"), pd.read_csv(cohort / "truth.csv")
-    assert reference.loc[0, list(MEASURES)].tolist() == pytest.approx(truth.loc[0, list(MEASURES)].tolist(), rel=0.05)
+    assert reference.loc[0, list(MAIN)].tolist() == pytest.approx(truth.loc[0, list(MAIN)].tolist(), rel=0.05)
     assert metrics_of(out)["dice"] > 0.7 and reference.loc[0, ["ed_frame", "es_frame", "bsa_m2"]].tolist() == [1, 3, 2]
     assert nib.load(out / "patient001" / "patient001_frame03_seg.nii.gz").header.get_zooms() == file.header.get_zooms()
 

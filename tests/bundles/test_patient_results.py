@@ -13,9 +13,9 @@ import SimpleITK as sitk
 from custom.__main__ import main
 from custom.data import read_image, write_phantom
 from custom.files import read_csv
+from custom.heart.measures import MAIN
 from custom.label.segmenter import Segmenter
 from custom.label.studies import Studies
-from custom.metrics.ventricles import MEASURES
 from tests.browser import faults_of
 from tests.commands import BUNDLES, infer, metrics_of
 from tests.data import dicoms
@@ -94,7 +94,7 @@ def test_corrected_masks_are_measured_marked_shown_and_exported(out, scans):
     table, truth = read_csv(out / "measurements.csv").set_index("subject"), pd.read_csv(scans / "truth.csv").iloc[0]
     assert table["edited"].to_dict() == {"nifti": False, HOSTILE: True}
     row = table.loc[HOSTILE]
-    assert row[list(MEASURES)].tolist() == pytest.approx(truth[list(MEASURES)].tolist(), rel=0.05)
+    assert row[list(MAIN)].tolist() == pytest.approx(truth[list(MAIN)].tolist(), rel=0.05)
     volumes, segments = (read_csv(out / f"{name}.csv").set_index("subject") for name in ("volumes", "segments"))
     assert volumes.loc[HOSTILE, "lv"].iloc[2] == row["lv_esv_ml"]
     assert volumes.loc[HOSTILE, "time_ms"].tolist() == [0, 40, 80, 120, 160]

@@ -11,8 +11,8 @@ from custom.data import SubjectDataset
 from custom.engines import IndexToBodyd, MeasureHeartd
 from custom.errors import InputError
 from custom.fitting import find_starter, use_anatomy
+from custom.heart.signs import slice_signs
 from custom.metrics import list_signs
-from custom.metrics.signs import slice_signs
 from custom.networks.cine.discriminant import read_signs
 from custom.transforms import LoadOutlinesd, LoadViewsd, ResampleCined, RestoreMaskd
 from custom.weights.segmenter import Segmenter

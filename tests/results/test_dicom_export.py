@@ -7,13 +7,13 @@ import pydicom
 import pytest
 
 from custom.data import read_cohort, read_image
-from custom.metrics.flags import VALUES
+from custom.heart.measures import MEASURES
 from custom.results.dicom import export_dicom
 from custom.results.hearts import Outlined, dicom_source
 from tests.data import dicoms
 
 SHAPE = (7, 5, 3, 4)
-ROW = dict.fromkeys(VALUES, np.nan) | {"lv_edv_ml": 150.0, "lv_esv_ml": 60.0, "lv_ef": 60.0, "lv_mass_g": 99.0}
+ROW = dict.fromkeys(MEASURES, np.nan) | {"lv_edv_ml": 150.0, "lv_esv_ml": 60.0, "lv_ef": 60.0, "lv_mass_g": 99.0}
 ROW |= {"ed_frame": 1, "es_frame": 3, "scan": "sax", "edited": False, "notes": "The RV was not found."}
 SEGMENTS = [{"name": "mid inferoseptal", "ed_mm": 8.5, "es_mm": np.nan}]
 

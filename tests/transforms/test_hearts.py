@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from custom.errors import InputError
+from custom.heart.outlining.masks import islands
 from custom.metrics.overlap import dice
 from custom.transforms import LoadHeartd, LoadOutlinesd, RandHeartPatchd, RandScannerd, RestoreMaskd
 from custom.transforms.hearts import scale_frames
-from custom.transforms.masks import islands
 from tests.hearts import disc_heart, picture, save
 
 

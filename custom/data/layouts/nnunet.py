@@ -8,9 +8,9 @@ from pathlib import Path
 from custom.data.layouts.folders import SCAN_SUFFIXES, Folder
 from custom.data.layouts.loose import patient_of
 from custom.data.names import VOLUME_SUFFIXES, safe_name, stem_of, suffix_of
-from custom.data.structures import STRUCTURES, structure_named
 from custom.data.subject import Mask, Scan, Subject, add_note
 from custom.errors import InputError
+from custom.heart.structures import VENTRICLES, structure_named
 
 _PARTS = {"imagesTr": "train", "imagesVal": "validation", "imagesTs": "test"}
 
@@ -37,7 +37,7 @@ def read_nnunet(folder: Folder) -> list[Subject]:
         if path := masks.get((outlines, name)):
             scan["masks"] = [mask := Mask(source=str(path))]
             names = labels_of(file.parent.parent / "dataset.json")
-            if labels := {str(structure_named(n)): v for n, v in names.items() if structure_named(n) in STRUCTURES}:
+            if labels := {str(structure_named(n)): v for n, v in names.items() if structure_named(n) in VENTRICLES}:
                 mask["labels"] = labels
             elif names and not subjects:
                 add_note(subject, f"dataset.json names no ventricle, only {', '.join(names)}; --labels says which is")

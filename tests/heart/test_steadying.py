@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from custom.transforms.beat import steady
+from custom.heart.outlining.steadying import steady
 
 FRAMES = 20
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from custom.data.anatomy import CLOSED, LV, MYOCARDIUM, RV, ring_shares
+from custom.heart.shapes import CLOSED, ring_shares
+from custom.heart.structures import LV, MYOCARDIUM, RV
 
 _SIX = ("anterior", "anteroseptal", "inferoseptal", "inferior", "inferolateral", "anterolateral")
 _FOUR = ("anterior", "septal", "inferior", "lateral")
@@ -53,8 +54,9 @@ def ray_angles(mask: np.ndarray, spacing: Sequence[float], hand: int | None = No
 
 def _hand_of_rv(angles: Sequence[np.ndarray]) -> int:
     """From its pixels' angles in each slice. Its bulk lies towards the inferior wall, more so away from the base."""
-    sizes, means = np.array([len(own) for own in angles]), [own.mean() for own in angles]
-    lean = np.average(np.subtract(means, [np.percentile(own, [1, 99]).mean() for own in angles]), weights=sizes)
+    sizes, means = np.array([len(pixels) for pixels in angles]), [pixels.mean() for pixels in angles]
+    middles = [np.percentile(pixels, [1, 99]).mean() for pixels in angles]
+    lean = np.average(np.subtract(means, middles), weights=sizes)
     twist = np.polyfit(np.linspace(0, 1, len(means)), means, 1, w=sizes**0.5)[0] if len(means) > 2 else 0
     return 1 if twist + 3 * lean > _LEAST_TWIST else -1  # in doubt, as scanners store them: seen from the apex
 
@@ -71,7 +73,7 @@ def measure_wall(mask: np.ndarray, spacing: Sequence[float], angles: np.ndarray)
     end = last + (areas[last] - least) / (areas[last] - areas[last + 1])
     depths = first - 0.5 + (np.arange(30) + 0.5) / 30 * (end - first + 0.5)
     slices = [*whole, last + 1] if ringed[last + 1] else whole
-    shares = np.transpose([np.interp(depths, slices, own).reshape(3, -1).mean(1) for own in np.eye(len(slices))])
+    shares = np.transpose([np.interp(depths, slices, one).reshape(3, -1).mean(1) for one in np.eye(len(slices))])
     thickness, circumference = zip(*(_ring(mask[..., z], spacing, angles) for z in slices), strict=True)
     sectors = [
         np.roll(rays, _RAYS // count // 2).reshape(count, -1).mean(1)

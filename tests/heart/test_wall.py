@@ -7,10 +7,11 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 from custom.data.image import Image
+from custom.data.outlines import as_view
 from custom.data.synthetic.heart_model import Heart
-from custom.metrics.ventricles import examine_heart, examine_scan
-from custom.metrics.wall import SEGMENTS
-from tests.hearts import disc_heart
+from custom.heart.study import Given, examine
+from custom.heart.wall import SEGMENTS
+from tests.hearts import disc_heart, examine_heart
 
 SPACING, PHASES = (1.2, 1.5, 6.0), {"ED": 0, "ES": 1}
 # From the base down, so the grid is left-handed.
@@ -19,6 +20,17 @@ AFFINE = np.array([[1.2, 0, 0, -95], [0, 1.5, 0, -60], [0, 0, -6, 9], [0, 0, 0, 
 
 def squeeze(share):
     return np.sin(np.pi / 2 * np.interp(share, [0, 0.4, 1], [0, 1, 2])) ** 2
+
+
+def turned(axes):
+    """An oblique affine, since the hand of a straight one is not believed."""
+    affine = np.eye(4)
+    affine[:3, :3] = Rotation.from_rotvec([0.5, 0.4, 0.3]).as_matrix() @ axes
+    return affine
+
+
+def examine_file(masks, affine):
+    return examine([as_view(masks, Image(masks, affine))], Given(PHASES))
 
 
 @cache
@@ -31,7 +43,7 @@ def phantom(disease, shares=(0, 0.4)):
 @pytest.mark.parametrize("disease", [None, "hypertrophy", "dilation", "infarct"])
 def test_segments_strain_and_stroke_volumes_are_the_analytic_ones(disease):
     heart, masks = phantom(disease)
-    found, truth = examine_heart(masks, SPACING, PHASES, hand=-1), heart.measurements()
+    found, truth = examine_file(masks, turned(AFFINE[:3, :3])), heart.measurements()
     for index, contraction in enumerate((0, 1)):
         # An infarct draws the cavity's centre towards itself in systole, which turns the segments at its edges.
         limit = 1.2 if disease == "infarct" and contraction else 0.6
@@ -61,11 +73,10 @@ def test_without_believable_timing_there_are_no_rates(seconds):
 @pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (2, 0, 1)])
 @pytest.mark.parametrize("flipped", [(), (0,), (2,), (1, 2)])
 def test_the_infarct_is_inferolateral_however_the_file_stores_its_voxels(order, flipped):
-    affine = np.eye(4)
-    affine[:3, :3] = (Rotation.from_rotvec([0.5, 0.4, 0.3]).as_matrix() @ AFFINE[:3, :3])[:, order]
+    affine = turned(AFFINE[:3, order])
     affine[:, list(flipped)] *= -1
     masks = np.flip(phantom("infarct")[1].transpose(*order, 3), flipped)
-    ed, es = examine_scan(masks, Image(masks, affine), {"phases": PHASES}).segments.T
+    ed, es = examine_file(masks, affine).segments.T
     assert {SEGMENTS[index] for index in (es - ed)[:6].argsort()[:2]} == {"basal inferior", "basal inferolateral"}
 
 

@@ -10,9 +10,8 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from custom.data.masks import STRUCTURES
-from custom.engines.precision import AutocastInferer
-from custom.transforms.masks import islands, likeliest
+from custom.heart.outlining.masks import islands, likeliest
+from custom.heart.structures import LV
 
 Box = tuple[slice, slice]
 Pose = tuple[tuple[int, ...], bool]
@@ -30,7 +29,7 @@ POSES: list[Pose] = [
 ]
 
 
-class HeartInferer(Inferer):
+class Outliner(Inferer):
     """Scans (B, T, X, Y, Z) to probabilities (B, T, classes, X, Y, Z), with a network that takes (N, 1, X, Y, Z).
 
     The heart is found on one whole frame, and every frame is then segmented in a box around it. If the heart reaches
@@ -43,8 +42,7 @@ class HeartInferer(Inferer):
         augment: average over all eight `POSES`.
         box_percentiles: clip each frame to these percentiles of the box and scale it to 256 greys, as CineMA does.
         locate: false segments the whole of every frame.
-        precision: as for `AutocastInferer`.
-        poses: how many of them to average over otherwise.
+        poses: how many of `POSES` to average over otherwise.
     """
 
     def __init__(
@@ -55,12 +53,10 @@ class HeartInferer(Inferer):
         augment: bool = False,
         box_percentiles: Sequence[float] | None = None,
         locate: bool = True,
-        precision: str = "auto",
         poses: int = 1,
     ) -> None:
         self.patch_size, self.margin, self.windows = tuple(patch_size), margin, windows
         self.poses, self.box_percentiles, self.locate = POSES if augment else POSES[:poses], box_percentiles, locate
-        self.autocast = AutocastInferer(precision)
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
@@ -99,7 +95,7 @@ class HeartInferer(Inferer):
     def _box(self, found: np.ndarray) -> Box:
         """At least a patch, centred on the LV as far as the whole heart and the image allow."""
         (heart,) = ndimage.find_objects((found > 0).view(np.uint8))
-        (centre,) = ndimage.find_objects((found == STRUCTURES["lv"]).view(np.uint8)) or [heart]
+        (centre,) = ndimage.find_objects((found == LV).view(np.uint8)) or [heart]
         box = []
         for whole, middle, patch, length in zip(heart, centre, self.patch_size, found.shape, strict=False):
             low, high = whole.start - self.margin, whole.stop + self.margin
@@ -130,7 +126,7 @@ class HeartInferer(Inferer):
 
     def _probabilities(self, images: Tensor, network: Callable[..., Tensor]) -> Tensor:
         def softmax(batch: Tensor) -> Tensor:
-            return self.autocast(batch, network).softmax(1)
+            return network(batch).softmax(1)
 
         if not self.windows:
             return softmax(images)

@@ -14,7 +14,7 @@ ROUNDS = 6
 def steady(probabilities: Tensor, pixel_mm: float) -> Tensor:
     """Probabilities (T, 4, X, Y, Z) after each frame has heard its two neighbours, the last and the first included.
 
-    A neighbour votes for the value nearest to the frame's own that it has within an edge's reach of that pixel. So a
+    A neighbour votes for the value nearest to the frame's value that it has within an edge's reach of that pixel. So a
     wall that moves stays where it is, and only what appears or vanishes at a stroke is outvoted. An LV that a slice
     loses for a moment, as its outflow tract opens, is first filled in from the frames before and after.
     """

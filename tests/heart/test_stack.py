@@ -5,11 +5,10 @@ import pandas as pd
 import pytest
 
 from custom.data import read_image, write_phantom
-from custom.metrics import measure_heart
-from custom.metrics.flags import FLAGS, VALUES
-from custom.metrics.overlap import dice, hd95, present_structures
-from custom.metrics.ventricles import MEASURES, body_surface, examine_heart, volume_curves
-from tests.hearts import disc_heart
+from custom.heart.measures import MAIN, MEASURES, body_surface
+from custom.heart.reasons import FLAGS
+from custom.heart.shapes import volume_curves
+from tests.hearts import disc_heart, examine_heart, measure_heart
 
 SPACING = (2.0, 2.0, 10.0)
 RADII = np.array([11, 11, 11, 11, 10, 9, 7, 4])
@@ -34,7 +33,7 @@ def test_the_phantoms_true_masks_give_its_analytic_volumes(tmp_path):
     for truth in pd.read_csv(tmp_path / "truth.csv").to_dict("records"):
         image = read_image(tmp_path / truth["subject"] / "sax_gt.nii.gz")
         row = measure_heart(image.array.astype(np.uint8), image.spacing, {"ED": 0, "ES": 2})
-        assert {name: row[name] for name in MEASURES} == pytest.approx({n: truth[n] for n in MEASURES}, rel=0.05)
+        assert {name: row[name] for name in MAIN} == pytest.approx({n: truth[n] for n in MAIN}, rel=0.05)
 
 
 def open_ring(masks):
@@ -98,17 +97,17 @@ def test_a_fault_is_named_and_blanks_the_ventricle_that_it_spoils(flag, blank, d
         values = [found.row[f"{side}_{name}"] for name in ("edv_ml", "esv_ml", "sv_ml", "ef", "edv_ml_m2")]
         assert np.isnan(values).tolist() == [side in blank] * 5
     explained = {value for values in found.reasons.values() for value in values}
-    assert {name for name in VALUES if math.isnan(found.row[name])} == explained
+    assert {name for name in MEASURES if math.isnan(found.row[name])} == explained
 
 
 def test_no_heart_has_no_number():
     row = measure_heart(without(beat(), 2, np.s_[:, 25:]), SPACING, frame_seconds=0.05)
-    assert [name for name, value in row.items() if pd.notna(value)] == ["flags", "notes"]
+    assert [name for name, value in row.items() if pd.notna(value)] == ["flags", "notes", "scan"]
 
 
 def test_a_wrong_voxel_size_gives_no_volumes():
     row = measure_heart(beat(), (4, 4, 20))
-    assert "out_of_range" in row["flags"].split() and np.isnan([row[name] for name in MEASURES]).all()
+    assert "out_of_range" in row["flags"].split() and np.isnan([row[name] for name in MAIN]).all()
 
 
 def test_a_cine_may_begin_anywhere_in_the_beat_or_stop_as_the_ventricle_fills():
@@ -146,26 +145,3 @@ def test_body_surface_needs_a_persons_height_and_weight():
     assert body_surface(180, 80) == body_surface(1.8, 80) == 2
     assert np.isnan([body_surface(None, 80), body_surface(0, 0), body_surface(180, 80000)]).all()
     assert np.isnan([body_surface(70, 170), body_surface(70, 80)]).all() and body_surface(50, 3.5) > 0
-
-
-@pytest.mark.parametrize(("axis", "expected"), [(0, 1.0), (1, 2.0), (2, 10.0)])
-def test_hd95_is_in_millimetres_along_each_axis(axis, expected):
-    truth = np.pad(np.ones((6, 6, 6), bool), 2)
-    found = np.roll(truth, 1, axis)
-    assert hd95(found, truth, (1, 2, 10)) == pytest.approx(expected)
-    assert dice(found, truth) == pytest.approx(5 / 6)
-
-
-def test_a_single_slice_is_scored_by_its_outline():
-    truth = np.pad(np.ones((100, 100, 1), bool), ((5, 5), (5, 5), (0, 0)))
-    assert hd95(np.roll(truth, 2, 0), truth, (1.5, 1.5, 8)) == pytest.approx(3)
-
-
-def test_a_missed_or_invented_structure_is_a_failure():
-    truth, found = np.zeros((2, 3, 4, 12), np.uint8)
-    truth[0], found[1] = 3, 1
-    pairs = present_structures(found, truth, ["rv", "myocardium", "lv"])
-    assert {name: (dice(*pair), hd95(*pair, (1, 1, 1))) for name, pair in pairs.items()} == {
-        "rv": (0, 13),
-        "lv": (0, 13),
-    }

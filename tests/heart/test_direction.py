@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from custom.data.anatomy import apex_first, shows_heart
+from custom.heart.direction import TOWARDS_APEX, apex_first
+from custom.heart.shapes import shows_heart
 from tests.hearts import disc_heart
 
 
@@ -19,10 +20,13 @@ def test_a_speck_above_the_base_is_no_apex():
     assert apex_first(masks) is False and apex_first(masks[:, :, ::-1]) is True
 
 
-def test_without_a_taper_no_end_is_the_apex():
-    assert apex_first(disc_heart(radii=(9, 9, 9))) is None
-    assert apex_first(disc_heart(radii=(9,))) is None
-    assert apex_first(disc_heart() * 0) is None
+@pytest.mark.parametrize("masks", [disc_heart(radii=(9, 9, 9)), disc_heart(radii=(9,)), disc_heart() * 0])
+def test_without_a_taper_the_position_decides_and_then_the_custom(masks):
+    assert apex_first(masks, -TOWARDS_APEX) and not apex_first(masks, TOWARDS_APEX) and not apex_first(masks)
+
+
+def test_a_clear_taper_overrules_the_position_as_in_a_heart_that_points_elsewhere():
+    assert not apex_first(disc_heart(), -TOWARDS_APEX)
 
 
 def test_a_heart_has_myocardium_around_its_lv():

@@ -1,15 +1,55 @@
-"""Telling a short-axis stack's base from its apex by the pictures alone: a heart narrows towards its apex."""
+"""The one rule that tells a short-axis stack's base from its apex."""
 
 from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
 
+# Left, anterior and inferior, in RAS.
+TOWARDS_APEX = np.array([-0.63, 0.58, -0.52]) / np.linalg.norm([0.63, 0.58, 0.52])
+_CLEAR_SKEW, _CLEAR_TAPER = 0.05, 0.1
 _STEP_MM = 3.5
 _X, _Y = np.mgrid[-24:24, -24:24] * _STEP_MM
 
 
-def taper(planes: np.ndarray, pixel_size: np.ndarray) -> float:
+def apex_first(
+    masks: np.ndarray | None = None,
+    normal: np.ndarray | None = None,
+    pictures: tuple[np.ndarray, np.ndarray] | None = None,
+) -> bool:
+    """Whether a stack's slices run from apex to base. The first of these that is given, and is clear, decides.
+
+    Without any, the stack is taken to begin at the base, as is the custom.
+
+    Args:
+        masks: labels (X, Y, Z) or (X, Y, Z, T). A heart narrows towards its apex.
+        normal: from one slice to the next in RAS, where the file's position is real. See `true_normal`.
+        pictures: the cine (slices, H, W, T) and its pixel size, which show that narrowing less surely.
+    """
+    if masks is not None and abs(skew := _skew(masks)) > _CLEAR_SKEW:
+        return skew < 0
+    if normal is not None:
+        return bool(normal @ TOWARDS_APEX < 0)
+    return pictures is not None and len(pictures[0]) >= 3 and _taper(*pictures) < -_CLEAR_TAPER
+
+
+def true_normal(step: np.ndarray) -> np.ndarray | None:
+    """A step between slices as a unit vector. A short axis is oblique, so a straight one was made up by a converter."""
+    normal = step / np.linalg.norm(step)
+    return normal if np.abs(normal).max() < 0.99 else None
+
+
+def _skew(masks: np.ndarray) -> float:
+    """Of the heart along the stack, which a speck beyond either end hardly moves. Positive from the base."""
+    areas = np.count_nonzero(masks, axis=(0, 1)).reshape(masks.shape[2], -1)
+    areas = areas[:, areas.sum(0).argmax()]  # the fullest frame; the base leaves its slices in systole
+    if np.count_nonzero(areas) < 2:
+        return 0.0
+    places = np.arange(len(areas)) - np.average(np.arange(len(areas)), weights=areas)
+    return float(np.average(places**3, weights=areas) / np.average(places**2, weights=areas) ** 1.5)
+
+
+def _taper(planes: np.ndarray, pixel_size: np.ndarray) -> float:
     """How clearly the heart in (slices, H, W, T) narrows along the stack: 1 or 2 from the base, negative from the apex.
 
     The main cue is the zoom between neighbouring slices, since a coil can make the apex the brightest end. The fading

@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from custom.data.anatomy import CLOSED, LV, MYOCARDIUM, RV, ring_shares
-from custom.metrics.ventricles import Findings
-from custom.metrics.wall import sector_thickness
+from custom.heart.shapes import CLOSED, ring_shares
+from custom.heart.structures import LV, MYOCARDIUM, RV
+from custom.heart.study import Findings
+from custom.heart.wall import sector_thickness
 
 PHASES = ("ed", "es")
 _LEAST_RING = 0.5  # of the LV's rim is myocardium, or the slice shows no heart

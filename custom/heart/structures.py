@@ -1,8 +1,18 @@
-"""The heart's structures, and the names that people give them."""
+"""The heart's structures, the views that show them, and the names that people give them."""
 
 import re
 
-STRUCTURES = {"rv": 1, "myocardium": 2, "lv": 3}
+RV, MYOCARDIUM, LV, LA, RA = range(1, 6)
+VENTRICLES = {"rv": RV, "myocardium": MYOCARDIUM, "lv": LV}
+STRUCTURES = VENTRICLES | {"la": LA, "ra": RA}  # each one's value in our masks
+WORDS = {"rv": "RV cavity", "myocardium": "LV myocardium", "lv": "LV cavity", "la": "left atrium", "ra": "right atrium"}
+LONG_AXES = ("2ch", "3ch", "4ch")
+OF_VIEW = {
+    "sax": ("rv", "myocardium", "lv"),
+    "2ch": ("myocardium", "lv", "la"),
+    "3ch": ("rv", "myocardium", "lv", "la"),
+    "4ch": ("rv", "myocardium", "lv", "la", "ra"),
+}
 EPICARDIUM, OTHER = "epicardium", "other"  # the LV with its wall, and what lies outside the ventricles
 
 _CAVITY = "(cavity|cav|c|blood|bloodpool|pool|bp|endo|endocardium|endocardial|lumen|chamber)?"
@@ -16,7 +26,7 @@ _NAMES = {
 
 
 def structure_named(name: str) -> str | None:
-    """One of `STRUCTURES`, `EPICARDIUM` or `OTHER`; None for a name that says nothing, such as Segment_1."""
+    """One of `VENTRICLES`, `EPICARDIUM` or `OTHER`; None for a name that says nothing, such as Segment_1."""
     word = re.sub(r"[^a-z]", "", re.sub(r"\(.*\)|\b(of|the|heart)\b", "", name.lower().replace("_", " ")))
     for side in ("left", "right"):
         word = re.sub(f"{side}ventric(le|ular)|ventricle{side}", f"{side[0]}v", word)

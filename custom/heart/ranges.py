@@ -31,9 +31,9 @@ def reference_ranges(covariates: dict[str, Any]) -> dict[str, Range]:
     """Two standard deviations about the mean, by column; none for a child, or without the sex."""
     if "sex" not in covariates or covariates.get("age", 18) < 18:
         return {}
-    own = {
+    of_sex = {
         name: (source, men if covariates["sex"] == "male" else women) for name, (source, men, women) in _NORMAL.items()
     }
     return {
-        name: Range(round(mean - 2 * sd), round(mean + 2 * sd), source) for name, (source, (mean, sd)) in own.items()
+        name: Range(round(mean - 2 * sd), round(mean + 2 * sd), source) for name, (source, (mean, sd)) in of_sex.items()
     }

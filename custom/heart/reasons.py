@@ -1,0 +1,89 @@
+"""Why a measurement can be blank: each check's name, what it tells the user, and what it spoils."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from custom.heart.measures import MEASURES
+
+Raised = Mapping[str, bool]  # by the name of a reason, whether it holds
+
+
+class Reason(NamedTuple):
+    text: str
+    spoils: str = ""  # the words of `Measure.needs` that it speaks against
+
+    @property
+    def blanks(self) -> list[str]:
+        """The measures that it leaves blank."""
+        spoiled = set(self.spoils.split())
+        return [name for name, measure in MEASURES.items() if spoiled.intersection(measure.needs.split())]
+
+
+# Reasons to distrust the scan or its masks. These appear in the column `flags`.
+FLAGS = {
+    "no_heart": Reason("No heart was found: no ring of myocardium lies around an LV. Check the scan.", "lv rv beat"),
+    "single_slice": Reason("One slice, or a long-axis view, gives no volumes.", "lv rv beat"),
+    "single_frame": Reason("One frame shows no heartbeat.", "beat"),
+    "phases_outside": Reason("The cine has no such frames as ed_frame and es_frame state. Correct them.", "lv rv beat"),
+    "partial_cycle": Reason(
+        "The frames cover only part of a heartbeat. Give the whole cine, or state ed_frame and es_frame.",
+        "beat wall",
+    ),
+    "incomplete_stack": Reason(
+        "The slices do not cover the ventricles from base to apex, or lie over 20 mm apart.", "lv rv"
+    ),
+    "missing_base": Reason("The stack begins below the base of the ventricles. Give its basal slices.", "lv rv"),
+    "doubtful_base": Reason(
+        "The RV fills the first slice throughout, and the LV is short for its width. If basal slices are missing, "
+        "the volumes are too small."
+    ),
+    "empty_mask": Reason("The LV was not found in every frame.", "lv"),
+    "no_myocardium": Reason("The myocardium was not found at end-diastole or end-systole.", "wall"),
+    "broken_ring": Reason("The myocardium does not enclose the LV in a slice between base and apex.", "lv"),
+    "missing_slice": Reason("The LV is absent from a slice between two that have it.", "lv"),
+    "cut_off": Reason("The LV touches the edge of the image.", "lv"),
+    "jagged_curve": Reason("The LV's volume jumps at end-diastole or end-systole.", "lv"),
+    "rough_curve": Reason("The LV's volume jumps between frames.", "lv_curve"),
+    "mass_not_conserved": Reason("The myocardium's volume differs by over 60% between the two phases.", "lv"),
+    "out_of_range": Reason("The LV has a value that no heart has. Check its mask.", "lv"),
+    "wrong_size": Reason("The heart is too large or too small to be one. Check the voxel size.", "lv rv"),
+    "rv_empty_mask": Reason("The RV was not found in every frame.", "rv"),
+    "rv_missing_slice": Reason("The RV is absent from a slice between two that have it.", "rv"),
+    "rv_cut_off": Reason("The RV touches the edge of the image.", "rv"),
+    "rv_jagged_curve": Reason("The RV's volume jumps at end-diastole or end-systole.", "rv"),
+    "rv_out_of_phase": Reason("The LV's faults hide end-diastole and end-systole. State ed_frame and es_frame.", "rv"),
+    "rv_out_of_range": Reason(
+        "The RV has a value that no heart has, or ejects far less than the LV. Check its base.", "rv"
+    ),
+    "unequal_strokes": Reason(
+        "One ventricle ejects over twice what the other does. Check the basal slices; if they are right, "
+        "a valve leaks or blood is shunted."
+    ),
+}
+# Why a value can be absent from a heart that is in no doubt.
+GAPS = {
+    "no_cine": Reason("Only end-diastole and end-systole were given.", "rate lv_curve rv_curve"),
+    "no_timing": Reason("The file does not give the time between frames.", "rate lv_curve rv_curve"),
+    "open_cycle": Reason("The cine stops before the heartbeat ends, as with prospective gating.", "filling"),
+    "no_heart_rate": Reason("The file does not give the heart rate, and the frames span no whole beat.", "rate"),
+    "coarse_frames": Reason("Frames over 65 ms apart miss the peak rates.", "lv_curve rv_curve"),
+    "rv_rough_curve": Reason("The RV's volume jumps between frames.", "rv_curve"),
+    "no_septum": Reason("No RV lies against the LV to place the segments by.", "segments"),
+    "few_rings": Reason("Too few slices have a closed ring of myocardium.", "segments"),
+}
+REASONS = FLAGS | GAPS
+
+
+def blanked(raised: Raised) -> set[str]:
+    """The measures that these reasons leave blank."""
+    return {measure for name, holds in raised.items() if holds for measure in REASONS[name].blanks}
+
+
+def explain(raised: Raised) -> dict[str, list[str]]:
+    """Every flag, and each gap that explains something more. A measure stands under the first reason against it."""
+    reasons: dict[str, list[str]] = {}
+    for name in filter(raised.get, REASONS):
+        unexplained = [blank for blank in REASONS[name].blanks if not any(blank in told for told in reasons.values())]
+        if unexplained or name in FLAGS:
+            reasons[name] = unexplained
+    return reasons
