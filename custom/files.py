@@ -16,7 +16,7 @@ import pandas as pd
 
 from custom.errors import InputError
 
-_TEXT_COLUMNS = dict.fromkeys(("subject", "patient", "label", "prediction", "class"), str)
+_TEXT_COLUMNS = dict.fromkeys(("subject", "patient", "label", "prediction", "candidates", "class"), str)
 # What a spreadsheet would run gets an apostrophe in front, and so does text that already looks protected.
 _FORMULA = re.compile(r"'*[=@+\-\t\r](?!\d+(\.\d+)?$)")
 

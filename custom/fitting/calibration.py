@@ -14,7 +14,7 @@ from custom.data.datasets import SubjectStream
 from custom.data.splits import Parts
 from custom.data.subject import Subject
 from custom.errors import InputError
-from custom.metrics.calibration import fit_scale_and_bias, threshold_for_sensitivity
+from custom.metrics.calibration import candidate_floors, fit_scale_and_bias, threshold_for_sensitivity
 from custom.networks.calibration import Calibration, Familiarity
 from custom.targets import Target
 
@@ -24,7 +24,10 @@ _ABOUT_EQUAL = 1.5  # the ratio of the commonest to the rarest class up to which
 
 
 class Calibrator:
-    """Fits the `calibration` of a classifier on training and validation subjects, never on test subjects.
+    """Fits a network's `calibration` on predictions for subjects that were held out, never on test subjects.
+
+    Those are the training subjects' if the network has a method `cross_fitted` that gives their logits (N, outputs),
+    each from a fit without that patient. Otherwise they are the validation subjects'.
 
     Args:
         parts: from `split_cohort`.
@@ -60,36 +63,45 @@ class Calibrator:
     def fit(self, network: Any, dataset: SubjectStream) -> None:
         """Of `dataset`, the held-out stream, only the transforms are used: the other parts are prepared alike."""
         calibration: Calibration = network.calibration
-        device = calibration.bias.device
-        trained, labels = self._labels("train"), self._labels("validation")
-        counts, cases = (np.bincount(part, minlength=len(self.names)) for part in (trained, labels))
-        prevalence = (counts + cases) / (counts + cases).sum()
-        drawn = np.zeros(len(counts)) if self.balanced else np.log(counts / counts.sum())
-
-        calibration.scale.fill_(1)
-        calibration.bias.zero_()
+        calibration.reset()
         with eval_mode(network):
-            rows = [network(image.to(device))[0].tolist() for image in _images(dataset, self.parts["validation"])]
-        evidence = np.reshape(rows, (-1, len(counts))) - drawn
-        if not np.isfinite(evidence).all():
+            crossed = network.cross_fitted() if hasattr(network, "cross_fitted") else None
+            images = _images(dataset, self.parts["validation"] if crossed is None or self.required else [])
+            rows = [network(image.to(calibration.bias.device))[0].tolist() for image in images]
+        validated = np.reshape(rows, (-1, len(self.names)))
+        logits = validated if crossed is None else crossed.double().cpu().numpy()
+        if not (np.isfinite(logits).all() and np.isfinite(validated).all()):
             raise InputError("The trained network gives no finite scores. Lower learning_rate.")
-        scale, bias = fit_scale_and_bias(evidence, labels, prevalence) if cases.all() else (1.0, np.log(prevalence))
-
-        # For calibrated probabilities, the prevalence is the threshold with the best sensitivity plus specificity.
-        point = prevalence if prevalence.max() > _ABOUT_EQUAL * prevalence.min() else np.ones(len(counts)) / len(counts)
-        if self.required:
-            positives = softmax(scale * evidence + bias, axis=1)[labels == 1, 1]
-            threshold = threshold_for_sensitivity(positives, self.required)
-            point = np.array([1 - threshold, threshold])
-        record = [1 / scale, point[-1], prevalence[-1], self.required or 0, len(labels), cases.min()]
-        calibration.scale.fill_(scale)
-        for name, values in {"bias": bias - scale * drawn, "operating_point": point, "record": record}.items():
-            calibration.get_buffer(name).copy_(torch.tensor(values))
+        self._fit_classes(calibration, logits, "validation" if crossed is None else "train", validated)
         train = sorted(self.parts["train"], key=lambda subject: subject["subject"])
         chosen = [train[index] for index in np.random.default_rng(0).permutation(len(train))[:_DESCRIBED]]
         doubts: list[Any] = []
         fit_familiarity(calibration.familiarity, _images(dataset, chosen, doubts))
         calibration.cines_only.fill_(2 * sum(map(bool, doubts)) <= len(doubts))
+
+    def _fit_classes(self, calibration: Calibration, logits: np.ndarray, part: str, validated: np.ndarray) -> None:
+        """`logits` are those of the subjects of `part`, and `validated` those of the validation subjects."""
+        labels, count = self._labels(part), len(self.names)
+        trained, checked, cases = (np.bincount(self._labels(p), minlength=count) for p in ("train", "validation", part))
+        prevalence = (trained + checked) / (trained + checked).sum()
+        drawn = np.zeros(count) if self.balanced else np.log(trained / trained.sum())
+        scale, bias = fit_scale_and_bias(logits - drawn, labels, prevalence) if cases.all() else (1, np.log(prevalence))
+        bias = bias - scale * drawn
+
+        # For calibrated probabilities, the prevalence is the threshold with the best sensitivity plus specificity.
+        point = prevalence if prevalence.max() > _ABOUT_EQUAL * prevalence.min() else np.ones(count) / count
+        if self.required:
+            positives = softmax(scale * validated + bias, axis=1)[self._labels("validation") == 1, 1]
+            threshold = threshold_for_sensitivity(positives, self.required)
+            point, cases = np.array([1 - threshold, threshold]), np.minimum(cases, checked.clip(1))
+        # Laplace's rule: after n right answers in n, the next is wrong once in n + 2.
+        humility = 2 / (len({subject["patient"] for subject in self.parts["train"]}) + 2)
+        probabilities = (1 - humility) * softmax(scale * logits + bias, axis=1) + humility * point
+        floors = candidate_floors(probabilities, labels, prevalence) if cases.all() else 0.0
+        record = [1 / scale, point[-1], prevalence[-1], self.required or 0, len(labels), cases.min(), part == "train"]
+        fits = {"scale": scale, "bias": bias, "operating_point": point, "humility": humility, "floors": floors}
+        for name, values in (fits | {"record": record}).items():
+            calibration.get_buffer(name).copy_(torch.tensor(values))
 
     def _labels(self, part: str) -> np.ndarray:
         return self.target.encode(self.parts[part]).numpy()

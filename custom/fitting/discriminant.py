@@ -28,17 +28,19 @@ def fit_anatomy(network: MoViDNet, dataset: SubjectDataset, views: Sequence[str]
     patients = {name: number for number, name in enumerate(dict.fromkeys(s["patient"] for s in dataset.data))}
     model = Discriminant(len(listed), len(classes))
     model.yields_to.copy_(torch.tensor([[sign.unless == other.name for other in listed] for sign in listed]))
-    fit_discriminant(model, signs, labels, torch.tensor([patients[subject["patient"]] for subject in dataset.data]))
+    numbers = torch.tensor([patients[subject["patient"]] for subject in dataset.data])
+    network.crossed = fit_discriminant(model, signs, labels, numbers)
     network.anatomy.load_state_dict(model.state_dict())
     if model.fitted.any():
         return []
     return ["Too few training hearts of some class could be measured, so the images alone decide. See anatomy.csv."]
 
 
-def fit_discriminant(model: Discriminant, signs: Tensor, labels: Tensor, patients: Tensor) -> None:
+def fit_discriminant(model: Discriminant, signs: Tensor, labels: Tensor, patients: Tensor) -> Tensor | None:
     """To measurements (N, M) with NaN for gaps, for equally likely classes.
 
-    It is as confident as held-out `patients` (N,) bear out: hardly at all where the anatomy says nothing.
+    It is as confident as held-out `patients` (N,) bear out: hardly at all where the anatomy says nothing. Returns
+    their logits (N, classes), or None where it says nothing.
     """
     logits = torch.zeros(len(labels), len(model.means))
     for fold in (patients % _FOLDS).unique():
@@ -47,7 +49,9 @@ def fit_discriminant(model: Discriminant, signs: Tensor, labels: Tensor, patient
         logits[held] = torch.cat([model(rows)["logits"] for rows in signs[held].split(256)])
     fits = (_CONFIDENCES[:, None, None] * logits).log_softmax(dim=2)[:, torch.arange(len(labels)), labels]
     _fit_gaussians(model, signs, labels)
-    model.covariance /= _CONFIDENCES[(fits / labels.bincount()[labels]).sum(dim=1).argmax()]
+    confidence = _CONFIDENCES[(fits / labels.bincount()[labels]).sum(dim=1).argmax()]
+    model.covariance /= confidence
+    return confidence * logits if confidence > _CONFIDENCES[0] else None
 
 
 def _fit_gaussians(model: Discriminant, signs: Tensor, labels: Tensor) -> None:

@@ -101,7 +101,8 @@ class Predict(InferTask):
         if "features" in row:
             return None, answer | {"features": row["features"]}
         if not isinstance(row["prediction"], str):
-            raise InputError(f"{subject['subject']} gets no diagnosis: {row['warning']}.")
+            return None, answer | {"class": None, "prediction": [], "warning": row["warning"]}
+        answer["candidates"] = row["candidates"]
         scores = {str(name)[2:]: float(value) for name, value in row.items() if str(name).startswith("p_")}
         # `prediction` is MONAI Label's own form.
         listed = [{"idx": index, "label": name, "score": scores[name]} for index, name in enumerate(scores)]

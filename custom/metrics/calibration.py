@@ -4,10 +4,12 @@ import math
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from scipy.special import expit, log_softmax, logit
 
 # The spread of the normal priors on the log scale and on each bias. Few cases therefore change little.
 _PRIOR_SD = 0.5
+COVERAGE = 0.9
+_ALWAYS_CANDIDATE = 0.35  # a class this likely is never excluded, however rarely the model errs
 
 
 def fit_scale_and_bias(evidence: np.ndarray, labels: np.ndarray, prevalence: np.ndarray) -> tuple[float, np.ndarray]:
@@ -34,6 +36,20 @@ def threshold_for_sensitivity(probabilities: np.ndarray, sensitivity: float) -> 
     rank = max(math.floor((1 - sensitivity) * (len(probabilities) + 1) + 1e-9), 1)
     # The margin keeps that case on the positive side after rounding.
     return float(np.clip(np.sort(probabilities)[rank - 1] * (1 - 1e-4), 1e-30, 1 - 1e-6))
+
+
+def candidate_floors(probabilities: np.ndarray, labels: np.ndarray, prevalence: np.ndarray) -> np.ndarray:
+    """(classes,): probabilities that a new subject's true class reaches at the rate `COVERAGE`.
+
+    This is conformal prediction from held-out `probabilities` (N, classes). Odds count relative to the `prevalence`,
+    and every class weighs the same, so that a rare disease is not excluded for being rare. With too few cases, all 0.
+    """
+    lifts = logit(probabilities[np.arange(len(labels)), labels]) - logit(prevalence[labels])
+    order, counts = np.argsort(lifts), np.bincount(labels)
+    shares = np.cumsum(1 / counts[labels[order]]) / len(counts)
+    allowed = (1 - COVERAGE) * (1 + 1 / len(labels)) + 1e-9
+    missed = lifts[order][(shares <= allowed) & (allowed * len(labels) >= 1)]
+    return np.minimum(expit(missed.max(initial=-np.inf) + logit(prevalence)), _ALWAYS_CANDIDATE)
 
 
 def reliability(truth: np.ndarray, probability: np.ndarray) -> np.ndarray:

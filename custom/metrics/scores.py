@@ -31,12 +31,13 @@ def weighted_scores(
     """Each score for each row of `weights` (R, N), given `labels` (N,) and `probabilities` (N, classes).
 
     Two classes are scored for the second; more, each against the rest, and averaged over those that occur.
-    An undefined score is NaN.
+    An undefined score is NaN. A prediction of -1 is wrong about every class.
     """
     predictions = probabilities.argmax(1) if predictions is None else predictions
     scored = [1] if probabilities.shape[1] == 2 else np.unique(labels).tolist()
     with np.errstate(invalid="ignore", divide="ignore"):
-        each = [_against_rest(labels == k, probabilities[:, k], predictions == k, weights) for k in scored]
+        calls = {k: np.where(predictions < 0, labels != k, predictions == k) for k in scored}
+        each = [_against_rest(labels == k, probabilities[:, k], calls[k], weights) for k in scored]
         stacks = {name: np.stack([scores[name] for scores in each]) for name in each[0]}
         means = {name: np.nansum(stack, 0) / (~np.isnan(stack)).sum(0) for name, stack in stacks.items()}
         return {"accuracy": weights @ (labels == predictions) / weights.sum(1), **means}

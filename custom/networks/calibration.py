@@ -1,11 +1,16 @@
 """What a classifier learns after training: honest probabilities, when to call a class, and what its scans look like."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 # What `Calibration.record` holds; `threshold` and `prevalence` are the last class's.
-RECORD = ("temperature", "threshold", "prevalence", "required_sensitivity", "validation_subjects", "rarest_cases")
+RECORD = (
+    *("temperature", "threshold", "prevalence", "required_sensitivity", "validation_subjects", "rarest_cases"),
+    "cross_fitted",
+)
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _THUMBNAIL = 32
 _MAX_VALUES = 50_000
@@ -47,18 +52,20 @@ class Familiarity(nn.Module):
         self.tolerance.zero_()
         for channel in range(len(self.centre)):
             present = thumbnails[:, channel].any(1)
-            own, pictures = summaries[present, channel], thumbnails[present, channel]
-            if len(own) < 5:
+            described, pictures = summaries[present, channel], thumbnails[present, channel]
+            if len(described) < 5:
                 continue
             # Each picture is compared with the mean of the others, as a new one would be.
             likeness = functional.cosine_similarity(pictures, pictures.sum(0) - pictures, dim=1)
-            measures = torch.cat([own, likeness[:, None]], dim=1)
+            measures = torch.cat([described, likeness[:, None]], dim=1)
             # A measure that happens to be constant must not make every small change strange.
             floor = torch.full_like(measures[0], 0.03)
-            floor[: len(_QUANTILES) + 1] *= own[:, len(_QUANTILES)].mean()
+            floor[: len(_QUANTILES) + 1] *= described[:, len(_QUANTILES)].mean()
             centre, scale = measures.mean(0), measures.std(0).maximum(floor)
             self.layout[channel], self.centre[channel] = pictures.mean(0), centre
-            self.tolerance[channel] = (limits[len(own)] * scale).maximum((measures - centre).abs().quantile(0.995, 0))
+            self.tolerance[channel] = (limits[len(described)] * scale).maximum(
+                (measures - centre).abs().quantile(0.995, 0)
+            )
 
     def distance(self, image: Tensor) -> Tensor:
         """(B,); above 1 is unlike the training inputs."""
@@ -85,13 +92,15 @@ class Calibration(nn.Module):
     Args:
         classes: how many.
         channels: of the classifier's input.
-        fit_input_kind: save `cines_only`, which training turns off if its own scans were mostly no heartbeats.
+        fit_input_kind: save `cines_only`, which training turns off if its described scans were mostly no heartbeats.
     """
 
     cines_only: Tensor
     scale: Tensor
     bias: Tensor
     operating_point: Tensor
+    floors: Tensor
+    humility: Tensor
     record: Tensor
 
     def __init__(self, classes: int, channels: int = 1, fit_input_kind: bool = False) -> None:
@@ -101,15 +110,39 @@ class Calibration(nn.Module):
         self.register_buffer("bias", torch.zeros(classes))
         # The class called is the one whose probability is the largest multiple of its entry here.
         self.register_buffer("operating_point", torch.full((classes,), 1 / classes))
+        # A class whose probability is below its floor is no candidate.
+        self.register_buffer("floors", torch.zeros(classes))
+        # The share of the probability that is given out blindly, since a small cohort cannot vouch for 0.999.
+        self.register_buffer("humility", torch.zeros(()))
         self.register_buffer("record", torch.zeros(len(RECORD)))
         self.familiarity = Familiarity(channels)
 
-    def forward(self, logits: Tensor) -> Tensor:
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        if f"{prefix}record" in state and f"{prefix}floors" not in state:  # formats 1 and 2
+            state[f"{prefix}record"] = functional.pad(state[f"{prefix}record"], (0, 1))
+            state |= {f"{prefix}floors": torch.zeros_like(self.floors), f"{prefix}humility": torch.zeros(())}
+        super()._load_from_state_dict(state, prefix, *others)
+
+    def reset(self) -> None:
+        """Let logits pass unchanged."""
+        self.scale.fill_(1)
+        self.bias.zero_()
+        self.humility.zero_()
+
+    def scaled(self, logits: Tensor) -> Tensor:
+        """The linear part of the calibration, which explanations follow since it does not level off."""
         return logits if self.training else logits.float() * self.scale + self.bias
 
+    def forward(self, logits: Tensor) -> Tensor:
+        if self.training:
+            return logits
+        scaled = self.scaled(logits)
+        blind = (self.humility * self.operating_point).log() + scaled.logsumexp(1, keepdim=True)
+        return torch.logaddexp(scaled + (1 - self.humility).log(), blind)
+
     def outputs(self, image: Tensor, logits: Tensor) -> dict[str, Tensor]:
-        """The calibrated `logits`; once fitted also the `operating_point`, the `calibration` record, each input's
-        `unfamiliarity`, whether it is `foreign`, and whether the classifier is for `cines_only`."""
+        """The calibrated `logits`; once fitted also the `operating_point`, the `floors`, the `calibration` record,
+        each input's `unfamiliarity`, whether it is `foreign`, and whether the classifier is for `cines_only`."""
         if self.training or not self.record.any():
             return {"logits": self(logits)}
         with torch.no_grad(), torch.autocast(image.device.type, enabled=False):
@@ -117,6 +150,7 @@ class Calibration(nn.Module):
         return {
             "logits": self(logits),
             "operating_point": self.operating_point.expand(len(logits), -1),
+            "floors": self.floors.expand(len(logits), -1),
             "calibration": self.record.expand(len(logits), -1),
             "unfamiliarity": unfamiliarity,
             "foreign": foreign,

@@ -6,25 +6,28 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+_AVERAGED = ("operating_point", "floors", "calibration", "unfamiliar")
+
 
 class Ensemble(nn.Module):
-    """Stands in for `own`, with logits whose softmax is the mean of the `members`'.
+    """Stands in for `network`, with logits whose softmax is the mean of the `members`'.
 
-    A classifier's threshold is their mean too; its embeddings and explanations stay those of `own`.
+    So are a classifier's thresholds, and its outputs whose names start with `unfamiliar`. Its embeddings and
+    explanations stay those of `network`.
     """
 
-    def __init__(self, own: nn.Module, members: Sequence[nn.Module]) -> None:
+    def __init__(self, network: nn.Module, members: Sequence[nn.Module]) -> None:
         super().__init__()
-        self.own, self.members = own, nn.ModuleList(members)
+        self.network, self.members = network, nn.ModuleList(members)
 
     def forward(self, image: Tensor, *others: Tensor) -> Tensor | dict[str, Tensor]:
         members: Any = self.members
         if not hasattr(members[0], "outputs"):
             return _mean_logits([member(image) for member in members])
         votes = [member.outputs(image, *others) for member in members]
-        shared = [key for key in ("operating_point", "unfamiliarity", "calibration") if key in votes[0]]
+        shared = [key for key in votes[0] if key.startswith(_AVERAGED)]
         means = {key: torch.stack([vote[key] for vote in votes]).mean(0) for key in shared}
-        return self.own(image, *others) | means | {"logits": _mean_logits([vote["logits"] for vote in votes])}
+        return self.network(image, *others) | means | {"logits": _mean_logits([vote["logits"] for vote in votes])}
 
 
 def _mean_logits(logits: Sequence[Tensor]) -> Tensor:

@@ -1,5 +1,7 @@
 """Report sections for both classifiers."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,11 +10,13 @@ from matplotlib.figure import Figure
 from custom.audit.scored import read_labelled, read_predictions
 from custom.data.meanings import meaning_of
 from custom.files import read_csv, read_npz
+from custom.reports.calibration import declined_subjects
 from custom.reports.page import Page, with_interval
 
 _NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "accuracy": "Accuracy", "f1": "F1"} | {
     "sensitivity": "Sensitivity",
     "specificity": "Specificity",
+    "coverage": "True class among the candidates",
 }
 _LISTED = 200
 
@@ -24,24 +28,17 @@ def classifier_scores(page: Page) -> None:
     metrics, classes = page.metrics, page.metrics["classes"]
     names = classes["names"]
     roles = [f"The {role} class is “{classes[role]}”." for role in ("positive", "control") if classes[role]]
-    if "intervals" not in metrics:
+    declined_subjects(page)
+    if "accuracy" not in metrics:
         page.heading("Predictions")
         page.text(" ".join([*roles, f"predictions.csv has all of them; up to {_LISTED} are listed here."]))
         table = read_csv(page.folder / "predictions.csv")[:_LISTED]
-        warned = ["warning"] if metrics.get("unfamiliar") or metrics.get("undiagnosed") else []
-        page.table(table[["subject", "prediction", *(f"p_{name}" for name in names), *warned]])
+        page.table(table.filter(["subject", "prediction", *(f"p_{name}" for name in names), "candidates"]))
         return
     page.heading("Scores")
     averaged = ["Each class is scored against the rest, and the classes are averaged."] * (len(names) > 2)
     page.text(" ".join([*roles, *averaged, "The 95% intervals come from resampling patients."]))
-    table = pd.DataFrame({"Score": _NAMES.values()})
-    table["Value (95% interval)"] = [with_interval(metrics[key], metrics["intervals"][key]) for key in _NAMES]
-    if len(metrics.get("folds", ())) > 1:
-        folds = pd.DataFrame(metrics["folds"].values(), dtype=float)
-        table["Mean ± SD over folds"] = [f"{folds[key].mean():.3f} ± {folds[key].std():.3f}" for key in _NAMES]
-    page.table(table)
-    if any(low == high for low, high in metrics["intervals"].values()):
-        page.note("An interval of no width means that every resample agreed. It does not make the score certain.")
+    score_table(page, _NAMES)
 
     _, labels, probabilities, called = read_labelled(page.folder)
     figure = Figure(figsize=(10, 3.4))
@@ -58,6 +55,23 @@ def classifier_scores(page: Page) -> None:
     precision.set(title="Precision and recall", xlabel="recall", ylabel="precision", ylim=(0, 1.03))
     _draw_confusion(confusion, confusion_matrix(labels, called, labels=range(len(names))), names)
     page.figure(figure, "curves", "The dotted lines are chance: for precision, each class's prevalence.")
+
+
+def score_table(page: Page, titles: Mapping[str, str]) -> None:
+    """The scores that have `titles`, each beside the share declined and its value with the declined as errors."""
+    metrics = page.metrics
+    keys, strict = [key for key in titles if key in metrics], metrics.get("declined_as_errors")
+    table = pd.DataFrame({"Score": [titles[key] for key in keys]})
+    table["Value (95% interval)"] = [with_interval(metrics[key], metrics["intervals"][key]) for key in keys]
+    if len(metrics.get("folds", ())) > 1:
+        folds = pd.DataFrame(metrics["folds"].values(), dtype=float)
+        table["Mean ± SD over folds"] = [f"{folds[key].mean():.3f} ± {folds[key].std():.3f}" for key in keys]
+    if strict:
+        table["Declined"] = f"{metrics['declined']:.1%}"
+        table["With the declined as errors"] = [with_interval(strict[key], strict["intervals"][key]) for key in keys]
+    page.table(table)
+    if any(low == high for low, high in map(metrics["intervals"].get, keys)):
+        page.note("An interval of no width means that every resample agreed. It does not make the score certain.")
 
 
 def embedding_maps(page: Page) -> None:

@@ -18,6 +18,8 @@ class Results(ABC):
 
     # Whether `add` may run in another thread, while the network goes on to the next subject.
     beside_network = False
+    # Whether, as an extra of `ClassifierResults`, it is also written for a subject who gets no answer.
+    for_declined = False
 
     def expect(self, subjects: Sequence[Subject]) -> None:  # noqa: B027
         """Hear of the whole cohort first, to choose those that get more than the others."""

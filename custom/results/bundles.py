@@ -7,12 +7,13 @@ from custom.data.datasets import SubjectDataset
 from custom.results.alignments import Alignments
 from custom.results.cines import CineResults
 from custom.results.classification import ClassifierResults
+from custom.results.declining import another_kind_of_scan, doubted_on_reading, no_heartbeat
 from custom.results.explanations import MedIDLExplanations
 from custom.targets import Target
 
 
 def movid_results(target: Target, views: Sequence[str]) -> ClassifierResults:
-    return ClassifierResults(target, ["disease", "view"], [CineResults(views, target.names)])
+    return ClassifierResults(target, ["disease", "view"], [CineResults(views, target.names)], checks=[no_heartbeat])
 
 
 def medidl_results(
@@ -20,7 +21,7 @@ def medidl_results(
 ) -> ClassifierResults:
     explanations = MedIDLExplanations(network, inputs, target, explain, saliency, atlas)
     extras = [Alignments(), explanations] if hasattr(network, "control_mean") else [Alignments()]
-    return ClassifierResults(target, network.embeddings, extras)
+    return ClassifierResults(target, network.embeddings, extras, checks=[doubted_on_reading, another_kind_of_scan])
 
 
 def note_registrations(results: ClassifierResults, *datasets: SubjectDataset) -> None:

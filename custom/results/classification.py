@@ -1,7 +1,7 @@
 """A classifier's results: predictions, embeddings and scores."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,10 @@ from custom.files import read_csv, read_npz, write_csv, write_npz
 from custom.metrics.scores import interval, patient_weights
 from custom.networks.calibration import RECORD
 from custom.results.base import Record, Results, fold_number, pool_table
+from custom.results.declining import Check, another_kind_of_scan, doubted_on_reading
 from custom.targets import Target
 
 logger = logging.getLogger(__name__)
-UNFAMILIAR = "unlike the training data"
 
 
 class ClassifierResults(Results):
@@ -29,11 +29,18 @@ class ClassifierResults(Results):
     Args:
         target: what the network predicts.
         arrays: outputs to save, a row a subject. `disease` and `view` are NaN where `present` is false.
-        extras: further results, such as explanations, which see the same samples.
+        extras: further results, such as explanations, which see the same samples, and the row as their `answer`.
+        checks: the first that gives a reason declines the subject.
     """
 
-    def __init__(self, target: Target, arrays: Sequence[str] = ("disease",), extras: Sequence[Results] = ()) -> None:
-        self.target, self.arrays, self.extras = target, arrays, extras
+    def __init__(
+        self,
+        target: Target,
+        arrays: Sequence[str] = ("disease",),
+        extras: Sequence[Results] = (),
+        checks: Sequence[Check] = (doubted_on_reading, another_kind_of_scan),
+    ) -> None:
+        self.target, self.arrays, self.extras, self.checks = target, arrays, extras, checks
 
     def expect(self, subjects: Sequence[Subject]) -> None:
         for extra in self.extras:
@@ -42,27 +49,28 @@ class ClassifierResults(Results):
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
         (sample,) = samples
         outputs = sample["pred"]
-        refusal, distance = _refusal(subject, sample), float(outputs.get("unfamiliarity", 0))
         answer = self.target.answer(outputs)
+        refusal = next(filter(None, (check(sample, answer) for check in self.checks)), None)
         row: dict[str, Any] = {"subject": subject["subject"]} | (dict.fromkeys(answer) if refusal else answer)
         row |= {key: subject.get(key) for key in ("label", "fold") if key in subject}
         calibration = {}
         if "calibration" in outputs:
             record = (float(f"{value:.7g}") for value in outputs["calibration"].tolist())
             calibration = dict(zip(RECORD, record, strict=True))
-            row["unfamiliarity"] = distance
-        row["warning"] = refusal or (None if distance <= 1 else UNFAMILIAR)
+            row["unfamiliarity"] = float(outputs["unfamiliarity"])
+        row["warning"] = refusal
         if refusal:
-            logger.warning("%s gets no diagnosis: %s.", subject["subject"], refusal)
-        elif row["warning"]:
-            logger.warning("The scan of %s is %s. Look at it before using its result.", subject["subject"], UNFAMILIAR)
+            logger.warning("%s gets no answer: %s.", subject["subject"], refusal)
         arrays = {}
         for name in self.arrays:
             value = torch.as_tensor(outputs[name]).cpu().clone()
             if "present" in outputs and name in ("disease", "view"):
                 value[~outputs["present"].cpu().bool()] = torch.nan
             arrays[name] = (value.fill_(torch.nan) if refusal else value).numpy()
-        extras = [{} if refusal else extra.add(subject, samples, folder) for extra in self.extras]
+        samples = [sample | {"answer": row}]
+        extras = [
+            extra.add(subject, samples, folder) if extra.for_declined or not refusal else {} for extra in self.extras
+        ]
         return {"row": row, "calibration": calibration, "arrays": arrays, "extras": extras}
 
     def save(self, records: list[Record], folder: Path) -> None:
@@ -88,34 +96,27 @@ class ClassifierResults(Results):
             extra.pool(fold_folders, folder)
 
     def score(self, folder: Path) -> dict[str, Any]:
+        """The scores are those of the subjects who got an answer. `declined_as_errors` has them for everyone."""
         metrics: dict[str, Any] = {}
-        table = self.target.known(read_predictions(folder)[0])
-        if len(table):
-            resampled = self.target.scores(table, patient_weights(table["patient"].tolist()))
-            metrics = self._scores(table) | {"intervals": {name: interval(v) for name, v in resampled.items()}}
+        predictions = read_predictions(folder)[0]
+        if len(table := self.target.known(predictions)):
+            metrics = _with_intervals(self.target.scores, table)
+            metrics["declined_as_errors"] = _with_intervals(self.target.scores_of_all, table)
         if len(table) and "fold" in table:
-            metrics["folds"] = {str(fold): self._scores(rows) for fold, rows in table.groupby("fold")}
+            metrics["folds"] = {str(fold): _values(self.target.scores, rows) for fold, rows in table.groupby("fold")}
         metrics |= self.target.describe()
         for extra in self.extras:
             metrics |= extra.score(folder)
         if (folder / "calibration.csv").exists():
             metrics["calibration"] = read_csv(folder / "calibration.csv").to_dict("records")
-            predictions = read_csv(folder / "predictions.csv").drop_duplicates(["subject", "warning"])
-            blank = predictions["prediction"].isna()
-            metrics["unfamiliar"] = predictions.loc[predictions["warning"].notna() & ~blank, "subject"].tolist()
-            metrics["undiagnosed"] = predictions[blank].set_index("subject")["warning"].to_dict()
-        return metrics
-
-    def _scores(self, table: pd.DataFrame) -> dict[str, Any]:
-        return {name: float(value) for name, (value,) in self.target.scores(table, np.ones((1, len(table)))).items()}
+        declined = predictions[predictions["prediction"].isna()]
+        return metrics | {"undiagnosed": dict(zip(declined["subject"], declined.get("warning", ()), strict=True))}
 
 
-def _refusal(subject: Subject, sample: dict[str, Any]) -> str | None:
-    """Why the subject gets no diagnosis, if it gets none."""
-    outputs = sample["pred"]
-    if "doubt" in sample:  # a real heart may look unlike the training data, so cines are judged by their beat
-        return sample["doubt"] if outputs.get("cines_only", True) else None
-    # A label vouches for a scan's kind, and to leave out the odd ones would flatter the scores.
-    if outputs.get("foreign") and not subject.get("label"):
-        return f"the scan is {UNFAMILIAR}: another kind of picture, or turned or inverted"
-    return None
+def _values(scores: Callable, table: pd.DataFrame) -> dict[str, Any]:
+    return {name: float(value) for name, (value,) in scores(table, np.ones((1, len(table)))).items()}
+
+
+def _with_intervals(scores: Callable, table: pd.DataFrame) -> dict[str, Any]:
+    resampled = scores(table, patient_weights(table["patient"].tolist()))
+    return _values(scores, table) | {"intervals": {name: interval(values) for name, values in resampled.items()}}

@@ -14,7 +14,7 @@ from custom.metrics.scores import interval, patient_weights
 from custom.targets import ClassTarget
 
 # The first that a bundle gives is its main score.
-SCORES = ("auroc", "auprc", "accuracy", "f1", "sensitivity", "specificity", "dice", "hd95", "loss")
+SCORES = ("auroc", "auprc", "accuracy", "f1", "sensitivity", "specificity", "dice", "hd95", "loss", "declined")
 
 
 def compare_runs(root: Path, names: Sequence[str]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from custom.runs.export import export_bundle
 from custom.runs.summary import write_card
 from custom.weights.storage import WEIGHTS, read_weights
 
-_SCORES = ("intervals", "classes", "rows")
+_SCORES = ("intervals", "declined_as_errors", "classes", "rows")
 _ABOUT = ("bundle", "part", "subjects", "synthetic", "trained_on", "ensemble")
 
 

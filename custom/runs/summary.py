@@ -35,8 +35,7 @@ def print_summary(folder: Path, metrics: dict[str, Any]) -> None:
     lines += [f"{who}: {scores or 'done'}", *_audited(metrics)]
     doubtful = {
         "with flags in measurements.csv": metrics.get("flagged_subjects", 0),
-        "without a diagnosis in predictions.csv": len(metrics.get("undiagnosed", ())),
-        "unlike the training data": len(metrics.get("unfamiliar", ())),
+        "without an answer in predictions.csv": len(metrics.get("undiagnosed", ())),
     }
     if looks := [f"{count} {what}" for what, count in doubtful.items() if count]:
         lines.append(f"To look at: {'; '.join(looks)}.")

@@ -54,11 +54,18 @@ class Target(ABC):
 
     @abstractmethod
     def known(self, table: pd.DataFrame) -> pd.DataFrame:
-        """The rows of predictions.csv whose truth is known."""
+        """The rows of predictions.csv whose truth is known, declined or not."""
 
     @abstractmethod
+    def scores_of_all(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
+        """Each score (R,) of N `known` rows, for each row of `weights` (R, N). Declined subjects count as errors."""
+
     def scores(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
-        """Each score (R,) of N `known` rows, for each row of `weights` (R, N)."""
+        """The same for the subjects that got an answer, and the share that was `declined`."""
+        answered = table["prediction"].notna().to_numpy()
+        with np.errstate(invalid="ignore"):
+            declined = {"declined": weights @ ~answered / weights.sum(1)}
+        return (self.scores_of_all(table[answered], weights[:, answered]) if answered.any() else {}) | declined
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:

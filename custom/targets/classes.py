@@ -16,6 +16,8 @@ from custom.errors import InputError
 from custom.metrics.scores import weighted_scores
 from custom.targets.base import Target
 
+_BETWEEN = "; "
+
 
 class ClassTarget(Target):
     """The subject's `label`. The network gives a logit for each of the `classes`, which come from `infer_classes`."""
@@ -66,16 +68,30 @@ class ClassTarget(Target):
         return functional.cross_entropy(logits, targets, reduction=reduction, label_smoothing=label_smoothing)
 
     def answer(self, outputs: Mapping[str, Tensor]) -> dict[str, Any]:
+        """The `candidates` are the class that is called, and then the others that can't be excluded."""
         probabilities = outputs["logits"].double().softmax(-1)
-        called = self.names[int((probabilities / outputs.get("operating_point", 1)).argmax())]
-        return {"prediction": called} | {f"p_{n}": p for n, p in zip(self.names, probabilities.tolist(), strict=True)}
+        called, *others = (probabilities / outputs.get("operating_point", 1)).argsort(descending=True, stable=True)
+        possible = probabilities >= outputs.get("floors", 0)
+        return (
+            {"prediction": self.names[called]}
+            | {f"p_{name}": value for name, value in zip(self.names, probabilities.tolist(), strict=True)}
+            | {"candidates": _BETWEEN.join(self.names[k] for k in [called, *others] if k == called or possible[k])}
+        )
 
     def known(self, table: pd.DataFrame) -> pd.DataFrame:
-        return table[(self._index(table["label"]) >= 0) & table["prediction"].notna()]
+        return table[self._index(table["label"]) >= 0]
 
-    def scores(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
-        probabilities = table[[f"p_{name}" for name in self.names]].to_numpy(float)
-        return weighted_scores(self._index(table["label"]), probabilities, weights, self._index(table["prediction"]))
+    def scores_of_all(self, table: pd.DataFrame, weights: np.ndarray) -> dict[str, np.ndarray]:
+        labels, called = self._index(table["label"]), self._index(table["prediction"])
+        worst = 2 - 3 * np.eye(len(self.names))[labels]  # ranked below everyone for the true class, above for others
+        probabilities = np.where(called[:, None] < 0, worst, table[[f"p_{n}" for n in self.names]].to_numpy(float))
+        scores = weighted_scores(labels, probabilities, weights, called)
+        if "candidates" in table:  # an earlier release's results have none
+            rows = zip(labels, table["candidates"], strict=True)
+            held = np.array([_fenced(self.names[k]) in _fenced(listed) for k, listed in rows]) & (called >= 0)
+            with np.errstate(invalid="ignore"):
+                scores["coverage"] = weights @ held / weights.sum(1)
+        return scores
 
     def describe(self) -> dict[str, Any]:
         return {"classes": self.classes}
@@ -83,3 +99,7 @@ class ClassTarget(Target):
     def _index(self, names: pd.Series) -> np.ndarray:
         """Each name's place among the classes, or -1."""
         return np.array([self._indices.get(n.casefold(), -1) if isinstance(n, str) else -1 for n in names], int)
+
+
+def _fenced(text: object) -> str:
+    return f"{_BETWEEN}{text}{_BETWEEN}"

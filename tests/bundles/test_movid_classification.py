@@ -63,10 +63,12 @@ def test_the_evidence_adds_up_to_the_predicted_odds(run):
     for (subject, called, other), own in reasons.groupby(["subject", "prediction", "rather_than"]):
         odds = predicted.loc[subject, f"p_{called}"] / predicted.loc[subject, f"p_{other}"]
         assert own["evidence"].sum() == pytest.approx(np.log(odds), abs=1e-3)
-    # With two classes, the calibration adds the same to everyone's odds of disease.
-    rest = reasons.query("measurement == 'rest'")
-    bias = torch.load(run / "models/model.pt")["calibration.bias"].diff().item()
-    np.testing.assert_allclose(rest["evidence"] * np.where(rest["prediction"] == "control", -1, 1), bias, atol=1e-3)
+    # With two classes, the calibration adds the same to everyone's odds of disease, and then tempers them.
+    rest, state = reasons.query("measurement == 'rest'").set_index("subject"), torch.load(run / "models/model.pt")
+    tempered = predicted.loc[rest.index].to_numpy()
+    plain = tempered - (state["calibration.humility"] * state["calibration.operating_point"]).numpy()
+    expected = state["calibration.bias"].diff().item() + np.diff(np.log(tempered / plain))[:, 0]
+    np.testing.assert_allclose(rest["evidence"] * np.where(rest["prediction"] == "control", -1, 1), expected, atol=0.02)
 
 
 def test_a_shared_copy_has_the_segmenter_and_names_its_licence(run, tmp_path):

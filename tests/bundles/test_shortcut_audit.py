@@ -43,7 +43,7 @@ def test_a_clean_cohort_passes(tmp_path):
     cohort = write_connectomes(tmp_path / "cohort", 120, seed=1, test_fraction=0.5)
     metrics = metrics_of(train("medidl_classification", cohort, tmp_path / "run", **QUICK, **VERDICT_ONLY))
     assert (metrics["audit"]["verdict"], metrics["audit"]["flagged"]) == ("no shortcut found", [])
-    assert len(metrics["unfamiliar"]) <= 2
+    assert metrics["declined"] == 0
 
 
 def test_shuffled_labels_leave_nothing_to_praise(tmp_path):

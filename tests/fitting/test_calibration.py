@@ -1,4 +1,4 @@
-"""Calibration, the warning on strange scans and ensembles, through the real commands."""
+"""Calibration, declined scans and ensembles, through the real commands."""
 
 import numpy as np
 import pandas as pd
@@ -42,21 +42,22 @@ def test_probabilities_follow_the_prevalence_and_forward_agrees(root, tmp_path):
 
 
 def test_without_validation_subjects_only_the_prior_is_corrected_and_the_report_says_so(root, tmp_path):
-    sections = {"report#sections": [section("audit.audit_details")]}
+    sections = {"report#sections": [section("calibration.class_calibration")]}
     run = train(root / "toy", root / "rare", tmp_path / "run", fold=0, **QUICK, **sections)
     calibration = network_of(run).calibration
     assert calibration.scale == 1 and calibration.bias.exp().tolist() == pytest.approx([0.9, 0.1])
-    assert "only the sampler&#39;s known shift" in (run / "report.html").read_text()
+    assert "no subject was held out" in (run / "report.html").read_text()
+    assert all(sorted(listed.split("; ")) == ["control", "sick"] for listed in predictions(run)["candidates"])
 
 
 def test_a_required_sensitivity_is_met_and_warned_of_when_cases_are_few(root, tmp_path):
-    sections = {"report#sections": [section("audit.audit_details")]}
+    sections = {"report#sections": [section("calibration.class_calibration")]}
     run = train(root / "toy", root / "rare", tmp_path / "run", required_sensitivity=0.95, **QUICK, **sections)
     table, threshold = predictions(run), metrics_of(run)["calibration"][0]["threshold"]
     assert metrics_of(run)["sensitivity"] == 1
     assert threshold == pytest.approx(table.loc[table["label"] == "sick", "p_sick"].min(), rel=1e-3)
     page = (run / "report.html").read_text()
-    assert "only 4 validation cases" in page and "too few to vouch" in page and "very subjects scored here" in page
+    assert "only 4 cases" in page and "too few to vouch" in page and "very subjects scored here" in page
 
 
 @pytest.mark.parametrize(
@@ -83,13 +84,18 @@ def folds(root):
     return study("CrossValidation", root / "toy", root / "even", root / "cv", folds=2, **QUICK)
 
 
-def test_a_strange_scan_is_named_in_the_table_the_log_and_the_report(folds, tmp_path, capfd):
+def test_a_strange_scan_is_declined_in_the_table_the_log_the_scores_and_the_report(folds, tmp_path, capfd):
     cohort = write_cohort(tmp_path / "new", 4, seed=2)
     np.save(cohort / "s2_1.npy", np.array([[90, -70, 0, 50]], "float32"))
-    out = infer(folds / "fold0", cohort, tmp_path / "out")
-    assert predictions(out)["warning"].dropna().to_dict() == {"s2_1": "unlike the training data"}
-    assert "s2_1 is unlike the training data" in "".join(capfd.readouterr())
-    assert "or layout: s2_1." in (out / "report.html").read_text()
+    sections = {"report#sections": [section("classification.classifier_scores")]}
+    out = infer(folds / "fold0", cohort, tmp_path / "out", **sections)
+    table, metrics = predictions(out), metrics_of(out)
+    assert table["warning"].dropna().index.tolist() == ["s2_1"]
+    assert table.loc["s2_1", ["prediction", "p_sick", "p_control", "candidates"]].isna().all()
+    assert "s2_1 gets no answer: the scan is unlike the training data" in "".join(capfd.readouterr())
+    assert metrics["declined"] == 0.25
+    assert metrics["declined_as_errors"]["accuracy"] == pytest.approx(0.75 * metrics["accuracy"])
+    assert "With the declined as errors" in (out / "report.html").read_text()
 
 
 def test_an_ensemble_gives_the_mean_of_its_folds(root, folds, tmp_path):

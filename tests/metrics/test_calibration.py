@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import softmax
 
-from custom.metrics.calibration import fit_scale_and_bias, threshold_for_sensitivity
+from custom.metrics.calibration import candidate_floors, fit_scale_and_bias, threshold_for_sensitivity
 from custom.metrics.scores import auroc
 from custom.metrics.subgroups import auroc_within, bands, predictive_values
 
@@ -42,6 +42,21 @@ def test_new_positives_pass_the_threshold_at_the_required_rate():
     draws = np.random.default_rng(0).random((1000, 19))
     assert 1 - np.mean([threshold_for_sensitivity(row, 0.9) for row in draws]) == pytest.approx(0.9, abs=0.01)
     assert threshold_for_sensitivity(np.array([0.4, 0.2, 0.9]), 1) == pytest.approx(0.2, rel=1e-3)
+
+
+@pytest.mark.parametrize("prevalence", [0.5, 0.1])
+def test_candidates_hold_nine_in_ten_of_each_class_however_rare_and_however_wrong_the_probabilities(prevalence):
+    rng, prior = np.random.default_rng(0), np.array([1 - prevalence, prevalence])
+
+    def draw(count):
+        labels = (np.arange(count) < prevalence * count).astype(int)
+        value = rng.normal(labels - 0.5)
+        return softmax(2 * np.stack([-value, value], axis=1) + np.log(prior), axis=1), labels
+
+    new, truth = draw(4000)
+    held = np.array([(new >= candidate_floors(*draw(200), prior))[np.arange(4000), truth] for _ in range(50)])
+    assert [held[:, truth == k].mean() for k in (0, 1)] == pytest.approx([0.9, 0.9], abs=0.035)
+    assert not candidate_floors(*draw(8), prior).any()
 
 
 def test_a_score_that_is_only_the_site_is_chance_within_sites():

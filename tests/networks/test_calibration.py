@@ -41,6 +41,15 @@ def test_calibration_acts_only_outside_training_and_survives_scripting():
     assert torch.jit.script(calibration.eval())(logits).tolist() == [[0.5, 0.5]]
 
 
+def test_humility_bounds_the_probabilities_and_weights_saved_without_it_load():
+    calibration, logits = Calibration(2).eval(), torch.tensor([[0.0, 30.0]])
+    calibration.humility.fill_(2 / 53)
+    assert calibration(logits).softmax(1)[0, 0] == pytest.approx(1 / 53, rel=1e-4)
+    older = {key: value for key, value in calibration.state_dict().items() if key not in ("floors", "humility")}
+    calibration.load_state_dict(older | {"record": torch.ones(6)})
+    assert torch.equal(calibration(logits), logits)
+
+
 def test_only_a_scan_that_is_laid_out_otherwise_is_foreign(familiarity):
     new = scans(1)
     distance, foreign = familiarity.judge(torch.cat([new, 3 * new, 1 - new, new.flip(2), torch.rand_like(new)]))

@@ -112,6 +112,7 @@ class MoViDNet(nn.Module):
     """
 
     turns: Tensor
+    crossed: Tensor | None = None  # from `fit_anatomy`; never saved
 
     def __init__(
         self,
@@ -152,6 +153,10 @@ class MoViDNet(nn.Module):
         )
         self.anatomy = anatomy
         self.calibration = Calibration(classes, views, fit_input_kind=True)
+
+    def cross_fitted(self) -> Tensor | None:
+        """The training subjects' logits from anatomy branches fitted without them. They stand in for the whole."""
+        return self.crossed
 
     def present(self, image: Tensor) -> Tensor:
         """Which views (B, V) an input has."""

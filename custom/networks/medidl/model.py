@@ -42,6 +42,7 @@ class MedIDL(nn.Module):
     """
 
     control_mean: Tensor
+    _crossed: Tensor | None = None  # the training subjects' cross-fitted scores, which are never saved
 
     def __init__(
         self,
@@ -146,10 +147,20 @@ class MedIDL(nn.Module):
         if self.vote is not None:
             self.vote.spread.copy_((z @ self.discriminant.weight).std(0))
             self.graph_encoder.start_from(self.discriminant.weight)
+        self._crossed = crossed
         return crossed
 
+    def cross_fitted(self) -> Tensor | None:
+        """The training subjects' logits from their cross-fitted scores. The linear path stands in for a vote."""
+        if self._crossed is None:
+            return None
+        if self.vote is not None:
+            return self.vote.scale * self._crossed + self.vote.bias
+        return self.classifier(self.disease(self._crossed))
+
     def forward(self, image: Tensor) -> Tensor:
-        return self.decide(self.encode(image))
+        z = self.adjust(self.encode(image))
+        return self.calibration(self.heads(z, self.evidence(z))["logits"])
 
     def heads(self, z: Tensor, evidence: Tensor) -> dict[str, Tensor]:
         if self.graph_encoder is None:
@@ -182,9 +193,9 @@ class MedIDL(nn.Module):
         return outputs
 
     def decide(self, encoded: Tensor, covariates: Tensor | None = None) -> Tensor:
-        """Calibrated logits from the encoder's output."""
+        """The logits that explanations follow, from the encoder's output."""
         z = self.adjust(encoded, covariates)
-        return self.calibration(self.heads(z, self.evidence(z))["logits"])
+        return self.calibration.scaled(self.heads(z, self.evidence(z))["logits"])
 
     def outputs(self, image: Tensor, covariates: Tensor | None = None) -> dict[str, Tensor]:
         """`logits`; the embeddings `disease`, `covariate` and `individual` (B, d); `projections` (B, K, d)."""
