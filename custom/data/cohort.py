@@ -10,6 +10,7 @@ from pathlib import Path
 from custom.data.dicom.cohort import read_series_table
 from custom.data.finding import Search
 from custom.data.names import modality_named
+from custom.data.patients import tie_visits
 from custom.data.segments import note_segments
 from custom.data.sidecars import Sidecars
 from custom.data.stated import obey_sidecars
@@ -70,6 +71,7 @@ def read_cohort(
     cohort[:] = _merge_repeats(cohort)
     _keep(cohort, keep_classes)
     _complete(cohort, table, labelled)
+    tie_visits(cohort)
     if not lenient and (problems := [problem for subject in cohort for problem in subject.get("problems", [])]):
         raise InputError.listing(problems)
     for reason, names in cohort.left_out.items():

@@ -45,6 +45,13 @@ def scan_digest(scan: Scan) -> str:
     return content.digest if content else _digest(repr(scan["source"]).encode())
 
 
+def thumbnail_of(scan: Scan, side: int) -> np.ndarray | None:
+    """Grey values (side, side) if the scan is a picture, such as an X-ray."""
+    content = _content(scan)
+    picture = _picture(scan["source"]) if content and not content.kind else None
+    return None if picture is None else _resized(picture, side)
+
+
 def find_copies(cohort: Sequence[Subject]) -> list[list[Subject]]:
     """The groups of subjects who share a scan, also one that was rounded, rescaled or saved again as JPEG."""
     groups = DisjointSet(range(len(cohort)))
@@ -84,14 +91,12 @@ def _read(text: str, stamps: tuple) -> _Content | None:
         array = max(array, array.T, key=lambda one: (one.shape, np.abs(one[0]).sum()))
     elif (picture := _picture(source)) is not None:
         grey = _upright(picture - picture.min()) / np.ptp(picture)
-        small = PIL.Image.fromarray(np.ascontiguousarray(grey)).resize((_SIDE, _SIDE), PIL.Image.Resampling.BILINEAR)
         levels = np.rint(grey * (1000 * np.pi))  # no bit depth's values fall on these steps' edges
-        return _Content(_array_digest(levels), (), _standardised(np.asarray(small).ravel()))
+        return _Content(_array_digest(levels), (), _standardised(_resized(grey, _SIDE).ravel()))
     else:
         array = read_image(source, frames=_FRAMES).array
-        if (
-            1 in array.shape[:3] and array.shape[3] == _FRAMES
-        ):  # all of one slice, which may also be stored as (x, y, t)
+        # One slice counts with all its frames, since it may also be stored as (x, y, t).
+        if 1 in array.shape[:3] and array.shape[3] == _FRAMES:
             array = read_image(source).array
         array = _upright(array.squeeze())
     if not np.ptp(array):
@@ -105,6 +110,11 @@ def _picture(source: Source) -> np.ndarray | None:
         if not is_volume(source) and len(files := files_of(source)) == 1:
             return read_radiograph(source if is_dicom(source) else Path(files[0]))
     return None
+
+
+def _resized(grey: np.ndarray, side: int) -> np.ndarray:
+    picture = PIL.Image.fromarray(np.ascontiguousarray(grey))
+    return np.asarray(picture.resize((side, side), PIL.Image.Resampling.BILINEAR))
 
 
 def _upright(array: np.ndarray) -> np.ndarray:

@@ -94,6 +94,7 @@ class Search:
         if self.include:
             raise InputError(f"include chooses among files, but {tables[0].path} names them. Remove rows instead.")
         open_folder = partial(scans_in, views=self.views)
+        self._split_officially(tables)
         cohort = Cohort(subject for rows in tables for subject in subjects_of(rows, open_folder))
         if folder and not any(subject.get("synthetic") for subject in cohort):
             hide_names(folder)
@@ -107,7 +108,12 @@ class Search:
             raise InputError(f"Every row of {tables[0].path} is left out, because {pairs[0][1].left_out}. Give others.")
         return cohort
 
+    def _split_officially(self, tables: list[Rows]) -> None:
+        for row in (row for rows in tables for row in rows if self.official_split and row.official):
+            row["split"] = row.get("split") or row.official
+
     def _joined(self, cohort: Cohort, tables: list[Rows]) -> Cohort:
+        self._split_officially(tables)
         for rows in tables:
             cohort.leave_out("the row fits no scan", join_labels(cohort, rows))
             cohort.leave_out(_UNREAD, rows.unread)

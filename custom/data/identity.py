@@ -7,13 +7,17 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from custom.data.cache import file_stamp
-from custom.data.content import scan_digest
+from custom.data.content import scan_digest, thumbnail_of
+from custom.data.marks import SIDE, Marks, mark_of
 from custom.data.subject import Subject, files_of
 from custom.files import read_json
 
 SEEN = Path("models") / "seen.json"
 Seen = dict[str, list[str]]
+_KINDS = ("names", "scans", "pictures")
 _SERIAL = re.compile(r"[1-9]\d{4}")
 
 
@@ -34,10 +38,11 @@ def subject_digest(subject: Subject) -> str:
 
 
 def remember(subjects: Sequence[Subject], earlier: Seen) -> Seen:
-    """Digests of the IDs and scans of `subjects`, added to those that the starting weights had seen."""
+    """What the IDs, scans and pictures of `subjects` are known by, added to what the starting weights had seen."""
     return {
         "names": sorted({*earlier["names"], *(name for s in subjects for name in _names(s) | _bodies(s))}),
         "scans": sorted({*earlier["scans"], *(scan for s in subjects for scan in _scans(s))}),
+        "pictures": sorted({*earlier["pictures"], *(mark_of(one) for s in subjects for one in _pictures(s))}),
     }
 
 
@@ -45,7 +50,7 @@ def read_seen(*weights: str | Path | None) -> Seen:
     """What trained bundles have seen, given their folders or their weights files. Other weights tell nothing."""
     files = [file for name in weights if name for file in (Path(name) / SEEN, Path(name).parent / SEEN.name)]
     records = [read_json(file) for file in files if file.is_file()]
-    return {key: sorted({item for record in records for item in record[key]}) for key in ("names", "scans")}
+    return {key: sorted({item for record in records for item in record.get(key, ())}) for key in _KINDS}
 
 
 def already_seen(subjects: Sequence[Subject], seen: Seen) -> list[str]:
@@ -57,6 +62,9 @@ def already_seen(subjects: Sequence[Subject], seen: Seen) -> list[str]:
     names, scans = set(seen["names"]), set(seen["scans"])
     readable = [subject for subject in subjects if scans and "error" not in subject]
     by_scan = {subject["subject"] for subject in readable if scans & _scans(subject, _is_scored(subject))}
+    if seen["pictures"]:
+        marks, others = Marks(seen["pictures"]), (s for s in readable if s["subject"] not in by_scan and _is_scored(s))
+        by_scan |= {s["subject"] for s in others if any(picture in marks for picture in _pictures(s))}
     named = [subject for subject in readable if names & _names(subject)]
     same_cohort = any(subject["subject"] in by_scan for subject in named)
     by_name = {s["subject"] for s in named if same_cohort or names & (_names(s, distinctive=True) | _bodies(s))}
@@ -70,12 +78,19 @@ def _is_scored(subject: Subject) -> bool:
 def _names(subject: Subject, distinctive: bool = False) -> set[str]:
     """With `distinctive`, only IDs whose digits go past any cohort's own counting, as hospital numbers do."""
     ids = {"subject": subject["subject"], "patient": subject["patient"]}
-    return {digest(pair) for pair in ids.items() if not distinctive or _SERIAL.search(pair[1])}
+    names = {digest(pair) for pair in ids.items() if not distinctive or _SERIAL.search(pair[1])}
+    return names | {
+        digest(("id", one)) for one in subject.get("ids", {}).values() if not distinctive or _SERIAL.search(one)
+    }
 
 
 def _bodies(subject: Subject) -> set[str]:
     body = [subject.get("covariates", {}).get(name) for name in ("height", "weight")]
     return {digest([subject["patient"], *body])} if all(body) else set()
+
+
+def _pictures(subject: Subject) -> list[np.ndarray]:
+    return [picture for scan in subject["scans"] if (picture := thumbnail_of(scan, SIDE)) is not None]
 
 
 def _scans(subject: Subject, voxels: bool = True) -> set[str]:

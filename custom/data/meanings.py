@@ -70,6 +70,13 @@ _PERSONAL = re.compile(
     "|mrn|ssn|(?:tele)?phone(?:no|number)?|(?:home|street)?address|post(?:al)?code|zip(?:code)?)"
     "|.*(?:surname|birth(?:date|day)|ofbirth|geburts(?:datum|tag)|email).*"
 )
+_PERSON = (
+    "patient(?:en|e|s)?|subjects?|participants?|person|individual|proband(?:en)?|teilnehmer|pa[cz]iente|sujet|pat|subj"
+)
+_PERSONS_ID = re.compile(
+    f"(?:{_PERSON})(?:id|uid|identifier|no|nr|num|number|nummer|code|key|#|(?:full)?name)?|(?:id|no|nr|numero)(?:de|du)?(?:{_PERSON})"
+    f"|(?:{_PERSON})?(?:mrn|ssn|fullname)|medicalrecord(?:no|number)?|nhs(?:no|number)|pid|pt(?:id|no)|rid|eid|name"
+)
 _NUMBERED = re.compile(r".*(?:id|identifier|no|nr|num|number|nummer|code|key|index|#)|(?:unnamed|record|nhs).*")
 _TIMED = re.compile(
     r"date|datum|time|day|week|month|year|hour|order|zeit|(?:^|_)tag|jour|heure|fecha|hora|(?:^|_)(?:dia|data)(?:_|$)"
@@ -100,6 +107,11 @@ def is_coded(meaning: str | None) -> bool:
 def is_personal(heading: str) -> bool:
     """Whether the heading is that of a name, a birth date or a way to reach someone."""
     return bool(_PERSONAL.fullmatch(letters(heading)))
+
+
+def names_person(heading: str) -> bool:
+    """Whether the heading is that of a person's own ID or full name, such as MRN or PatientNo."""
+    return bool(_PERSONS_ID.fullmatch(letters(heading)))
 
 
 def is_numbering(heading: str) -> bool:

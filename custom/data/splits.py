@@ -9,6 +9,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from custom.data.content import find_copies
+from custom.data.patients import tie_relatives
 from custom.data.subject import Subject
 from custom.errors import InputError
 
@@ -43,6 +44,7 @@ def split_cohort(
     too, they are a stratified share of the other patients: `inner_validation` beside a test part, else
     `validation_fraction`. The strata are the `target`'s, or without one the labels.
     """
+    tie_relatives(cohort)
     tie_copies(cohort, target)
     _check_together(cohort)
     if fold is not None:
@@ -83,6 +85,7 @@ def held_out_folds(
 
     Repeats number their folds onwards. Subjects that the `split` column keeps for testing are in no fold.
     """
+    tie_relatives(cohort)
     tie_copies(cohort, target)
     _check_together(cohort)
     pool = _pool(cohort)

@@ -67,6 +67,8 @@ class Subject(TypedDict):
     patient: str
     scans: list[Scan]
     covariates: dict[str, str | float | None]  # every other column, by lower-case name; None is a gap
+    ids: NotRequired[dict[str, str]]  # the person's other IDs, such as an MRN, by heading; never written anywhere
+    patient_chosen: NotRequired[bool]  # the setting `columns` names the patients' column, so no other ties rows
     label: NotRequired[str]
     split: NotRequired[str]  # "train", "validation" or "test"
     fold: NotRequired[int]

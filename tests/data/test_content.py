@@ -10,6 +10,7 @@ from scipy.ndimage import gaussian_filter
 
 from custom.data import infer_classes, read_cohort, split_cohort
 from custom.data.content import find_copies, scan_digest
+from custom.data.identity import already_seen, read_seen, remember
 from custom.data.splits import held_out_folds
 from custom.errors import InputError
 from custom.targets import ClassTarget
@@ -62,6 +63,18 @@ def test_pictures_are_copies_also_as_jpeg_but_not_with_a_mark(tmp_path):
     PIL.Image.fromarray(grey).save(tmp_path / "marked.png")
     assert digest(tmp_path / "a.png") == digest(tmp_path / "b.tif")
     assert copies_in(tmp_path) == [["a.png", "b.tif", "c.jpg"]]
+
+
+def test_a_training_picture_is_known_again_when_resized_or_cropped(tmp_path):
+    def subject(name, picture):
+        picture.save(tmp_path / f"{name}.jpg")
+        return {"subject": name, "patient": name, "label": "a", "scans": [{"source": str(tmp_path / f"{name}.jpg")}]}
+
+    fields = gaussian_filter(np.random.default_rng(0).normal(size=(2, 220, 200)), (0, 3, 3))
+    first, other = (PIL.Image.fromarray((255 * (one - one.min()) / np.ptp(one)).astype(np.uint8)) for one in fields)
+    new = {"small": first.resize((128, 128)), "cut": first.crop((4, 12, 186, 217)), "other": other}
+    seen = remember([subject("first", first)], read_seen(None))
+    assert already_seen([subject(*pair) for pair in new.items()], seen) == ["small", "cut"]
 
 
 def test_copies_are_one_patient_and_conflicting_labels_are_refused(tmp_path):

@@ -238,6 +238,23 @@ def test_nih(tmp_path, caplog):
     assert "age 411" in caplog.text
     cohort = read_cohort(tmp_path, labelled=True, columns={"label": "Effusion"})
     assert facts(cohort, "label", "finding_labels") == [("no", None), ("yes", None), ("no", None)]
+    touch(tmp_path, "test_list.txt", text="00000002_000.png\n")
+    assert not any("split" in subject for subject in read_cohort(tmp_path))
+    assert [subject["split"] for subject in read_cohort(tmp_path, official_split=True)] == ["train", "train", "test"]
+
+
+def test_a_chexpert_film_whose_only_finding_is_uncertain_is_in_no_class(tmp_path):
+    findings = ["1.0,,,", ",-1.0,,1.0", ",-1.0,1.0,", ",1.0,0.0,"]
+    touch(tmp_path, *(names := [f"train/patient{n}/study1/view1.jpg" for n in range(4)]))
+    lines = [f"CheXpert-v1.0/{name},Frontal,{cells}" for name, cells in zip(names, findings, strict=True)]
+    header = "Path,Frontal/Lateral,No Finding,Edema,Fracture,Support Devices"
+    touch(tmp_path, "train.csv", text="\n".join([header, *lines]))
+    cohort = read_cohort(tmp_path, labelled=True)
+    assert facts(cohort, "patient", "label") == [
+        ("patient0", "normal"),
+        ("patient2", "abnormal"),
+        ("patient3", "abnormal"),
+    ]
 
 
 def test_chexpert(tmp_path):

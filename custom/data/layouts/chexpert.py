@@ -30,6 +30,9 @@ def adapt_chexpert(table: pd.DataFrame, label: str | None, labelled: bool) -> pd
     finding = label or "no_finding"
     if finding in _FINDINGS and finding in table and (label or "label" not in table):
         codes = table[finding].map(category_key).replace("", "0")
+        if finding == "no_finding":  # it is also blank where the only findings are uncertain
+            diseases = table[[name for name in _FINDINGS[1:-1] if name in table]].map(category_key)
+            codes = codes.mask((codes != "1") & (diseases == "-1").any(axis=1) & (diseases != "1").all(axis=1), "-1")
         classes = {"1": "normal", "0": "abnormal"} if finding == "no_finding" else {"1": "1", "0": "0"}
         if label or (codes == "1").any():
             known[label or "label"] = codes.replace(classes | {"-1": ""})

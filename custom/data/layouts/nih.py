@@ -16,14 +16,16 @@ def adapt_nih(table: pd.DataFrame, label: str | None, labelled: bool) -> pd.Data
     findings = texts.map(lambda text: sorted(column_name(name) for name in text.split("|")))
     table = table.rename(columns={theirs: ours for theirs, ours in _NAMES.items() if ours not in table})
     table = table.drop(columns="finding_labels")
+    if (tests := table.attrs["path"].with_name("test_list.txt")).is_file():
+        table["_official"] = table["subject"].isin(tests.read_text().split()).map({True: "test", False: "train"})
     if label == "finding_labels":
         table[label] = texts.map(lambda text: "|".join(sorted(text.split("|"))))
         table["_note"] = "it has several findings, and is a class of its own: " + table[label]
-    elif label and label not in table and any(label in own for own in findings):
-        table[label] = ["yes" if label in own else "no" for own in findings]
+    elif label and label not in table and any(label in found for found in findings):
+        table[label] = ["yes" if label in found else "no" for found in findings]
         return table
     elif "label" not in table:
-        table["label"] = ["normal" if own == ["no_finding"] else "abnormal" if any(own) else "" for own in findings]
+        table["label"] = ["normal" if one == ["no_finding"] else "abnormal" if any(one) else "" for one in findings]
         choice = "; to learn one, name it as in --columns \"{'label': 'Effusion'}\""
         table["_note"] = "it has several findings, " + texts + ", and counts as abnormal" + choice
     if "_note" in table:

@@ -8,15 +8,15 @@ from custom.data.body import body_of, quantity_of
 from custom.data.layouts.abide import adapt_abide
 from custom.data.layouts.chexpert import adapt_chexpert
 from custom.data.layouts.nih import adapt_nih
-from custom.data.meanings import is_personal
+from custom.data.meanings import is_personal, names_person
 from custom.data.subject import VIEWS, Subject, add_error, add_note
-from custom.data.tables.cells import is_gap
+from custom.data.tables.cells import category_key, is_gap
 from custom.data.tables.columns import Column, is_numeric, read_categories, read_measures
 from custom.data.tables.text import column_name, read_table
 from custom.errors import InputError
 
 # Each gives a data set's own table in our columns, or None for any other. It is told which column is to be the label,
-# and whether labels are needed. It may add the columns _note and _left_out, which holds a reason.
+# and whether labels are needed. It may add the columns _note, _left_out (a reason) and _official (its own split).
 PUBLISHED = (adapt_abide, adapt_nih, adapt_chexpert)
 IMAGE_COLUMNS = ("image", *VIEWS)
 MASK_COLUMNS = ("mask", *(f"mask_{view}" for view in VIEWS))
@@ -34,7 +34,7 @@ _ALIASES = {f"{key}{gap}id": key for key in ("subject", "patient") for gap in ("
     "accession_number": "accession",
     "accessionnumber": "accession",
 }
-_REMARKS = ("_note", "_left_out")
+_REMARKS = ("_note", "_left_out", "_official")
 _DIAGNOSES = ("diagnosis", "dx", "group")  # in BIDS, which has no name for the label
 
 
@@ -46,6 +46,8 @@ class Row(dict[str, Any]):
         self.problems: list[str] = []
         self.notes: list[str] = []
         self.left_out = ""  # the reason, if there is one
+        self.official = ""  # its part in a published data set's own split
+        self.ids: dict[str, str] | None = {}  # as in a subject; None if the user has named the patients' column
 
 
 class Rows(list[Row]):
@@ -80,7 +82,8 @@ def read_rows(
     table = next((known for known in adapted if known is not None), written)
     for theirs in (theirs for theirs in asked.values() if theirs in written and theirs not in table):
         table[theirs] = written[theirs]
-    if strict and (absent := [theirs for ours, theirs in asked.items() if theirs not in table and ours not in table]):
+    absent = [theirs for ours, theirs in asked.items() if not {ours, theirs} & {*table} and theirs != "subject"]
+    if strict and absent:
         raise InputError(
             f"{path} has no column {absent[0]!r}, only {', '.join(table.columns)}. "
             "The setting columns maps our name to the table's, as in \"{'label': 'Diagnosis'}\"."
@@ -89,11 +92,19 @@ def read_rows(
     if path.stem == "participants" and "label" not in table and "label" not in asked:
         renames |= dict([("label", name) for name in _DIAGNOSES if name in table][:1])
     renames |= {ours: theirs for ours, theirs in asked.items() if theirs in table}
+    if asked.get("patient") == "subject" and "subject" in renames:
+        renames["patient"] = renames["subject"]
     rows = Rows(Row(f"{path}, row {number}") for number in table.index)
     rows.path, rows.unread, rows.published = path, unread, table is not written
-    for row, note, reason in zip(rows, *(table.get(name, [""] * len(rows)) for name in _REMARKS), strict=True):
-        row.notes, row.left_out = [note] if note else [], reason
-    kept = (name for name in table if name not in (*renames.values(), *_REMARKS) and not is_personal(name))
+    for row, note, reason, part in zip(rows, *(table.get(name, [""] * len(rows)) for name in _REMARKS), strict=True):
+        row.notes, row.left_out, row.official = [note] if note else [], reason, part
+    taken = {theirs for ours, theirs in renames.items() if (ours, theirs) != ("patient", "subject")}
+    others = [name for name in table if name not in (*taken, *_REMARKS)]
+    people = {name: table[name].tolist() for name in others if names_person(name) and name not in _KEY_COLUMNS}
+    for index, row in enumerate(rows):
+        ids = {name: category_key(cells[index]) for name, cells in people.items() if not is_gap(cells[index])}
+        row.ids = None if "patient" in asked else ids
+    kept = (name for name in others if not is_personal(name))
     headings = {name: name for name in kept} | renames
     rows.texts = {ours: table[theirs].tolist() for ours, theirs in headings.items()}
     for name, cells in rows.texts.items():
@@ -130,6 +141,10 @@ def annotate(subject: Subject, row: Row) -> None:
     for name, value in row.items():
         if name not in _NOT_COVARIATES:  # a gap keeps what a DICOM header gave
             subject["covariates"][name] = subject["covariates"].get(name) if value is None else value
+    if row.ids is None:
+        subject["patient_chosen"] = True
+    elif row.ids:
+        subject["ids"] = row.ids
     if row.get("label") is not None:
         subject["label"] = row["label"]
     if str(row.get("synthetic")).lower() in ("true", "yes", "1"):
