@@ -111,6 +111,8 @@ def _read_sources(scan: Outlined) -> dict[str, Dataset]:
         for name in ("SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"):
             if not data.get(name):
                 raise InputError(f"The scan has no {name} for an export to refer to. Leave out --dicom.")
+        data.decode()
+        data.SpecificCharacterSet = "ISO_IR 192"  # UTF-8 holds any scan's names, and our own text
         data.update(_item(**{name: data.get(name) for name in _REQUIRED}))
         for name, kind in (("PatientBirthDate", DA), ("StudyDate", DA), ("StudyTime", TM)):
             try:

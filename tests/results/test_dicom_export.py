@@ -21,7 +21,9 @@ SEGMENTS = [{"name": "mid inferoseptal", "ed_mm": 8.5, "es_mm": np.nan}]
 def exported(folder, form, **tags):
     """The sources' pixels are a random mask, so each exported plane can be checked against the image that it names."""
     voxels = (dicoms.cine(SHAPE) % 4).astype(np.uint8)
-    files = dicoms.datasets(voxels.astype(np.uint16), dicoms.grid("sax", SHAPE), form, PatientName="Doe^Jane", **tags)
+    files = dicoms.datasets(
+        voxels.astype(np.uint16), dicoms.grid("sax", SHAPE), form, **{"PatientName": "Doe^Jane"} | tags
+    )
     paths = dicoms.save(folder / "study", files)
     source = str(paths[0]) if form == "enhanced" else read_cohort(folder / "study")[0]["scans"][0]["source"]
     image = read_image(source)
@@ -49,6 +51,15 @@ def test_the_masks_read_back_voxel_for_voxel_on_the_images_that_they_name(tmp_pa
             assert place == pytest.approx(sources[uid].get("ImagePositionPatient", place))
     for uid, mask in masks.items():
         np.testing.assert_array_equal(mask.squeeze(), sources[uid].pixel_array)
+
+
+@pytest.mark.parametrize(
+    ("characters", "name"),
+    [(["", "ISO 2022 IR 87"], "Yamada^Tarou=山田^太郎"), ("", "Doe"), ("ISO_IR 100", "Müller"), ("ISO_IR 144", "Иван")],
+)
+def test_a_name_survives_in_any_character_set(tmp_path, characters, name):
+    _, files = exported(tmp_path, "series", SpecificCharacterSet=characters, PatientName=name)
+    assert {str(pydicom.dcmread(file).PatientName) for file in files} == {name}
 
 
 @pytest.mark.skipif(not (shutil.which("dciodvfy") and shutil.which("dsrdump")), reason="needs dicom3tools and dcmtk")
