@@ -3,7 +3,8 @@
 import nibabel as nib
 import numpy as np
 
-from custom.heart.study import Given, examine
+from custom.heart.given import Given
+from custom.heart.study import examine
 from custom.heart.view import View
 
 
@@ -15,10 +16,10 @@ def disc_heart(shape=(70, 56), centre=(40, 25), radii=(11, 11, 10, 9, 7, 4), wal
     return np.select([distance < radii, distance < radii + wall, beside < radii + 1], [3, 2, 1]).astype(np.uint8)
 
 
-def examine_heart(masks, spacing, phases=None, height=None, weight=None, **timing):
+def examine_heart(masks, spacing, phases=None, height=None, weight=None, confirmed=(), **timing):
     """The findings for one stack of labels (X, Y, Z) or (X, Y, Z, T) on a straight grid."""
     view = View(masks.reshape(*masks.shape[:3], -1), np.diag([*spacing, 1]), **timing)
-    return examine([view], Given(phases or {}, height, weight))
+    return examine([view], Given(phases or {}, height, weight, frozenset(confirmed)))
 
 
 def measure_heart(*arguments, **settings):

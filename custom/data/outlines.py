@@ -13,9 +13,9 @@ from custom.data.subject import Cohort, Mask, Scan, Subject, add_error, warn_lef
 from custom.data.volumes import read_image
 from custom.data.voxels import require_voxel_size
 from custom.errors import InputError
+from custom.heart.given import Given
 from custom.heart.shapes import wall_share
 from custom.heart.structures import LONG_AXES, VENTRICLES
-from custom.heart.study import Given
 from custom.heart.view import View
 
 

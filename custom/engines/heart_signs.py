@@ -18,10 +18,11 @@ from custom.data.views import LEVELS, UNNAMED, read_cine, scans_of
 from custom.engines.segmentation import HeartInferer
 from custom.errors import InputError
 from custom.heart.direction import apex_first
+from custom.heart.given import Given
 from custom.heart.reasons import FLAGS, GAPS
 from custom.heart.signs import SIZES, heart_signs, list_signs, slice_signs
 from custom.heart.structures import LONG_AXES, LV
-from custom.heart.study import Given, examine
+from custom.heart.study import examine
 from custom.networks.cine.discriminant import append_signs, read_signs
 from custom.transforms.hearts import Original, network_frames
 from custom.transforms.masks import RestoreMaskd

@@ -1,5 +1,7 @@
 """All that we know of hearts, in arrays and millimetres. Nothing here reads a file or a config, or draws a page.
 
-`outlining` turns a network's answers into masks, and `study.examine` turns a study's masks into its measurements.
-`measures` lists those measurements, and `reasons` lists why one can be blank.
+`outlining` turns a network's answers into masks. `study.examine` turns a study's masks, one `View` for each scan, and
+what is `Given` of it into its measurements. `measures` lists those, and `reasons` lists why one can be blank.
+
+A new measure needs a row in `measures`, and a value from `examine`. Tables, pages and DICOM then show it.
 """

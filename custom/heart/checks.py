@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from custom.heart import cycle
+from custom.heart.given import Given
 from custom.heart.measures import MEASURES
 from custom.heart.reasons import Raised, blanked
 from custom.heart.shapes import ring_shares
@@ -61,9 +62,9 @@ def curve_flags(curves: Mapping[str, np.ndarray], chosen: list[int], clock: cycl
     return flags
 
 
-def value_flags(values: Mapping[str, float], myocardium: np.ndarray, raised: Raised) -> dict[str, bool]:
+def value_flags(values: Mapping[str, float], myocardium: np.ndarray, raised: Raised, given: Given) -> dict[str, bool]:
     """What is wrong with the values that no other check has spoken against. `myocardium` is its ml in both phases."""
-    blank = blanked(raised)
+    blank = blanked(raised, given.confirmed)
     kept = {name: math.nan if name in blank else value for name, value in values.items()}
     outside = {name for name, value in kept.items() if MEASURES[name].impossible(value)}
     flags = {"out_of_range": any(name.startswith("lv") for name in outside), "wrong_size": "lv_edv_ml" in outside}

@@ -3,6 +3,9 @@
 import math
 from typing import NamedTuple
 
+Range = tuple[float, float]
+ANY: Range = (-math.inf, math.inf)
+
 
 class Measure(NamedTuple):
     """A column of `measurements.csv`.
@@ -16,8 +19,9 @@ class Measure(NamedTuple):
     words: str  # as under a heading that names the structure
     unit: str
     needs: str
-    possible: tuple[float, float] = (-math.inf, math.inf)  # what any heart can have
+    code: str  # its concept in DICOM, as a scheme and pydicom's name for it; empty if it is not exported
     short: str = ""  # for a narrow column, if `words` is too long
+    possible: Range = ANY  # what any heart can have
 
     @property
     def title(self) -> str:
@@ -39,29 +43,62 @@ class Measure(NamedTuple):
 
 
 _OWNERS = {"lv": "LV", "myocardium": "LV", "rv": "RV", "la": "LA", "ra": "RA"}
+_VOLUME, _EJECTION, _FILLING = "SCT.Volume", "DCM.PeakEjectionRate", "DCM.PeakFillingRate"
+_LV_EF, _RV_EF = "LN.LeftVentricularEjectionFractionByMR", "LN.RightVentricularEjectionFractionByMR"
+_SEGMENTS = "lv wall segments"
 MEASURES = {
-    "lv_edv_ml": Measure("lv", "end-diastolic volume", "ml", "lv beat", (20, 700), "EDV"),
-    "lv_esv_ml": Measure("lv", "end-systolic volume", "ml", "lv beat", short="ESV"),
-    "lv_sv_ml": Measure("lv", "stroke volume", "ml", "lv beat"),
-    "lv_ef": Measure("lv", "ejection fraction", "%", "lv beat", (3, 93), "EF"),
-    "lv_co_l_min": Measure("lv", "cardiac output", "l/min", "lv beat rate"),
-    "lv_per_ml_s": Measure("lv", "peak ejection rate", "ml/s", "lv beat lv_curve"),
-    "lv_pfr_ml_s": Measure("lv", "peak filling rate", "ml/s", "lv beat lv_curve filling"),
-    "rv_edv_ml": Measure("rv", "end-diastolic volume", "ml", "rv beat", (20, 700), "EDV"),
-    "rv_esv_ml": Measure("rv", "end-systolic volume", "ml", "rv beat", short="ESV"),
-    "rv_sv_ml": Measure("rv", "stroke volume", "ml", "rv beat"),
-    "rv_ef": Measure("rv", "ejection fraction", "%", "rv beat", (10, 90), "EF"),
-    "rv_co_l_min": Measure("rv", "cardiac output", "l/min", "rv beat rate"),
-    "rv_per_ml_s": Measure("rv", "peak ejection rate", "ml/s", "rv beat rv_curve"),
-    "rv_pfr_ml_s": Measure("rv", "peak filling rate", "ml/s", "rv beat rv_curve filling"),
-    "lv_mass_g": Measure("myocardium", "mass", "g", "lv wall", (15, 600)),
-    "max_wall_mm": Measure("myocardium", "thickest segment", "mm", "lv wall segments"),
-    "gcs_pct": Measure("myocardium", "circumferential strain", "%", "lv wall segments beat"),
-    "grs_pct": Measure("myocardium", "radial strain", "%", "lv wall segments beat"),
-    "heart_rate_bpm": Measure("lv", "heart rate", "/min", "beat rate"),
+    "lv_edv_ml": Measure("lv", "end-diastolic volume", "ml", "lv beat", _VOLUME, "EDV", (20, 700)),
+    "lv_esv_ml": Measure("lv", "end-systolic volume", "ml", "lv beat", _VOLUME, "ESV"),
+    "lv_sv_ml": Measure("lv", "stroke volume", "ml", "lv beat", "SCT.StrokeVolume"),
+    "lv_ef": Measure("lv", "ejection fraction", "%", "lv beat", _LV_EF, "EF", (3, 93)),
+    "lv_co_l_min": Measure("lv", "cardiac output", "l/min", "lv beat rate", "SCT.CardiacOutput"),
+    "lv_per_ml_s": Measure("lv", "peak ejection rate", "ml/s", "lv beat lv_curve", _EJECTION),
+    "lv_pfr_ml_s": Measure("lv", "peak filling rate", "ml/s", "lv beat lv_curve filling", _FILLING),
+    "rv_edv_ml": Measure("rv", "end-diastolic volume", "ml", "rv beat", _VOLUME, "EDV", (20, 700)),
+    "rv_esv_ml": Measure("rv", "end-systolic volume", "ml", "rv beat", _VOLUME, "ESV"),
+    "rv_sv_ml": Measure("rv", "stroke volume", "ml", "rv beat", "SCT.RightVentricularStrokeVolume"),
+    "rv_ef": Measure("rv", "ejection fraction", "%", "rv beat", _RV_EF, "EF", (10, 90)),
+    "rv_co_l_min": Measure("rv", "cardiac output", "l/min", "rv beat rate", "SCT.RightVentricularCardiacOutput"),
+    "rv_per_ml_s": Measure("rv", "peak ejection rate", "ml/s", "rv beat rv_curve", _EJECTION),
+    "rv_pfr_ml_s": Measure("rv", "peak filling rate", "ml/s", "rv beat rv_curve filling", _FILLING),
+    "lv_mass_g": Measure("myocardium", "mass", "g", "lv wall", "LN.LeftVentricleMass", possible=(15, 600)),
+    "max_wall_mm": Measure("myocardium", "thickest segment", "mm", _SEGMENTS, ""),
+    "gcs_pct": Measure(
+        "myocardium", "circumferential strain", "%", f"{_SEGMENTS} beat", "DCM.CircumferentialLagrangianStrain"
+    ),
+    "grs_pct": Measure("myocardium", "radial strain", "%", f"{_SEGMENTS} beat", "DCM.RadialLagrangianStrain"),
+    "heart_rate_bpm": Measure("lv", "heart rate", "/min", "beat rate", "LN.HeartRate"),
 }
 # These lead every table, and are what a study is first judged by.
 MAIN = ("lv_edv_ml", "lv_esv_ml", "lv_ef", "rv_edv_ml", "rv_esv_ml", "rv_ef", "lv_mass_g")
+
+SOURCE = (
+    "Petersen et al., J Cardiovasc Magn Reson 2017, doi:10.1186/s12968-017-0327-9: 804 healthy white adults aged 45 "
+    "to 74, with papillary muscles counted as cavity."
+)
+# The ranges of healthy men and women in `SOURCE`, by column.
+NORMAL: dict[str, tuple[Range, Range]] = {
+    "lv_edv_ml": ((109, 218), (88, 161)),
+    "lv_esv_ml": ((39, 97), (31, 68)),
+    "lv_sv_ml": ((59, 132), (49, 100)),
+    "lv_ef": ((48, 69), (51, 70)),
+    "rv_edv_ml": ((124, 248), (85, 168)),
+    "rv_esv_ml": ((47, 123), (27, 77)),
+    "rv_sv_ml": ((62, 131), (48, 99)),
+    "rv_ef": ((45, 65), (47, 68)),
+    "lv_mass_g": ((64, 141), (46, 93)),
+    "lv_mass_g_m2": ((35, 71), (28, 56)),  # two standard deviations about the abstract's means
+}
+
+
+def normal_ranges(sex: str | None, age: float | None) -> dict[str, Range]:
+    """By column. Without the sex, each range spans those of both; a child has none."""
+    if age is not None and age < 18:
+        return {}
+    return {
+        name: {"male": men, "female": women}.get(sex or "", (min(men[0], women[0]), max(men[1], women[1])))
+        for name, (men, women) in NORMAL.items()
+    }
 
 
 def body_surface(height: float | None, weight: float | None) -> float:

@@ -1,6 +1,6 @@
 """Why a measurement can be blank: each check's name, what it tells the user, and what it spoils."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from custom.heart.measures import MEASURES
@@ -72,18 +72,21 @@ GAPS = {
     "few_rings": Reason("Too few slices have a closed ring of myocardium.", "segments"),
 }
 REASONS = FLAGS | GAPS
+# A reader may confirm the values that any other flag has blanked. After these, there is no possible value to confirm.
+FINAL = {"no_heart", "single_slice", "single_frame", "phases_outside", "out_of_range", "wrong_size"}
 
 
-def blanked(raised: Raised) -> set[str]:
+def blanked(raised: Raised, confirmed: Collection[str] = ()) -> set[str]:
     """The measures that these reasons leave blank."""
-    return {measure for name, holds in raised.items() if holds for measure in REASONS[name].blanks}
+    return {measure for measures in explain(raised, confirmed).values() for measure in measures}
 
 
-def explain(raised: Raised) -> dict[str, list[str]]:
+def explain(raised: Raised, confirmed: Collection[str] = ()) -> dict[str, list[str]]:
     """Every flag, and each gap that explains something more. A measure stands under the first reason against it."""
     reasons: dict[str, list[str]] = {}
     for name in filter(raised.get, REASONS):
-        unexplained = [blank for blank in REASONS[name].blanks if not any(blank in told for told in reasons.values())]
+        blanks = [] if name in confirmed and name in FLAGS.keys() - FINAL else REASONS[name].blanks
+        unexplained = [blank for blank in blanks if not any(blank in told for told in reasons.values())]
         if unexplained or name in FLAGS:
             reasons[name] = unexplained
     return reasons

@@ -9,6 +9,7 @@ import numpy as np
 
 from custom.heart import cycle
 from custom.heart.checks import curve_flags, shape_flags, value_flags
+from custom.heart.given import Given
 from custom.heart.reasons import blanked
 from custom.heart.shapes import around_heart, extreme_frames, shows_heart, volume_curves
 from custom.heart.structures import LONG_AXES, LV, MYOCARDIUM
@@ -27,15 +28,15 @@ class Measured(NamedTuple):
     segments: np.ndarray  # (16, 2): each AHA segment's mm at end-diastole and end-systole
 
 
-def measure_stack(view: View, stated: Mapping[str, int]) -> Measured:
-    """The phases are the `stated` ones, else the frames of the largest and smallest LV.
+def measure_stack(view: View, given: Given) -> Measured:
+    """The phases are the `given` ones, else the frames of the largest and smallest LV.
 
     Of a single slice or a long axis, only the phases are found.
     """
     view = replace(view, masks=np.where(view.masks > LV, 0, view.masks)) if view.masks.max() > LV else view
     masks, spacing, long_axis = view.masks, view.spacing, view.kind in LONG_AXES
     frames, curves = masks.shape[3], volume_curves(masks, spacing)
-    stated = dict(stated) if frames > 1 else {}
+    stated = dict(given.phases) if frames > 1 else {}
     raised = {"single_slice": long_axis or masks.shape[2] == 1, "single_frame": frames == 1}
     raised["phases_outside"] = not all(0 <= frame < frames for frame in stated.values())
     phases = extreme_frames(masks) | ({} if raised["phases_outside"] else stated)
@@ -63,8 +64,8 @@ def measure_stack(view: View, stated: Mapping[str, int]) -> Measured:
     wall, gaps, segments = _wall(around_heart(pair), spacing, hand)
     values = _volumes(curves, chosen, clock) | wall
     raised |= gaps
-    raised |= value_flags(values, curves["myocardium"][chosen], raised)
-    if len(stated) < 2 and blanked(raised) & {"lv_ef", "rv_ef"} == {"lv_ef"}:
+    raised |= value_flags(values, curves["myocardium"][chosen], raised, given)
+    if len(stated) < 2 and blanked(raised, given.confirmed) & {"lv_ef", "rv_ef"} == {"lv_ef"}:
         raised["rv_out_of_phase"] = bool(values["rv_sv_ml"] < 0.85 * np.ptp(curves["rv"]))
     return Measured(values, raised, phases, segments)
 

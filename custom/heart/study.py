@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from custom.heart.measures import MAIN, MEASURES, body_surface
+from custom.heart.given import Given
+from custom.heart.measures import MAIN, MEASURES
 from custom.heart.reasons import FLAGS, REASONS, blanked, explain
 from custom.heart.shapes import extreme_frames
 from custom.heart.stack import measure_stack
@@ -15,25 +16,6 @@ from custom.heart.structures import LONG_AXES
 from custom.heart.view import View
 
 PHASES = ("ED", "ES")
-
-
-@dataclass(frozen=True)
-class Given:
-    """What is known of a study beside its masks, from its table, its headers or its reader."""
-
-    phases: Mapping[str, int] = field(default_factory=dict)  # the cine's 0-based frames of "ED" and "ES"
-    height: float | None = None  # cm
-    weight: float | None = None  # kg
-
-    @property
-    def surface(self) -> float:
-        """The body's, in m², or NaN."""
-        return body_surface(self.height, self.weight)
-
-    @property
-    def notes(self) -> list[str]:
-        refused = self.height and self.weight and math.isnan(self.surface)
-        return ["The height and weight are no person's in cm and kg, so nothing is indexed."] if refused else []
 
 
 class Findings(NamedTuple):
@@ -46,10 +28,11 @@ class Findings(NamedTuple):
 
 def examine(views: Sequence[View], given: Given) -> Findings:
     """Measure a study from all its outlined scans, check the values, and leave blank those in doubt."""
-    view, stated = _main_view(views, given.phases)
-    measured, raised, phases, segments = measure_stack(view, stated)
+    view, stated = main_view(views, given.phases)
+    # Each kind of view adds its values to `measured`, and what its checks found to `raised`.
+    measured, raised, phases, segments = measure_stack(view, replace(given, phases=stated))
 
-    blank, reasons = blanked(raised), explain(raised)
+    blank, reasons = blanked(raised, given.confirmed), explain(raised, given.confirmed)
     values = {name: math.nan if name in blank else measured.get(name, math.nan) for name in (*MAIN, *MEASURES)}
     segments[:, ["max_wall_mm" in blank, "grs_pct" in blank]] = np.nan
     frames = view.frames or range(view.masks.shape[3])
@@ -62,7 +45,7 @@ def examine(views: Sequence[View], given: Given) -> Findings:
     return Findings(row | {"scan": view.name}, segments, reasons, view, phases)
 
 
-def _main_view(views: Sequence[View], stated: Mapping[str, int]) -> tuple[View, Mapping[str, int]]:
+def main_view(views: Sequence[View], stated: Mapping[str, int]) -> tuple[View, Mapping[str, int]]:
     """The short-axis cine with the most slices, else its ED and ES frames stored by themselves; an edited one first.
 
     Also returns the phases among that view's frames, as far as they are known.

@@ -11,12 +11,12 @@ from custom import __version__
 from custom.data.names import safe_name
 from custom.files import read_csv, read_json, read_npz, write_text
 from custom.heart.direction import apex_first
-from custom.heart.measures import MEASURES
-from custom.heart.ranges import SOURCES, reference_ranges
+from custom.heart.measures import MEASURES, SOURCE, normal_ranges
 from custom.heart.reasons import FLAGS, REASONS
 from custom.reports.drawings import CHART, Drawing, bulls_eye, chart, film_strip
 from custom.reports.page import Page
-from custom.results.hearts import RECORD, Outlined
+from custom.results.hearts import RECORD
+from custom.results.outlined import Outlined
 
 _TABLES = {
     title: {
@@ -38,20 +38,20 @@ def patient_pages(page: Page) -> None:
     """Draw the pages that are missing, or older than their subject's measurements."""
     template = jinja2.Environment(loader=jinja2.PackageLoader("custom.reports", ""), autoescape=True, trim_blocks=True)
     for subject in read_csv(page.folder / "measurements.csv")["subject"]:
-        own = page.folder / safe_name(subject)
-        file, record = own / "report.html", own / RECORD
+        folder = page.folder / safe_name(subject)
+        file, record = folder / "report.html", folder / RECORD
         if record.is_file() and not (file.is_file() and file.stat().st_mtime_ns > record.stat().st_mtime_ns):
-            write_text(file, template.get_template("patient.html").render(_content(own)))
+            write_text(file, template.get_template("patient.html").render(_content(folder)))
 
 
-def _content(own: Path) -> dict[str, Any]:
-    record = read_json(own / RECORD)
+def _content(folder: Path) -> dict[str, Any]:
+    record = read_json(folder / RECORD)
     person, tables, reasons = record["person"], record["tables"], record["reasons"]
     (row,) = tables["measurements"]
     scans = sorted(map(Outlined.from_json, record["scans"]), key=lambda scan: scan.stem != row["scan"])
     best = scans[0]
     numbers = {value: number for number, values in enumerate(filter(None, reasons.values()), 1) for value in values}
-    ranges = reference_ranges(person["covariates"]) if row["bsa_m2"] else {}
+    ranges = normal_ranges(person["covariates"].get("sex"), person["covariates"].get("age"))
     frames = {phase: row[f"{phase.lower()}_frame"] for phase in ("ED", "ES")}
     marks = {phase: int(frame) - 1 for phase, frame in frames.items() if frame and not best.phase}
     # Frames stored by themselves repeat their cine, and are shown in its place only if they were measured.
@@ -64,7 +64,7 @@ def _content(own: Path) -> dict[str, Any]:
         "stated": len(person["phases"]) == 2,
         "tables": _TABLES,
         "ranges": ranges,
-        "sources": SOURCES,
+        "source": SOURCE,
         "numbers": numbers,
         "flags": [FLAGS[name].text for name in reasons if name in FLAGS],
         "blanks": [REASONS[name].text for name, values in reasons.items() if values],
@@ -75,7 +75,7 @@ def _content(own: Path) -> dict[str, Any]:
             for column, (title, unit, highest) in _EYES.items()
             if None not in (values := [segment[column] for segment in tables["segments"]])
         ],
-        "films": [film for scan in shown if (film := _film(own, scan, marks if scan is best else {}))],
+        "films": [film for scan in shown if (film := _film(folder, scan, marks if scan is best else {}))],
         "version": __version__,
     }
 
@@ -90,11 +90,11 @@ def _curves(frames: list[dict[str, Any]], marks: Mapping[str, int], reasons: Map
     return chart(times, curves, marks) | labels
 
 
-def _film(own: Path, scan: Outlined, marks: Mapping[str, int]) -> Drawing | None:
+def _film(folder: Path, scan: Outlined, marks: Mapping[str, int]) -> Drawing | None:
     """A scan's slices from base to apex, each a strip of its frames, and which of these to show still."""
-    if not (own / f"{scan.stem}_preview.npz").is_file():
+    if not (folder / f"{scan.stem}_preview.npz").is_file():
         return None
-    preview = read_npz(own / f"{scan.stem}_preview.npz")
+    preview = read_npz(folder / f"{scan.stem}_preview.npz")
     if "cine" not in preview:  # of format 1
         return None
     cine, masks = preview["cine"], preview["cine_mask"]

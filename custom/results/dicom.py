@@ -6,6 +6,7 @@ A Segmentation holds one plane at each position, so a cine gets one for each fra
 import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -23,44 +24,22 @@ from custom.data.dicom.attributes import open_dicom, quietly
 from custom.data.dicom.pixels import frames_in
 from custom.errors import InputError
 from custom.files import Ledger, atomic
-from custom.results.hearts import Outlined, fingerprint
+from custom.heart.measures import MEASURES
+from custom.heart.structures import STRUCTURES
+from custom.results.outlined import Outlined, fingerprint
 
 _NAME = "clinical-bundles"
 _NOTICE = "Research software, not a medical device."
 _SERIES_NUMBER = 9000
-_SCT, _DCM, _LN = codes.SCT, codes.DCM, codes.LN
+_SCT, _DCM = codes.SCT, codes.DCM
 # By label: the name, the code, and the report's colour in DICOM's CIELab.
 _STRUCTURES = {
     1: ("RV cavity", _SCT.RightVentricle, (70, -14, -32)),
     2: ("LV myocardium", _SCT.LeftVentricleMyocardium, (66, -52, 15)),
     3: ("LV cavity", _SCT.LeftVentricle, (67, 45, 65)),
 }
-_ML, _PERCENT, _FLOW = Code("ml", "UCUM", "ml"), Code("%", "UCUM", "%"), Code("ml/s", "UCUM", "ml/s")
-_OUTPUT, _MM = Code("l/min", "UCUM", "l/min"), Code("mm", "UCUM", "mm")
+_UCUM = {"/min": "{H.B.}/min", "cm²": "cm2"}  # the units that UCUM spells otherwise
 _CYCLE_POINT = Code("272518008", "SCT", "Cardiac Cycle Point")
-# Columns of measurements.csv, by the structure that they are of.
-_VALUES = {
-    3: {
-        "lv_ef": (_LN.LeftVentricularEjectionFractionByMR, _PERCENT),
-        "lv_sv_ml": (_SCT.StrokeVolume, _ML),
-        "lv_co_l_min": (_SCT.CardiacOutput, _OUTPUT),
-        "lv_per_ml_s": (_DCM.PeakEjectionRate, _FLOW),
-        "lv_pfr_ml_s": (_DCM.PeakFillingRate, _FLOW),
-        "heart_rate_bpm": (_LN.HeartRate, Code("{H.B.}/min", "UCUM", "BPM")),
-    },
-    2: {
-        "lv_mass_g": (_LN.LeftVentricleMass, Code("g", "UCUM", "g")),
-        "gcs_pct": (_DCM.CircumferentialLagrangianStrain, _PERCENT),
-        "grs_pct": (_DCM.RadialLagrangianStrain, _PERCENT),
-    },
-    1: {
-        "rv_ef": (_LN.RightVentricularEjectionFractionByMR, _PERCENT),
-        "rv_sv_ml": (_SCT.RightVentricularStrokeVolume, _ML),
-        "rv_co_l_min": (_SCT.RightVentricularCardiacOutput, _OUTPUT),
-        "rv_per_ml_s": (_DCM.PeakEjectionRate, _FLOW),
-        "rv_pfr_ml_s": (_DCM.PeakFillingRate, _FLOW),
-    },
-}
 _WHOSE = (0x8, 0x10, 0x12, 0x32)  # the groups of tags that describe the patient and the study
 _REQUIRED = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID")
 
@@ -152,12 +131,12 @@ def _segmentation(
         same = true.shape == shape and np.allclose([true.across, true.down], affine[:3, :2].T, atol=2e-3)
         same = same and np.linalg.norm(origin - true.origin) < sizes[0] / 2
         name = _uid(seed, "slice", z)
-        own = {
+        placed = {
             "SOPInstanceUID": name,
             "SliceThickness": format_number_as_ds(float(true.thickness or sizes[2])),
             "ImagePositionPatient": _decimals(true.origin if same else origin),
         }
-        stand_ins.append(_item(**shared | own))
+        stand_ins.append(_item(**shared | placed))
         references[name] = _reference(sources[path]) | {"SpatialLocationsPreserved": "YES" if same else "NO"}
         if "NumberOfFrames" in sources[path]:
             references[name]["ReferencedFrameNumber"] = index + 1
@@ -229,14 +208,18 @@ def _report(
     groups = []
     for label, (name, code, _) in _STRUCTURES.items():
         for phase, point in (("ed", _SCT.EndDiastole), ("es", _SCT.EndSystole)):
-            volume = f"{name[:2].lower()}_{phase}v_ml"
-            values: list[Any] = [(row[volume], _SCT.Volume, _ML, None)] if label != 2 else []
-            values += [(row[column], *coded, None) for column, coded in _VALUES[label].items() if phase == "ed"]
+            values: list[Any] = [
+                (row[column], attrgetter(measure.code)(codes), measure.unit, None)
+                for column, measure in MEASURES.items()
+                if measure.code and STRUCTURES[measure.structure] == label and ("_esv_" in column) == (phase == "es")
+            ]
             for segment in segments if label == 2 else ():
                 site = getattr(_SCT, f"LeftVentricle{segment['name'].title().replace(' ', '')}Segment")
-                values.append((segment[f"{phase}_mm"], _DCM.WallThickness, _MM, [hd.sr.FindingSite(site)]))
+                values.append((segment[f"{phase}_mm"], _DCM.WallThickness, "mm", [hd.sr.FindingSite(site)]))
             found = [
-                hd.sr.Measurement(concept, round(value, 2), unit, finding_sites=sites)
+                hd.sr.Measurement(
+                    concept, round(value, 2), Code(_UCUM.get(unit, unit), "UCUM", unit), finding_sites=sites
+                )
                 for value, concept, unit, sites in values
                 if not np.isnan(value)
             ]

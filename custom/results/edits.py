@@ -14,7 +14,8 @@ from custom.data.volumes import read_image
 from custom.errors import InputError
 from custom.files import Ledger, read_json
 from custom.heart.structures import VENTRICLES
-from custom.results.hearts import RECORD, Outlined, fingerprint, write_record
+from custom.results.hearts import RECORD, write_record
+from custom.results.outlined import Outlined, fingerprint
 from custom.results.previews import redraw_preview
 
 # Viewers offer to save a mask under another ending, beside ours.

@@ -22,16 +22,8 @@ from custom.metrics.overlap import dice, hd95, present_structures
 from custom.metrics.scores import interval, patient_weights
 from custom.results.base import Record, Results, pool_table
 from custom.results.edits import users_file, with_mask
-from custom.results.hearts import (
-    RECORD,
-    Outlined,
-    Rows,
-    dicom_source,
-    examine_scans,
-    fingerprint,
-    person_of,
-    write_record,
-)
+from custom.results.hearts import RECORD, Rows, examine_scans, person_of, write_record
+from custom.results.outlined import Outlined, dicom_source, fingerprint
 from custom.results.previews import write_preview
 from custom.transforms.hearts import Original
 

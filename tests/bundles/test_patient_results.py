@@ -101,7 +101,7 @@ def test_corrected_masks_are_measured_marked_shown_and_exported(out, scans):
     assert segments.loc[HOSTILE, "ed_mm"].max() == pytest.approx(truth["max_wall_mm"], abs=1)
 
     page = (own / "report.html").read_text()
-    assert "Edited by a user" in page and f"{row['lv_edv_ml']:.0f}</b>" in page and "51–71" in page
+    assert "Edited by a user" in page and f"{row['lv_edv_ml']:.0f}</b>" in page and "51–70" in page
     assert HOSTILE not in page + (out / "report.html").read_text()
     assert (out / "nifti" / "report.html").read_text() == untouched and (own / "sax_seg.nii.gz").read_bytes() == edited
     after = pydicom.dcmread(own / "dicom" / "sax_seg_01.dcm")

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from custom.data import read_image, write_phantom
-from custom.heart.measures import MAIN, MEASURES, body_surface
+from custom.heart.measures import MAIN, MEASURES, body_surface, normal_ranges
 from custom.heart.reasons import FLAGS
 from custom.heart.shapes import volume_curves
 from tests.hearts import disc_heart, examine_heart, measure_heart
@@ -145,3 +145,14 @@ def test_body_surface_needs_a_persons_height_and_weight():
     assert body_surface(180, 80) == body_surface(1.8, 80) == 2
     assert np.isnan([body_surface(None, 80), body_surface(0, 0), body_surface(180, 80000)]).all()
     assert np.isnan([body_surface(70, 170), body_surface(70, 80)]).all() and body_surface(50, 3.5) > 0
+
+
+def test_a_reader_can_confirm_a_value_in_doubt_but_not_an_impossible_one():
+    confirmed = measure_heart(beat()[:53], SPACING, confirmed=["cut_off"])
+    assert confirmed["flags"] == "cut_off" and confirmed["lv_ef"] == measure_heart(beat(), SPACING)["lv_ef"]
+    assert math.isnan(measure_heart(beat(), (4, 4, 20), confirmed=FLAGS)["lv_edv_ml"])
+
+
+def test_ranges_follow_the_sex_span_both_without_it_and_spare_children():
+    assert [normal_ranges(sex, 50)["lv_ef"] for sex in ("male", "female", None)] == [(48, 69), (51, 70), (48, 70)]
+    assert normal_ranges("male", 9) == {}

@@ -9,7 +9,8 @@ from scipy.spatial.transform import Rotation
 from custom.data.image import Image
 from custom.data.outlines import as_view
 from custom.data.synthetic.heart_model import Heart
-from custom.heart.study import Given, examine
+from custom.heart.given import Given
+from custom.heart.study import examine
 from custom.heart.wall import SEGMENTS
 from tests.hearts import disc_heart, examine_heart
 

@@ -9,7 +9,7 @@ import pytest
 from custom.data import read_cohort, read_image
 from custom.heart.measures import MEASURES
 from custom.results.dicom import export_dicom
-from custom.results.hearts import Outlined, dicom_source
+from custom.results.outlined import Outlined, dicom_source
 from tests.data import dicoms
 
 SHAPE = (7, 5, 3, 4)

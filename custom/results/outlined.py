@@ -1,0 +1,74 @@
+"""A scan together with its mask, as the results keep it."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from custom.data.dicom.pixels import slices_in, source_of
+from custom.data.image import Image
+from custom.data.outlines import as_view, slices_last
+from custom.data.subject import Source, files_of, is_dicom
+from custom.data.volumes import is_volume
+from custom.heart.view import View
+
+
+@dataclass(frozen=True)
+class Outlined:
+    """A scan's mask."""
+
+    stem: str
+    view: str | None
+    phase: str | None
+    image: Image
+    voxels: np.ndarray  # (X, Y, Z, T) in the file's order
+    uncertainty: Sequence[float] = ()  # of each frame
+    scanned: str = ""  # the `fingerprint` of the image,
+    drawn: str = ""  # and that of the model's mask
+    frames: Sequence[int] = ()  # which of the cine's frames a true mask outlines, if not all
+    source: Any = None  # kept only for a DICOM export, since paths may name the patient
+
+    @property
+    def masks(self) -> np.ndarray:
+        return slices_last(self.voxels, self.image)
+
+    @property
+    def edited(self) -> bool:
+        return bool(self.drawn) and fingerprint(self.voxels) != self.drawn
+
+    def as_view(self) -> View:
+        facts = {"name": self.stem, "phase": self.phase, "frames": tuple(self.frames), "edited": self.edited}
+        return as_view(self.voxels, self.image, self.view, **facts)
+
+    def as_json(self) -> dict[str, Any]:
+        kept = ("stem", "view", "phase", "uncertainty", "scanned", "drawn", "source")
+        grid = ("affine", "frame_seconds", "beat_seconds", "placed", "stored_affine")
+        facts = {name: getattr(self, name) for name in kept} | {"shape": self.voxels.shape}
+        return facts | {
+            "grid": {name: getattr(self.image, name) for name in grid},
+            "measured": fingerprint(self.voxels),
+        }
+
+    @classmethod
+    def from_json(cls, entry: Mapping[str, Any]) -> "Outlined":
+        """With an empty image and mask."""
+        empty = np.broadcast_to(np.uint8(0), entry["shape"])
+        grid: Any = {
+            name: np.array(value) if isinstance(value, list) else value for name, value in entry["grid"].items()
+        }
+        facts = {name: value for name, value in entry.items() if name not in ("shape", "grid", "measured")}
+        return cls(**facts, image=Image(empty, **grid, name=f"the scan {entry['stem']}"), voxels=empty)
+
+
+def fingerprint(voxels: np.ndarray) -> str:
+    return hashlib.sha256(np.asfortranarray(voxels).T.data).hexdigest()[:16]
+
+
+def dicom_source(source: Source) -> Any:
+    """The DICOM image of each slice and frame of a scan that has been read, or None if it is no DICOM."""
+    if is_dicom(source):
+        return source
+    return None if is_volume(source) else source_of(slices_in(Path(files_of(source)[0])))
