@@ -104,7 +104,11 @@ def _config(bundle: Path, name: str) -> Path:
 def _declared(bundle: Path, files: Sequence[Path]) -> tuple[set[str], dict[str, str]]:
     """The top-level ids, and the settings' descriptions and defaults. An older bundle also takes today's settings."""
     metadata = _read(bundle / "configs" / "metadata.json")
-    today = [BUNDLES / metadata["task"] / "configs" / files[0].name] if metadata.get("format_version") == 1 else []
+    today = (
+        [BUNDLES / str(metadata.get("task")) / "configs" / files[0].name]
+        if metadata.get("format_version", 3) < 3
+        else []
+    )
     configs = [_read(file) for file in (*filter(Path.is_file, today), *files)]
     described = {k: v for config in configs for key in ("_desc_", "+_desc_") for k, v in config.get(key, {}).items()}
     values = {key: value for config in configs for key, value in config.items()}

@@ -24,17 +24,16 @@ from custom.processes import gather, rank_and_world
 from custom.results.archive import ARCHIVE, Archive
 from custom.results.base import Results
 from custom.results.collecting import SubjectsFailed, collect, save_results
-from custom.runs import format1
 from custom.runs.about import About
 from custom.runs.config import Config
 from custom.runs.export import export_bundle, require_configs
 from custom.runs.folder import RESULTS, TRAINED, hold, require_room
+from custom.runs.migration import is_older, migrate, refuse_retired
 from custom.runs.predictors import load_member, sources_of
 from custom.runs.record import INCIDENTAL, NEW, RECORD, changed_settings, make_record, read_record, refuse_changes
 from custom.runs.settings import check_settings, read_as_meant, refuse_ignored
 from custom.runs.summary import print_summary, showing, write_card
 from custom.runs.tracking import OFF, Tracker, absorb_monai_tracking
-from custom.targets.older import with_outcome
 from custom.weights.pretrained import load_whole
 from custom.weights.storage import CHECKPOINT, LICENCE, check_format, licence_of, weights_file
 
@@ -69,10 +68,9 @@ class Job:
         parser, own = workflow.parser, workflow.config_root_path
         check_format(parser["_meta_"], own.parent)
         name, source = "train.json" if "train" in parser else "inference.json", own
-        if parser["_meta_"].get("format_version") == 1:
-            config, source = format1.migrate(parser.get())
+        if is_older(parser["_meta_"]):
+            config, source = migrate(parser.get(), own)
             parser.set(config)
-        parser.set(with_outcome(parser.get()))
         sys.path.insert(1, str(own.parent))  # for a bundle's own scripts, as ConfigWorkflow.run has it
         job = cls(parser, source, study)
         files = {file: read_json(file) for folder in (source, own) for file in folder.glob("*.json")}
@@ -130,6 +128,7 @@ class Job:
     def begin_training(self, parts: Parts, *starts: str | None) -> None:
         """Begin or resume training, and write `splits.csv`. The `starts` are the weights that it builds on."""
         require_configs(self.source)
+        refuse_retired(self.config)
         part = next(name for name in ("test", "validation", "train") if parts[name])
         inherited = read_seen(*starts)
         self.config["_meta_"][LICENCE] = " ".join(dict.fromkeys(filter(None, map(licence_of, starts))))
@@ -234,9 +233,6 @@ class Job:
         self._settings = {name: self.get(name) for name in self.config["_desc_"] if name in described}
         if self.done or not self.writes:
             return
-        if before and "format" not in before:
-            format1.adopt_files(self._ledger, folder / RECORD, RESULTS + TRAINED)
-            record = before if begun else record  # its checkpoint may yet turn out to need the older configs
         require_room(self._ledger, RESULTS + TRAINED * (about.trained_on is not None), subjects)
         goes_on = (begun or any(folder.glob(f"*/{RECORD}"))) and not changed_settings(before, record)
         tags = {"bundle": about.bundle, "part": part, "data": digest(sorted(data.items()))}

@@ -5,7 +5,6 @@ from typing import Any
 
 from custom.errors import InputError
 from custom.files import read_json
-from custom.runs import format1
 from custom.runs.config import LOCAL, Config, leaves
 from custom.weights.storage import CHECKPOINT, FORMAT_VERSION
 
@@ -33,13 +32,15 @@ def read_record(folder: Path) -> Record:
 
 def changed_settings(before: Record, now: Record) -> list[str]:
     old, new = before.get("settings", {}), now["settings"]
-    keys = {**new, **old} if "format" in before or not old else format1.comparable(old, new)
+    keys = {**new, **old}
     return [f"{key} was {old.get(key)!r}, is {new.get(key)!r}" for key in keys if old.get(key) != new.get(key)]
 
 
 def refuse_changes(folder: Path, before: Record, now: Record) -> None:
     old, new = before.get("data", {}), now["data"]
-    if settings := changed_settings(before, now):
+    if before.get("format") != FORMAT_VERSION:
+        what = "an earlier release"
+    elif settings := changed_settings(before, now):
         what = "other settings: " + "; ".join(settings[:5])
     elif before.get("weights", []) != now["weights"]:
         what = "another model"

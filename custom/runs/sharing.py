@@ -6,8 +6,8 @@ from typing import Any
 from custom.data.identity import SEEN, read_seen
 from custom.errors import InputError
 from custom.files import copy_file, read_json, write_json
-from custom.runs import format1
 from custom.runs.export import export_bundle
+from custom.runs.migration import migrate
 from custom.runs.summary import write_card
 from custom.weights.storage import WEIGHTS, read_weights
 
@@ -24,7 +24,7 @@ def share_bundle(run: Path, target: Path) -> None:
     config, metadata = (read_json(run / "configs" / name) for name in ("train.json", "metadata.json"))
     patterns = [f"models/{name}.*" for name in config]  # files that the config names, such as an atlas
     if metadata.get("format_version") == 1:
-        config, source = format1.migrate(config | {"_meta_": metadata})
+        config, source = migrate(config | {"_meta_": metadata}, run / "configs")
         export_bundle(target, source, config, read_weights(run), {}, {}, {})
         if (run / "metrics.json").is_file():  # its own card may name a subject
             write_card(target, metadata, {}, impersonal(read_json(run / "metrics.json")))

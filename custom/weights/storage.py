@@ -11,7 +11,7 @@ from custom.errors import InputError
 from custom.files import atomic, read_json
 from custom.weights import cinema
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 WEIGHTS = Path("models") / "model.pt"
 CHECKPOINT = "checkpoint.pt"
 LICENCE = "weights_licence"  # in metadata.json: the terms that come with the weights, beyond the code's

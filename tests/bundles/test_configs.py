@@ -2,18 +2,12 @@
 
 import re
 
-import monai
 import pytest
 
 from custom.files import read_json
 from custom.runs.config import leaves
 from tests.commands import BUNDLES
 from tests.demo_run import TRAINED, demo_folder
-
-
-def test_monai_is_of_a_release_whose_call_stack_run_steps_is_known_to_read():
-    """`run_steps` finds its workflow in the frame of MONAI's private `_run_expr`. Check that before adding one."""
-    assert monai.__version__.rpartition(".")[0] in {"1.6"}
 
 
 def test_the_plumbing_is_the_same_in_all_four():

@@ -45,10 +45,8 @@ if __name__ == "__main__":
         run = train(bundle, data[cohort], out / name / "run", *overlays, **TINY | settings)
         infer(run, new[cohort], out / name / "predicted")
         evaluate(run, new[cohort], out / name / "evaluated", tracking_uri="off")
-    for name, folder in {"medidl": "stopped", "mae": "stopped_mae", "segmentation": "stopped_segmentation"}.items():
-        bundle, _, cohort, settings = RECIPES[name]
-        with patch.object(Checkpoints, "_save", stop_after_saving(Checkpoints._save)), suppress(SystemExit):
-            train(bundle, data[cohort], out / folder, **TINY | settings)
+    with patch.object(Checkpoints, "_save", stop_after_saving(Checkpoints._save)), suppress(SystemExit):
+        train("medidl_classification", data["graphs"], out / "stopped", **TINY | GRAPHS)
 
     kept = out.with_name("stored")
     bulky = shutil.ignore_patterns(

@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from torch.nn.functional import normalize
 
 from custom.errors import InputError
-from custom.fitting.format1 import OutlineLoss
 from custom.losses import CrossViewConsistencyLoss, DiseaseContrastiveLoss, MoViDLoss, ViewContrastiveLoss
 from custom.losses.movid import KernelAdversaryLoss
 
@@ -107,20 +106,6 @@ def test_the_kernel_adversary_sees_the_view_at_any_scale_but_not_the_class(seed,
     own = torch.eye(3)[torch.arange(60) % 3]
     assert loss(with_view, own, own.bool()) == 0
     assert loss(torch.where(own.bool()[..., None], with_view, torch.nan), even, own.bool()) > 3
-
-
-def test_in_format_1_only_outlined_views_teach_anatomy():
-    mask = torch.zeros(1, 3, 3, 4, 4)
-    mask[:, :, 2, :2] = 1
-    logits = 50 * torch.cat([1 - mask.sum(2, keepdim=True), mask], dim=2)
-    logits[0, 1] *= -1
-    outputs = outputs_of_one_patient() | {"outline_logits": logits, "sizes": torch.tensor([[[0.0], [9], [9]]])}
-    loss = OutlineLoss({})
-    for second in (False, True):
-        known = torch.tensor([[True, second, False]])
-        targets = {"mask": mask, "has_mask": known, "sizes": torch.zeros(1, 3, 1), "has_sizes": known}
-        loss(outputs, targets | {"target": torch.tensor([0])})
-        assert [loss.terms[name].item() > 1e-4 for name in ("masks", "areas")] == [second, second]
 
 
 def test_bad_settings_are_named():

@@ -39,7 +39,7 @@ def test_a_trained_bundle_predicts_alone_what_it_predicted_in_training(run, data
     assert list(after) == ["prediction", "p_$1+1", "p_<b>grade#1", "label", "warning"]
     pd.testing.assert_frame_equal(after.loc[before.index], before)
     assert torch.load(run / "models" / "model.pt", weights_only=True)["head.weight"].shape == (2, 9)
-    assert json.loads((run / "configs" / "metadata.json").read_text())["format_version"] == 2
+    assert json.loads((run / "configs" / "metadata.json").read_text())["format_version"] == 3
     assert not [file for file in (run / "configs").iterdir() if str(data) in file.read_text()]
     assert "<b>" not in (run / "report.html").read_text()
 

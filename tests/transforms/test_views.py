@@ -9,7 +9,6 @@ from monai.transforms import Compose
 
 from custom.data import infer_views, write_phantom
 from custom.errors import InputError
-from custom.fitting.format1 import LoadOutlinedViewsd, RandOutlined
 from custom.results.cines import heat_on_scan
 from custom.transforms import LoadViewsd, RandCined, ResampleCined, ScaleCined, TemporalDifferenceCropd
 
@@ -139,26 +138,6 @@ def test_scans_that_cannot_be_used_say_why(tmp_path):
         load(SHORT, scan(tmp_path, "c", 0 * disc(slices=3) + 7))
     with pytest.raises(InputError, match="choose from"):
         infer_views([], ["5ch"])
-
-
-def test_format_1s_outlines_come_from_stills_and_skip_slices_left_blank(tmp_path):
-    cine = disc(slices=3)
-    mask = 3 * cine * np.array([1, 1, 0], np.float32)[:, None]
-    stills = [
-        scan(tmp_path, phase, cine[..., t], view="sax", phase=phase, masks=[scan(tmp_path, f"{t}", mask[..., t])])
-        for phase, t in (("ES", 3), ("ED", 0))
-    ]
-    for scans in ([scan(tmp_path, "a", cine, view="sax"), *stills], stills):
-        made = LoadOutlinedViewsd(SHORT, CHAIN, 4, True)({"scans": scans})
-        assert [len(frames) for frames in made["_outlined"]] == [2, 2, 0]
-        areas = made["_masks"][0][:, 2].sum((1, 2)) / 255 * 2.5**2
-        assert areas.tolist() == pytest.approx([np.pi * 20**2, np.pi * 12**2], rel=0.05)
-
-    augment = RandOutlined(degrees=180, mirror=True, scale=0.2, gamma=0, bias=0).set_random_state(0)
-    drawn = augment(made)
-    assert drawn["has_mask"].tolist() == [True, True, False]
-    torch.testing.assert_close(drawn["image"][..., :-1], made["image"])
-    torch.testing.assert_close(drawn["image"][..., -1], 0.8 * drawn["mask"][:, 2], atol=0.01, rtol=0)
 
 
 @given(st.integers(0, 999))
