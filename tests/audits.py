@@ -34,3 +34,26 @@ def audited(folder, logits, cohort, **settings):
     write_npz(folder / "embeddings.npz", subject=scored["subject"].to_numpy(str))
     metrics = ClassifierResults(ClassTarget(CLASSES)).score(folder)
     return metrics | Audit(**settings)(folder, metrics, cohort)
+
+
+def audited_number(folder, predicted, cohort, target):
+    """The metrics of a model that `predicted` the column `target`."""
+    scored, truth = cohort_table(cohort), np.array([subject["covariates"][target] for subject in cohort], float)
+    write_csv(folder / "predictions.csv", scored[["subject", "label"]].assign(prediction=predicted, target=truth))
+    write_csv(folder / "cohort.csv", scored)
+    write_npz(folder / "embeddings.npz", subject=scored["subject"].to_numpy(str))
+    error = np.abs(predicted - truth).mean()
+    metrics = {"target": {"name": target}, "mae": error, "intervals": {"mae": [np.nan, np.nan]}}
+    return metrics | Audit()(folder, metrics, cohort)
+
+
+def unrelated(rng, count):
+    """Twenty columns of five kinds that go with nothing."""
+    kinds = [
+        lambda: rng.normal(size=count),
+        lambda: rng.lognormal(size=count),
+        lambda: rng.choice(["yes", "no"], count, p=[0.2, 0.8]),
+        lambda: rng.choice(list("ABCDEFGH"), count),
+        lambda: np.where(rng.random(count) < 0.3, np.nan, rng.integers(0, 10, count)),
+    ]
+    return {f"extra_{number}": kinds[number % len(kinds)]() for number in range(20)}

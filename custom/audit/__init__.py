@@ -9,11 +9,12 @@ import pandas as pd
 
 from custom.audit.covariates import kendall_table, scores_within_strata
 from custom.audit.embeddings import probe_embeddings
-from custom.audit.scored import Labelled, read_labelled
-from custom.audit.shortcuts import find_shortcuts, score_subgroups
-from custom.audit.verdict import judge
+from custom.audit.record import audit_scores
+from custom.audit.scored import Labelled, read_labelled, read_measured
+from custom.audit.subgroups import score_subgroups
 from custom.data.subject import Subject
-from custom.data.variables import DIAGNOSTIC, UNDECIDED, Names, check_roles, names_in, read_variables
+from custom.data.variables import CONFOUNDER, DIAGNOSTIC, Names, check_roles, names_in, read_variables
+from custom.metrics.alike import target_bands
 from custom.metrics.calibration import judged_events, reliability
 from custom.metrics.subgroups import predictive_values
 
@@ -21,7 +22,7 @@ __all__ = ["Audit", "cohort_table"]
 
 
 class Audit:
-    """Asks whether something other than the disease could explain a classifier's saved scores.
+    """Measures how much of a model's saved scores something other than the disease could explain.
 
     Args:
         confounders: columns that must not explain them, beside the demographic and acquisition ones.
@@ -51,28 +52,34 @@ class Audit:
 
     def __call__(self, folder: Path, metrics: Mapping[str, Any], cohort: Sequence[Subject]) -> dict[str, Any]:
         """What joins the `metrics` of the results in `folder`. `cohort` is every row, scored or not."""
-        scored = read_labelled(folder).once_each()
+        scored = read_measured(folder) if "target" in metrics else read_labelled(folder)
         if not len(scored.table) and not self.covariates:
             return {}
         variables = read_variables(cohort, [*self.confounders, *self.covariates], self.diagnostic, self.coded)
         more = {"kendall": kendall_table(folder, variables.table, self.covariates)} if self.covariates else {}
         if not len(scored.table):
             return more
-        table = variables.table.reindex(scored.table["subject"])
-        more["probes"] = probe_embeddings(folder, scored, table[variables.covariates()])
-        if self.strata:
-            more["within_strata"] = scores_within_strata(scored, table.filter(self.strata))
-        rows = find_shortcuts(scored, variables, cohort)
-        found = {
+        if "target" in metrics:  # it is a column of the table too
+            roles = {name: role for name, role in variables.roles.items() if name != metrics["target"]["name"]}
+            variables = variables._replace(table=variables.table[list(roles)], roles=roles)
+        audit = audit_scores(scored, variables, metrics) | {
             "erased": self.covariates if self.erasure else [],
-            "shortcuts": [row for row in rows if variables.roles.get(row["variable"]) != UNDECIDED],
-            "undecided": [row for row in rows if variables.roles.get(row["variable"]) == UNDECIDED],
             "diagnostic": variables.having(DIAGNOSTIC),
             "identifiers": variables.identifiers,
-            "subgroups": score_subgroups(scored, variables),
-            **_worth_of_calls(scored, metrics["classes"]["names"]),
         }
-        return more | {"audit": judge(found, {**metrics, **more}) | found}
+
+        scored = scored.once_each()
+        table = variables.table.reindex(scored.table["subject"]).reset_index(drop=True)
+        groups = table[variables.having(CONFOUNDER)]
+        if isinstance(scored, Labelled):
+            classes = scored.labels
+            audit |= _worth_of_calls(scored, metrics["classes"]["names"])
+            if self.strata:
+                more["within_strata"] = scores_within_strata(scored, table.filter(self.strata))
+        else:  # a label beside the target may be what the user studies, so it is reported and never held equal
+            classes, groups = target_bands(scored.target), groups.assign(label=scored.table["label"])
+        more["probes"] = probe_embeddings(folder, scored.table, classes, table[variables.covariates()])
+        return more | {"audit": audit | {"subgroups": score_subgroups(scored, groups)}}
 
 
 def cohort_table(subjects: Sequence[Subject]) -> pd.DataFrame:

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from custom.audit.scored import Labelled
 from custom.data.variables import is_categorical
 from custom.files import read_npz, write_csv
 from custom.metrics.probes import Probe, adjusted_p, probe
 
 
-def probe_embeddings(folder: Path, scored: Labelled, covariates: pd.DataFrame) -> list[dict[str, Any]]:
+def probe_embeddings(
+    folder: Path, scored: pd.DataFrame, classes: np.ndarray, covariates: pd.DataFrame
+) -> list[dict[str, Any]]:
     """How well probes read the view and the `covariates` of the `scored` from each embedding, against permutations.
 
-    Embeddings of different folds do not mix, so each fold's held-out subjects are probed alone and the folds averaged.
+    `classes` (N,) are their labels, or bands of a numeric target. Embeddings of different folds do not mix, so each
+    fold's held-out subjects are probed alone and the folds averaged.
     """
-    arrays, places = read_npz(folder / "embeddings.npz"), scored.table["row"].to_numpy()
-    items = scored.table[["patient"]].assign(
-        label=scored.labels, fold=arrays["fold"][places] if "fold" in arrays else 0
-    )
+    arrays, places = read_npz(folder / "embeddings.npz"), scored["row"].to_numpy()
+    items = scored[["patient"]].assign(label=classes, fold=arrays["fold"][places] if "fold" in arrays else 0)
     found = [
         ({"embedding": name, "target": target} | row, result)
         for name in ("disease", "view", "covariate", "individual")

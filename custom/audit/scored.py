@@ -1,7 +1,7 @@
-"""A classifier's saved predictions, read back."""
+"""A model's saved predictions, read back."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,9 +19,18 @@ class Labelled(NamedTuple):
 
     def once_each(self) -> "Labelled":
         """Only each subject's first prediction. Repeated cross-validation adds no subjects to test on."""
-        first = ~self.table["subject"].duplicated().to_numpy()
-        table = self.table[first].reset_index(drop=True)
-        return Labelled(table, self.labels[first], self.probabilities[first], self.called[first])
+        return Labelled(*_first_rows(*self))
+
+
+class Measured(NamedTuple):
+    """The subjects that have a prediction and a numeric target."""
+
+    table: pd.DataFrame  # as in `Labelled`
+    target: np.ndarray  # (N,)
+    predicted: np.ndarray  # (N,)
+
+    def once_each(self) -> "Measured":
+        return Measured(*_first_rows(*self))
 
 
 def read_predictions(folder: Path) -> tuple[pd.DataFrame, list[str]]:
@@ -42,3 +51,15 @@ def read_labelled(folder: Path) -> Labelled:
     )
     labels, called = (np.array([index[name.casefold()] for name in table[key]], int) for key in ("label", "prediction"))
     return Labelled(table, labels, table[[f"p_{name}" for name in names]].to_numpy(float), called)
+
+
+def read_measured(folder: Path) -> Measured:
+    table = read_predictions(folder)[0]
+    values = table.reindex(columns=["target", "prediction"]).to_numpy(float)
+    known = np.isfinite(values).all(1)
+    return Measured(table[known].reset_index(drop=True), *values[known].T)
+
+
+def _first_rows(table: pd.DataFrame, *arrays: np.ndarray) -> list[Any]:
+    first = ~table["subject"].duplicated().to_numpy()
+    return [table[first].reset_index(drop=True), *(array[first] for array in arrays)]

@@ -1,117 +1,88 @@
-"""Could something other than the disease explain a classifier's scores? Each variable is asked in turn."""
+"""How much of a model's score is left among subjects who are alike in the recorded variables."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from custom.audit.scored import Labelled
-from custom.audit.verdict import ENOUGH, LEANING_P, TOGETHER, offers_shortcut
 from custom.data.subject import Subject
-from custom.data.variables import CONFOUNDER, DIAGNOSTIC, Variables, is_categorical
-from custom.metrics.associations import associations, auroc_alone, designs, share_within_classes
-from custom.metrics.probes import adjusted_p, label_probe
-from custom.metrics.scores import classification_intervals, classification_scores
-from custom.metrics.subgroups import auroc_within, bands, wilson
+from custom.data.variables import CONFOUNDER, UNDECIDED, Variables
+from custom.metrics.alike import Comparison, Predictions, auroc_alone, share_explained
+from custom.metrics.associations import Grouping, Search
 
-Rows = dict[str, dict[str, Any]]  # by variable
+Names = tuple[str, ...]  # one variable, or two that act together
 
-_SUBGROUP_SCORES = ("auroc", "sensitivity", "specificity", "accuracy")
-_MAX_GROUPS = 50
+_MOST_LISTED = 20  # undecided columns that get figures of their own
+_PATIENTS_PER_GROUP = 4  # in the rarest class
 
 
-def predict_label(variables: Variables, subjects: Sequence[Subject]) -> Rows:
-    """How well each variable that varies, and the confounders together, give the labels of `subjects` away."""
-    subjects = [subject for subject in subjects if "label" in subject]
-    labels = np.unique([subject["label"].casefold() for subject in subjects], return_inverse=True)[1]
+class Examined(NamedTuple):
+    """The comparisons on which a verdict rests."""
+
+    confounders: list[str]  # those that vary
+    undecided: list[str]
+    headline: Comparison | None = None  # alike in all confounders
+    widened: Comparison | None = None  # alike in the undecided columns too, if any goes with the label or the outputs
+    each: tuple[tuple[Names, Comparison, float], ...] = ()  # with the share of the outputs that it explains
+
+
+def examine(predictions: Predictions, search: Search, variables: Variables) -> Examined:
+    """Compare the plain score with that among subjects alike in all confounders, in all columns, and in each."""
+    confounders, undecided = _by_role(search, variables)
+    groupings = _groupings(predictions, search, confounders, confounders)
+    headline = predictions.compare(search.design(groupings)) if confounders else None
+    widened, found = None, [grouping.names for grouping in groupings]
+    if undecided:
+        groupings = _groupings(predictions, search, confounders + undecided, confounders)
+        if telling := [grouping.names for grouping in groupings if set(grouping.names) & set(undecided)]:
+            widened = predictions.compare(search.design(groupings))
+            # Of two columns that say the same, the search takes one. The user must decide on both.
+            linked = search.linked(undecided, predictions.truth)
+            linked += search.linked(undecided, predictions.outputs, predictions.given)
+            found += telling + [(name,) for name in linked[:_MOST_LISTED]]
+    each = []
+    for names in dict.fromkeys([*((name,) for name in confounders), *found]):
+        design = search.design(_groupings(predictions, search, names) or [search.plainest(name) for name in names])
+        each.append((names, predictions.compare(design), share_explained(predictions, design)))
+    return Examined(confounders, undecided, headline, widened, tuple(each))
+
+
+def _by_role(search: Search, variables: Variables) -> tuple[list[str], list[str]]:
+    """The confounders and the undecided columns that vary among the subjects searched."""
+    confounders, undecided = ([n for n in search.names if variables.roles[n] == r] for r in (CONFOUNDER, UNDECIDED))
+    return confounders, undecided
+
+
+def predict_label(variables: Variables, cohort: Sequence[Subject]) -> dict[Names, float]:
+    """Before any model: the variables and pairs that go with the label, each with its AUROC, the highest first."""
+    subjects = [subject for subject in cohort if "label" in subject]
+    labels = pd.factorize(np.array([subject["label"].casefold() for subject in subjects]))[0]
     if not labels.any():
         return {}
-    patients = [subject["patient"] for subject in subjects]
-    own = _designs(variables, [subject["subject"] for subject in subjects])
-    tests = associations(own, np.eye(labels.max() + 1)[labels], patients, labels, within_class=False)
-    rows = {}
-    for (name, (test, design)), p in zip(tests.items(), adjusted_p([test for test, _ in tests.values()]), strict=True):
-        shown = variables.roles[name] == CONFOUNDER or test.p < LEANING_P  # the rest would only cost time
-        auroc = auroc_alone(design, labels, patients) if shown else np.nan
-        rows[name] = {"variable": name, "auroc_alone": auroc, "p_alone": p, "p_unadjusted": test.p}
-    known = [own[name][0] for name in variables.having(CONFOUNDER) if name in own]
-    if len(known) > 1 and (found := label_probe(np.hstack(known), labels, patients)):
-        rows[TOGETHER] = {"variable": TOGETHER, "auroc_alone": found.score, "p_alone": found.p, "p_unadjusted": found.p}
-    return rows
-
-
-def find_shortcuts(scored: Labelled, variables: Variables, cohort: Sequence[Subject]) -> list[dict[str, Any]]:
-    """For each variable: does it predict the label, do the outputs follow it, and what is left where it is equal?"""
-    table, labels, probabilities, _ = scored
-    names, patients = table["subject"].tolist(), table["patient"].tolist()
-    rows = predict_label(variables, cohort)
-    # All rows have the most power, but a split can tie a variable to the label in its parts alone.
-    if (chosen := set(names)) < {subject["subject"] for subject in cohort if "label" in subject}:
-        for name, row in predict_label(variables, [s for s in cohort if s["subject"] in chosen]).items():
-            rows[name] = max(rows.get(name, row), row, key=lambda own: (offers_shortcut(own), -own["p_unadjusted"]))
-
-    logits = np.log(probabilities.clip(1e-12))
-    logits -= logits.mean(1, keepdims=True)
-    own = _designs(variables, names)
-    tests = associations(own, logits, patients, labels, within_class=True)
-    for name, (_, design) in tests.items():  # without two classes there is no test of the label
-        rows.setdefault(name, {"variable": name, "auroc_alone": np.nan, "p_alone": 1.0, "p_unadjusted": 1.0})
-        rows[name]["share_of_score"] = share_within_classes(design, logits, labels)
-    # The few that lean towards a class are a family of their own, so that a wide table does not hide them.
-    for leaning in (True, False):
-        family = [name for name in tests if (rows[name]["p_unadjusted"] < LEANING_P) == leaning]
-        for name, p in zip(family, adjusted_p([tests[name][0] for name in family]), strict=True):
-            rows[name]["p_outputs"] = p
-
-    for name, row in rows.items():
-        if name != TOGETHER and (variables.roles[name] == CONFOUNDER or offers_shortcut(row)):
-            groups = list(_groups(variables.table[name].reindex(names)).values())
-            row["auroc_within"], row["within_interval"] = auroc_within(labels, probabilities, groups, patients)
-            row["contrasts"] = int(sum(len(group) - np.bincount(labels[group]).max() for group in groups))
-    return list(rows.values())
-
-
-def score_subgroups(scored: Labelled, variables: Variables) -> list[dict[str, Any]]:
-    """Scores for each value or band of each confounder."""
-    table = variables.table.reindex(scored.table["subject"])
-    groups = {name: _groups(table[name]) for name in variables.having(CONFOUNDER)}
-    return [
-        {"variable": variable, "group": group} | _subgroup(scored, rows)
-        for variable, own in groups.items()
-        if 1 < len(own) <= _MAX_GROUPS
-        for group, rows in own.items()
-    ]
-
-
-def _designs(variables: Variables, subjects: list[str]) -> dict[str, list[np.ndarray]]:
-    table = variables.table.drop(columns=variables.having(DIAGNOSTIC)).reindex(subjects)
-    return {name: designs(values) for name, values in table.items() if values.nunique(dropna=False) > 1}
-
-
-def _groups(values: pd.Series) -> dict[str, np.ndarray]:
-    values = values.reset_index(drop=True)
-    kinds = values if is_categorical(values) else bands(values)
-    rows = kinds.groupby(kinds, observed=True).indices
-    groups = {f"{name:g}" if isinstance(name, float) else str(name): own for name, own in rows.items()}
-    return groups | ({"(not given)": np.flatnonzero(values.isna())} if values.isna().any() else {})
-
-
-def _subgroup(scored: Labelled, rows: np.ndarray) -> dict[str, Any]:
-    labels, probabilities, called = scored.labels[rows], scored.probabilities[rows], scored.called[rows]
-    scores = classification_scores(labels, probabilities, called)
-    intervals = classification_intervals(labels, probabilities, scored.table["patient"][rows].tolist(), called)
-    counts, right = np.bincount(labels, minlength=probabilities.shape[1]), labels == called
-    # Resampling three right answers gives "1 to 1". Such an interval is dropped, or widened where it is of a share.
-    intervals = {name: ends if ends[0] < ends[1] else [np.nan, np.nan] for name, ends in intervals.items()}
-    shares = {"sensitivity": right[labels == 1], "specificity": right[labels == 0]} if len(counts) == 2 else {}
-    for name, own in (shares | {"accuracy": right}).items():
-        low, high = wilson(own)
-        intervals[name] = [np.fmin(low, intervals[name][0]), np.fmax(high, intervals[name][1])]
-    return {
-        "subjects": len(rows),
-        "counts": counts.tolist(),
-        "few": bool(counts.min() < ENOUGH),
-        **{name: scores[name] for name in _SUBGROUP_SCORES},
-        "intervals": {name: intervals[name] for name in _SUBGROUP_SCORES},
+    search = Search(variables.table.reindex([s["subject"] for s in subjects]), [s["patient"] for s in subjects])
+    confounders, undecided = _by_role(search, variables)
+    names, truth = confounders + undecided, np.eye(labels.max() + 1)[labels]
+    found: list[Names] = [(name,) for name in search.linked(names, truth)[:_MOST_LISTED]]
+    found += [grouping.names for grouping in search.choose(names, truth) if len(grouping.names) > 1]
+    scores = {
+        chosen: auroc_alone(search.design(search.choose(chosen, truth)), labels, search.patients) for chosen in found
     }
+    return dict(sorted(scores.items(), key=lambda item: -item[1]))
+
+
+def _groupings(
+    predictions: Predictions, search: Search, names: Sequence[str], anyway: Sequence[str] = ()
+) -> list[Grouping]:
+    """The groupings of `names` that go with the label, or with the outputs where the label is the same.
+
+    No other can move the score. Those in `anyway` join them as far as the cohort is large enough to match on them.
+    """
+    chosen = search.choose(names, predictions.truth)
+    chosen = search.choose(names, predictions.outputs, chosen, predictions.given)
+    room = predictions.fewest / _PATIENTS_PER_GROUP - sum(grouping.freedom for grouping in chosen)
+    others = [search.plainest(name) for name in anyway if all((name,) != grouping.names for grouping in chosen)]
+    for grouping in sorted(others, key=lambda grouping: grouping.freedom):
+        if (room := room - max(grouping.freedom, 1)) >= 0:
+            chosen.append(grouping)
+    return chosen

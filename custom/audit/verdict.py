@@ -1,132 +1,175 @@
-"""The audit's measurements, put into words."""
+"""The verdict that follows from the audit's comparisons, and its grounds in words."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
+from custom.audit.shortcuts import Examined, Names
 from custom.data.variables import MISSING_VIEWS
+from custom.metrics.alike import Comparison, Estimate
+from custom.metrics.associations import MOST_PAIRED
 
 ENOUGH = 10  # patients in each class
-TOGETHER = "all together"  # the confounders
 CLEAN = "no shortcut found"
-# A variable offers a shortcut if it predicts the label at least this well, and chance explains that this rarely.
-_OFFER_AUROC, _OFFER_P = 0.6, 0.01
-_USE_P = 0.05
-# If it only leans towards a class, or is undecided, it takes firmer evidence that the model follows it.
-LEANING_P, _FOLLOW_P = 0.1, 0.03
-_HINT_P = 0.1  # an undecided column that offers a shortcut passes only without a hint of that
-_NAMED = 8
-
-Row = Mapping[str, Any]
+# Falls, as shares of the way from guessing to a perfect score. They are 0.04 and 0.1 of AUROC.
+_MATTERS, _LARGE = 0.08, 0.2
+_FOLLOWED = 0.1  # of the outputs' variance
+_NAMED = 6
 
 
-def offers_shortcut(row: Row) -> bool:
-    return row["p_alone"] < _OFFER_P and row["auroc_alone"] >= _OFFER_AUROC
+class Plain(NamedTuple):
+    """The score over all subjects."""
+
+    score: Estimate  # the AUROC, or the mean error
+    beats_guessing: bool
+    fewest: int  # patients in the rarest class
+    span: float  # from guessing to a perfect score, in the unit of a fall
+    guessing: float | None = None  # the error of always answering the median; None for classes
 
 
-def judge(found: Mapping[str, Any], metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """The `verdict`, a `summary` of its grounds, the variables `flagged` and `to_decide`, and `findings` in words."""
-    low, high = metrics["intervals"]["auroc"]
-    score = f"AUROC {metrics['auroc']:.2f}, 95% interval {low:.2f} to {high:.2f}"
-    rarest, fewest = min(found["patients"].items(), key=lambda item: item[1])
-    probes = [row for row in metrics.get("probes", ()) if row["embedding"] == "disease" and row["within_class"]]
-    carried = list(dict.fromkeys(row["target"] for row in probes if row.get("p_adjusted", 1) < _USE_P))
+class _Standing(Enum):
+    CLEAR = auto()
+    FALLS = auto()
+    UNSURE = auto()
+    INSEPARABLE = auto()
 
-    offers = [r for r in found["shortcuts"] if offers_shortcut(r) or (_followed(r) and r["p_unadjusted"] < LEANING_P)]
-    offers = [row for row in offers if row["variable"] != TOGETHER] or offers
-    flagged = [row["variable"] for row in offers]
-    findings = [_finding(row, _signs_of_use(row, carried)) for row in offers]
-    used = [row["variable"] for row in offers if _signs_of_use(row, carried) and row["auroc_alone"] >= _OFFER_AUROC]
-    if idle := [name for name in carried if name not in flagged]:
-        findings.append(
-            f"Within a class, the disease embedding still gives away {_listed(idle)}. That was not found to predict "
-            "the label here, but in another cohort it might."
-        )
-    if idle := [row["variable"] for row in found["shortcuts"] if _followed(row) and row["variable"] not in flagged]:
-        findings.append(f"Within a class, the probabilities differ by {_listed(idle)}: one threshold may not suit all.")
-    to_decide, remarks = _undecided(found["undecided"])
 
-    checked = [row["variable"] for row in found["shortcuts"] + found["undecided"] if row["variable"] != TOGETHER]
-    if low > 0.5 and used:
-        verdict, summary = "shortcut likely", f"The score ({score}) may come from {_listed(used)}, not the disease."
-    elif low > 0.5 and flagged:
-        verdict = "shortcut possible"
-        summary = f"The label goes with {_listed(flagged)}, so read the score ({score}) with care."
-    elif low > 0.5 and to_decide:
-        verdict = "shortcut possible"
-        summary = (
-            f"The score ({score}) may come from {_listed(to_decide)}. Name each in --confounders, or in --diagnostic "
-            "if it is part of the diagnosis."
-        )
-    elif fewest < ENOUGH:
+def judge(plain: Plain, examined: Examined) -> dict[str, Any]:
+    """The `verdict`, a `summary` of its grounds, further `findings`, and the variables `flagged` and `to_decide`."""
+    confounders, undecided, headline, widened, each = examined
+    first, second = _standing(headline, plain), _standing(widened, plain)
+    sentences = [_plain_sentence(plain)]
+    if headline:
+        sentences.append(_alike_sentence(headline, plain, f"alike in {listed(confounders)}"))
+    flagged: list[Names] = []
+    to_decide: list[Names] = []
+    if plain.fewest < ENOUGH and not (plain.beats_guessing and first is _Standing.FALLS):
         verdict = "too few cases to tell"
-        summary = f"The class “{rarest}” has {fewest} patients here, and the audit needs {ENOUGH} in each class."
-    elif not low > 0.5:
-        verdict, summary = "not shown to beat chance", f"Guessing could do as well ({score})."
-    elif not checked:
+        who = "The rarest class has" if plain.guessing is None else "There are"
+        sentences = [sentences[0], f"{who} only {plain.fewest} scored patients, and the audit needs {ENOUGH}."]
+    elif not plain.beats_guessing:
+        verdict = "not shown to beat chance"
+        sentences.insert(1, "Guessing could do as well.")
+    elif headline and first is not _Standing.CLEAR:
+        verdict = "shortcut likely" if first is _Standing.FALLS else "shortcut possible"
+        flagged = _to_blame(headline, plain, [row for row in each if set(row[0]) <= set(confounders)])
+        sentences.append(_conclusion(headline, plain, listed(flagged or confounders)))
+    elif widened and second is not _Standing.CLEAR:
+        verdict, rows = "shortcut possible", [row for row in each if set(row[0]) & set(undecided)]
+        to_decide = _to_blame(widened, plain, rows) or [row[0] for row in rows]
+        names = [name for name in _apart(to_decide) if name in undecided]
+        sentences += [
+            _alike_sentence(widened, plain, f"{'also ' * bool(headline)}alike in {listed(names)}"),
+            _conclusion(widened, plain, listed(to_decide)),
+            f"Name {listed(names)} in --confounders, or in --diagnostic if part of the diagnosis.",
+        ]
+    elif not confounders and not undecided:
         verdict = "not checked for shortcuts"
-        summary = f"The model beats chance ({score}), but neither the table nor the files give a variable that varies."
+        sentences.append("That beats chance, but neither the table nor the files give a variable that varies.")
     else:
         verdict = CLEAN
-        summary = (
-            f"The model beats chance ({score}), and the audit found no shortcut through {_listed(checked, 'or')}. "
-            "It checked no other variable."
+        if headline:
+            sentences.append("So the score owes little or nothing to these confounders.")
+        if undecided:
+            opening = "The same holds for" if headline else "It owes little or nothing to"
+            sentences.append(f"{opening} {listed(undecided)}.")
+        sentences.append("No other variable was examined.")
+    return {
+        "verdict": verdict,
+        "summary": " ".join(sentences),
+        "findings": _findings(examined, plain) if verdict == CLEAN else [],
+        "flagged": _apart(flagged),
+        "to_decide": [name for name in _apart(to_decide) if name in undecided],
+    }
+
+
+def listed(variables: Sequence[str | Names]) -> str:
+    """Variables, or pairs of them, as words in a sentence."""
+    words = [in_words(names) for names in variables]
+    *others, last = words if len(words) <= _NAMED else [*words[: _NAMED - 1], f"{len(words) - _NAMED + 1} more"]
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def in_words(names: str | Names) -> str:
+    parts = [names] if isinstance(names, str) else names
+    return " together with ".join("the missing views" if name == MISSING_VIEWS else name for name in parts)
+
+
+def _standing(comparison: Comparison | None, plain: Plain) -> _Standing:
+    if comparison is None:
+        return _Standing.CLEAR
+    if comparison.inseparable:
+        return _Standing.INSEPARABLE
+    if comparison.fall.value >= _MATTERS * plain.span and comparison.fall.low > 0:
+        return _Standing.FALLS
+    # To pass, a large fall must be excluded. It is not enough that none was shown.
+    passes = comparison.fall.high < _LARGE * plain.span and comparison.lead.low > 0
+    return _Standing.CLEAR if passes else _Standing.UNSURE
+
+
+def _to_blame(together: Comparison, plain: Plain, rows: Sequence[tuple[Names, Comparison, float]]) -> list[Names]:
+    """The variables that alone could cause much of the fall, the worst first. A pair counts if neither alone does."""
+
+    def worst_fall(comparison: Comparison) -> float:
+        return plain.span if comparison.inseparable else comparison.fall.high
+
+    least = max(min(worst_fall(together) / 2, _LARGE * plain.span), _MATTERS * plain.span / 2)
+    found = [names for names, one, _ in sorted(rows, key=lambda row: -worst_fall(row[1])) if worst_fall(one) >= least]
+    return [names for names in found if len(names) == 1 or not any((name,) in found for name in names)]
+
+
+def _plain_sentence(plain: Plain) -> str:
+    if math.isnan(plain.score.value):
+        return "The scored subjects are all of one class, so there is no AUROC."
+    if plain.guessing is None:
+        return f"The AUROC is {_figure(plain.score, '95% interval ')}."
+    error = _figure(plain.score, "95% interval ", "#.3g")
+    return f"The mean error is {error}, against {plain.guessing:#.3g} for always answering the median."
+
+
+def _alike_sentence(comparison: Comparison, plain: Plain, alike: str) -> str:
+    if comparison.inseparable:
+        return f"Hardly any subjects who are {alike} differ in {'class' if plain.guessing is None else 'the target'}."
+    if plain.guessing is not None:
+        return (
+            f"Among subjects {alike} it is {_figure(comparison.alike, style='#.3g')}, against {comparison.alone:#.3g} "
+            f"without the scan. Of the correlation between prediction and target, {_figure(comparison.fall)} "
+            "is owed to such variables."
         )
-    words = {"verdict": verdict, "summary": summary, "findings": findings + remarks}
-    return words | {"flagged": flagged, "to_decide": to_decide}
+    value, low, high = comparison.fall
+    word, change = ("fall", comparison.fall) if value >= 0 else ("rise", Estimate(-value, -high, -low))
+    return f"Among subjects {alike} it is {_figure(comparison.alike)}, a {word} of {_figure(change)}."
 
 
-def _followed(row: Row) -> bool:
-    return row.get("p_outputs", 1) < _FOLLOW_P
+def _conclusion(comparison: Comparison, plain: Plain, names: str) -> str:
+    standing, outcome = _standing(comparison, plain), "the disease" if plain.guessing is None else "the target"
+    if standing is _Standing.INSEPARABLE:
+        return f"So this cohort cannot tell whether the model reads {outcome} or {names}."
+    if standing is _Standing.FALLS:
+        return f"So part of the score{'' if comparison.lead.low > 0 else ', and perhaps all,'} comes from {names}."
+    if comparison.lead.low > 0:
+        return f"The interval is too wide to exclude that much of the score comes from {names}."
+    return f"So the scan is not shown to add anything to {names}."
 
 
-def _undecided(rows: list[Row]) -> tuple[list[str], list[str]]:
-    """The undecided columns that stand in the way of a pass, and what to say of those and of the harmless ones."""
-    offers = [row for row in rows if offers_shortcut(row)]
-    # So few subjects differ in class and not in such a column that following it could not be seen.
-    inseparable = [
-        row["variable"] for row in offers if row["contrasts"] < ENOUGH or not row["within_interval"][0] > 0.5
-    ]
-    followed = [r["variable"] for r in rows if _followed(r) or (offers_shortcut(r) and r.get("p_outputs", 1) < _HINT_P)]
-    sentences = {
-        "Within a class, the model's probabilities follow {}, which may be a confounder or part of the diagnosis.": (
-            followed
-        ),
-        "The label can be predicted from {}, and this cohort cannot show that the model reads anything else.": (
-            [name for name in inseparable if name not in followed]
-        ),
-        "The label can be predicted from {}, but no sign was found that the model uses that.": (
-            [row["variable"] for row in offers if row["variable"] not in followed + inseparable]
-        ),
-    }
-    remarks = [sentence.format(_listed(names)) for sentence, names in sentences.items() if names]
-    return list(dict.fromkeys(followed + inseparable)), remarks
+def _findings(examined: Examined, plain: Plain) -> list[str]:
+    """What a reader should know although the model passed."""
+    findings, alike = [], "of one class" if plain.guessing is None else "with the same target"
+    if followed := [names for names, _, share in examined.each if share >= _FOLLOWED and len(names) == 1]:
+        findings.append(
+            f"Among subjects {alike}, the model's outputs differ by {listed(followed)}. That does not raise the score "
+            "here, but it could change it in another cohort."
+        )
+    if len(examined.confounders) + len(examined.undecided) > MOST_PAIRED:
+        findings.append(f"Every variable was examined alone, but only the first {MOST_PAIRED} in pairs.")
+    return findings
 
 
-def _signs_of_use(row: Row, carried: list[str]) -> list[str]:
-    signs = {
-        "within a class, the model's probabilities follow it": row.get("p_outputs", 1) < _USE_P,
-        "the disease embedding carries it": row["variable"] in carried,
-        "among subjects alike in it, the model is not shown to beat chance": (
-            not row.get("within_interval", [1])[0] > 0.5
-        ),
-    }
-    return [sign for sign, seen in signs.items() if seen]
+def _figure(estimate: Estimate, title: str = "", style: str = "z.3f") -> str:
+    value, low, high = (f"{number:{style}}".removesuffix(".") for number in estimate)
+    return value if "nan" in (low, high) else f"{value} ({title}{low} to {high})"
 
 
-def _finding(row: Row, signs: list[str]) -> str:
-    name, within = _listed([row["variable"]]), row.get("auroc_within")
-    text = f"Without any scan, the label can be predicted from {name} (AUROC {row['auroc_alone']:.2f})."
-    if within is None:
-        return text
-    if math.isnan(within):
-        return f"{text} No subjects of different classes are alike in it, so this cohort cannot tell it from disease."
-    use = f"Signs that the model uses it: {'; '.join(signs)}." if signs else "No sign was found that the model uses it."
-    return f"{text} {use} Among subjects alike in it, the model's AUROC is {within:.2f}."
-
-
-def _listed(names: list[str], word: str = "and") -> str:
-    spelt = {MISSING_VIEWS: "the pattern of missing views", TOGETHER: "the covariates together", "view": "the view"}
-    names = names if len(names) <= _NAMED else [*names[: _NAMED - 1], f"{len(names) - _NAMED + 1} more"]
-    *others, last = (spelt.get(name, name) for name in names)
-    return f"{', '.join(others)} {word} {last}" if others else last
+def _apart(variables: Sequence[Names]) -> list[str]:
+    return list(dict.fromkeys(name for names in variables for name in names))

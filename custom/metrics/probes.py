@@ -1,4 +1,4 @@
-"""How well an embedding gives a variable away, and covariates the label.
+"""How well an embedding gives a variable away.
 
 The probes are kernel ridge regressions, cross-validated by patient. Their predictions are linear in the target, so
 hundreds of permutations cost one matrix product. The better of a weak and a strong penalty counts, for the
@@ -16,7 +16,7 @@ _PENALTIES = (0.02, 1.0)
 
 
 class Probe(NamedTuple):
-    """Balanced accuracy for categories, R² for numbers, AUROC for the label."""
+    """Balanced accuracy for categories, R² for numbers."""
 
     score: float
     chance: float
@@ -33,7 +33,7 @@ def adjusted_p(probes: Sequence[Probe]) -> list[float]:
         return []
     scores = np.array([[found.score, *found.permuted] for found in probes])
     z = (scores - scores.mean(1, keepdims=True)) / (scores.std(1, keepdims=True) + 1e-9)
-    return [max(Probe(own, 0, z[:, 1:].max(0)).p, found.p) for own, found in zip(z[:, 0], probes, strict=True)]
+    return [max(Probe(score, 0, z[:, 1:].max(0)).p, found.p) for score, found in zip(z[:, 0], probes, strict=True)]
 
 
 def probe(
@@ -74,28 +74,6 @@ def probe(
     score = _balanced_accuracy if categorical else _r2
     scores = np.max([score(_smoother(kernel, groups, penalty, seed), targets) for penalty in _PENALTIES], axis=0)
     return Probe(float(scores[0]), 1 / len(values) if categorical else 0.0, scores[1:])
-
-
-def label_probe(
-    features: np.ndarray, labels: np.ndarray, patients: Sequence[Any], permutations: int = 500
-) -> Probe | None:
-    """The AUROC with which a few covariates (N, size) predict `labels` (N,); None if there is nothing to go on."""
-    from scipy.stats import rankdata
-    from sklearn.metrics.pairwise import linear_kernel, rbf_kernel
-
-    rng = np.random.default_rng(0)
-    rows = rng.permutation(len(labels))[:_MAX_ROWS]
-    features, groups = features[rows].astype(float), np.asarray(patients)[rows]
-    values, codes = np.unique(labels[rows], return_inverse=True)
-    if len(set(groups)) < MIN_PATIENTS or len(values) < 2 or not np.ptp(features, axis=0).any():
-        return None
-    kernel = linear_kernel(features) + rbf_kernel(features, gamma=0.5)
-    truth = np.eye(len(values))[codes][:, len(values) == 2 :]
-    targets = truth[_shuffles(groups, codes, np.zeros(len(rows)), permutations, rng)]
-    ranks = rankdata(_predict(_smoother(kernel, groups, 1.0, 0), targets).round(9), axis=1)
-    sizes = targets.sum(1)
-    scores = (((ranks * targets).sum(1) - sizes * (sizes + 1) / 2) / (sizes * (len(rows) - sizes))).mean(1)
-    return Probe(float(scores[0]), 0.5, scores[1:])
 
 
 def _shuffles(

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from tqdm import tqdm
 
-from custom.audit.shortcuts import predict_label
+from custom.audit.shortcuts import Names, predict_label
 from custom.audit.survey import describe_scans, find_duplicates, open_subject
-from custom.audit.verdict import TOGETHER, offers_shortcut
+from custom.audit.verdict import in_words, listed
 from custom.data.datasets import SubjectDataset
 from custom.data.subject import Subject
-from custom.data.variables import CONFOUNDER, Variables, read_variables
+from custom.data.variables import Variables, read_variables
 from custom.errors import InputError
 from custom.files import write_csv
 from custom.reports.page import Page
@@ -23,6 +23,7 @@ from custom.runs.job import Job
 
 _MOST_PICTURED = 100  # subjects
 _MOST_ROWS = 500
+_TELLING = 0.6  # AUROC
 
 
 def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> None:
@@ -47,7 +48,7 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
     problems = list(dict.fromkeys(problems))
     found = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["subject", "patient", "view"])
     variables = read_variables(cohort, job.config.get("confounders"), job.config.get("diagnostic"))
-    shortcuts = list(predict_label(variables, cohort).values())
+    shortcuts = predict_label(variables, cohort)
     warnings = _warnings(cohort, duplicates, shortcuts)
 
     page = Page(folder, "A look at the data")
@@ -80,7 +81,7 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
         raise InputError.listing(problems)
 
 
-def _warnings(cohort: Sequence[Subject], duplicates: list[list[Subject]], shortcuts: list[dict[str, Any]]) -> list[str]:
+def _warnings(cohort: Sequence[Subject], duplicates: list[list[Subject]], shortcuts: dict[Names, float]) -> list[str]:
     warnings = []
     if any(subject.get("synthetic") for subject in cohort):
         warnings.append("The data are synthetic.")
@@ -93,14 +94,10 @@ def _warnings(cohort: Sequence[Subject], duplicates: list[list[Subject]], shortc
             else "They count as one patient"
         )
         warnings.append(f"The same scan appears under different IDs, as with {names}. {outcome}.")
-    offers = [row for row in shortcuts if offers_shortcut(row)]
-    if telling := [row for row in offers if row["variable"] != TOGETHER] or offers:
-        names = ", ".join(
-            "the covariates together" if one["variable"] == TOGETHER else one["variable"] for one in telling
-        )
+    if telling := [names for names, auroc in shortcuts.items() if auroc >= _TELLING]:
         warnings.append(
-            f"The label can be predicted from {names} alone. A model may learn "
-            f"that instead of the disease: compare its AUROC with {max(row['auroc_alone'] for row in telling):.2f}."
+            f"The label can be predicted from {listed(telling)} alone. A model may learn "
+            f"that instead of the disease: compare its AUROC with {shortcuts[telling[0]]:.2f}."
         )
     return warnings
 
@@ -125,18 +122,19 @@ def _classes(page: Page, cohort: Sequence[Subject], variables: Variables) -> Non
     page.table(pd.DataFrame(rows, columns=["", *labels]))
 
 
-def _shortcuts(page: Page, rows: list[dict[str, Any]], variables: Variables) -> None:
-    if rows:
+def _shortcuts(page: Page, aurocs: dict[Names, float], variables: Variables) -> None:
+    if aurocs:
         page.heading("What predicts the label")
         page.text(
-            "The label of held-out patients is read from each variable alone; p is from shuffling, and allows for "
-            "their number. Name an undecided column in --confounders, or --diagnostic if it is part of the diagnosis."
+            "These variables go with the label more than chance would explain. The AUROC says how well each predicts "
+            "it for held-out patients, without any scan. Name an undecided column in --confounders, or in --diagnostic "
+            "if it is part of the diagnosis."
         )
         lines = [
-            (row["variable"], variables.roles.get(row["variable"], CONFOUNDER), row["auroc_alone"], row["p_alone"])
-            for row in sorted(rows, key=lambda row: row["p_unadjusted"])
+            (in_words(names), " and ".join(dict.fromkeys(variables.roles[name] for name in names)), auroc)
+            for names, auroc in aurocs.items()
         ]
-        page.table(pd.DataFrame(lines, columns=["Variable", "Role", "AUROC", "p"]))
+        page.table(pd.DataFrame(lines, columns=["Variable", "Role", "AUROC"]))
     if variables.identifiers:
         page.text(f"Left out as identifiers or free text: {', '.join(variables.identifiers)}.")
 

@@ -3,13 +3,13 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from custom.audit import cohort_table
 from custom.reports import Report
 from custom.reports.audit import audit_details, audit_verdict
-from tests.audits import audited, cohort_with
-from tests.benchmarks.audit_verdicts import unrelated
+from tests.audits import audited, audited_number, cohort_with, unrelated
 
 LABELS = np.arange(120) % 2
 RNG = np.random.default_rng(0)
@@ -32,13 +32,13 @@ def page_of(folder, metrics):
     [
         (NOISE + 3 * LABELS, {"site": OTHER, "age": RNG.integers(20, 80, 120)}, "no shortcut found", []),
         (NOISE + 3 * LABELS + 3 * OTHER, {"site": OTHER}, "no shortcut found", []),
+        (NOISE + 3 * LABELS, {"site": TIED}, "no shortcut found", []),  # a risk factor that the model ignores
         (NOISE + 3 * TIED, {"site": TIED, "sex": OTHER}, "shortcut likely", ["site"]),
-        (NOISE + 3 * LABELS, {"site": LABELS}, "shortcut likely", ["site"]),
-        (NOISE + 3 * LABELS, {"site": TIED}, "shortcut possible", ["site"]),
+        (NOISE + 2 * LABELS + 2 * TIED, {"site": TIED}, "shortcut likely", ["site"]),
+        (NOISE + 3 * LABELS, {"site": LABELS, "sex": OTHER}, "shortcut possible", ["site"]),
         (NOISE + 3 * TIED, {"age": 40 + 20 * TIED + RNG.normal(size=120)}, "shortcut likely", ["age"]),
         (NOISE + 3 * TIED, {"age": np.where(TIED, np.nan, 50)}, "shortcut likely", ["age"]),
-        (NOISE + 3 * TIED, {"study_centre": TIED}, "shortcut likely", ["study_centre"]),
-        (NOISE + 3 * LABELS, {"site": OTHER, "sex": OTHER ^ LABELS}, "shortcut possible", ["all together"]),
+        (NOISE + 3 * TIED, {"site": OTHER, "sex": OTHER ^ TIED}, "shortcut likely", ["site", "sex"]),
         (NOISE, {"site": OTHER}, "not shown to beat chance", []),
         (NOISE + 3 * LABELS, {"site": "one"}, "not checked for shortcuts", []),
     ],
@@ -48,13 +48,19 @@ def test_the_verdict_names_the_planted_flaw(tmp_path, logits, covariates, verdic
     assert (audit["verdict"], audit["flagged"]) == (verdict, flagged)
 
 
-@pytest.mark.parametrize(("shift", "verdict"), [(0.8, "shortcut likely"), (0, "shortcut possible")])
-def test_a_shift_of_the_outputs_is_seen_among_twenty_sites(tmp_path, shift, verdict):
-    rng, labels = np.random.default_rng(1), np.arange(400) % 2
-    sicker = np.where(rng.random(400) < 0.85, labels, 1 - labels)
-    sites = [f"site{number}" for number in 10 * sicker + rng.integers(0, 10, 400)]
-    audit = scored(tmp_path, rng.normal(size=400) + 2 * labels + shift * sicker - 1, labels, site=sites)["audit"]
-    assert audit["verdict"] == verdict
+def test_the_headline_is_the_score_among_the_alike_and_its_fall(tmp_path):
+    metrics = scored(tmp_path, 3.0 * TIED, site=TIED)
+    assert (metrics["audit"]["headline"]["auroc"], metrics["auroc"]) == pytest.approx((0.5, 5 / 6), abs=0.01)
+    assert metrics["audit"]["headline"]["fall"] == pytest.approx(1 / 3, abs=0.01)
+    assert "Among subjects alike in site it is 0.50" in page_of(tmp_path, metrics)
+
+
+def test_half_a_percent_of_the_outputs_does_not_fail_a_large_cohort(tmp_path):
+    rng = np.random.default_rng(0)
+    age = rng.normal(size=3000)
+    labels = rng.logistic(size=3000) < 0.6 * age
+    audit = scored(tmp_path, rng.normal(size=3000) + 1.2 * labels + 0.07 * age, labels, age=50 + 9 * age)["audit"]
+    assert audit["verdict"] == "no shortcut found" and audit["headline"]["fall"] < 0.02
 
 
 def test_missing_views_are_a_variable(tmp_path):
@@ -66,20 +72,26 @@ def test_missing_views_are_a_variable(tmp_path):
     assert [row["group"] for row in audit["subgroups"]] == ["4ch", "none"]
 
 
+DAYS = pd.Timestamp("2021-01-01") + pd.to_timedelta(RNG.integers(0, 200, 120) + 200 * TIED, "D")
+
+
 @pytest.mark.parametrize(
-    ("logits", "column", "to_decide"),
+    ("logits", "columns", "to_decide"),
     [
-        (NOISE + 3 * TIED, np.where(TIED, "x", "y"), ["q"]),
-        (NOISE + 3 * LABELS + 2 * OTHER, OTHER, ["q"]),  # followed, though it says nothing of the label
-        (NOISE + 3 * TIED, 2 * RNG.integers(0, 10, 120) + TIED, ["q"]),  # codes, whose order means nothing
-        (NOISE + 3 * LABELS, LABELS, ["q"]),  # it cannot be told from the label
-        (NOISE + 3 * LABELS, LABELS + RNG.normal(size=120), []),
+        (NOISE + 3 * TIED, {"q": np.where(TIED, "x", "y")}, ["q"]),
+        (NOISE + 3 * TIED, {"q": 2 * RNG.integers(0, 10, 120) + TIED}, ["q"]),  # codes, whose order means nothing
+        (NOISE + 3 * TIED, {"q": DAYS.strftime("%d/%m/%y")}, ["q"]),
+        (NOISE + 3 * TIED, {"q": [f"{8 + 5 * tied + k % 5}:{k % 59:02}" for k, tied in enumerate(TIED)]}, ["q"]),
+        (NOISE + 3 * TIED, {"q": OTHER, "r": (2 * (OTHER ^ TIED) - 1) * RNG.random(120)}, ["q", "r"]),
+        (NOISE + 3 * LABELS, {"q": LABELS, "r": 1 - LABELS}, ["q", "r"]),  # neither can be told from the label
+        (NOISE + 3 * LABELS + 2 * OTHER, {"q": OTHER}, []),  # followed, but it cannot raise the score
+        (NOISE + 3 * LABELS, {"q": LABELS + RNG.normal(size=120)}, []),
     ],
 )
-def test_an_undecided_column_bars_a_pass_while_the_model_may_follow_it(tmp_path, logits, column, to_decide):
-    audit = scored(tmp_path, logits, q=column, **unrelated(np.random.default_rng(1), 120))["audit"]
+def test_an_undecided_column_bars_a_pass_if_the_score_may_come_from_it(tmp_path, logits, columns, to_decide):
+    audit = scored(tmp_path, logits, **columns, **unrelated(np.random.default_rng(1), 120))["audit"]
     assert audit["verdict"] == ("shortcut possible" if to_decide else "no shortcut found")
-    assert (audit["to_decide"], audit["flagged"], len(audit["undecided"])) == (to_decide, [], 21)
+    assert (sorted(audit["to_decide"]), audit["flagged"]) == (to_decide, [])
 
 
 def test_the_user_decides_a_column(tmp_path):
@@ -89,28 +101,40 @@ def test_the_user_decides_a_column(tmp_path):
     assert "Not examined, as part of the diagnosis: ados." in page_of(tmp_path, found[1])
 
 
-def test_a_followed_variable_need_only_lean_towards_a_class(tmp_path):
-    view = np.where(np.arange(120) // 2 < np.where(LABELS, 24, 13), "AP", "PA")  # AUROC 0.59
-    follows = audited(tmp_path, NOISE + 3 * LABELS + (view == "AP"), cohort_with(LABELS, {"view": view}))["audit"]
-    assert (follows["verdict"], follows["flagged"]) == ("shortcut possible", ["view"])
-    assert follows["shortcuts"][0]["auroc_alone"] == pytest.approx(0.59, abs=0.01)
-    assert scored(tmp_path, NOISE + 3 * LABELS, view=view)["audit"]["verdict"] == "no shortcut found"
+def test_repeating_each_scan_narrows_no_interval(tmp_path):
+    once = scored(tmp_path, NOISE + LABELS + TIED, site=TIED)["audit"]["headline"]
+    rows = np.arange(480) // 4
+    often = audited(tmp_path, (NOISE + LABELS + TIED)[rows], cohort_with(LABELS[rows], {"site": TIED[rows]}, rows))
+    assert often["audit"]["headline"]["interval"] == pytest.approx(once["interval"], abs=0.005)
 
 
-@pytest.mark.parametrize("site", [np.r_[OTHER[:40], TIED[40:]], np.r_[LABELS[:40], 1 - LABELS[:40], OTHER[:40]]])
-def test_the_label_is_predicted_on_all_rows_and_on_the_scored(tmp_path, site):
-    assert scored(tmp_path, (NOISE + 3 * LABELS)[:40], site=site)["audit"]["flagged"] == ["site"]
+SITES = np.arange(120) % 6
+WITHIN = RNG.normal(size=120)
 
 
-def test_a_patient_s_repeated_scans_are_no_evidence(tmp_path):
-    patients, passed = np.arange(240) // 6, 0
-    for seed in range(8):
-        rng, labels = np.random.default_rng(seed), patients % 2
-        cohort = cohort_with(
-            labels, {"age": rng.normal(size=40)[patients], "q": rng.normal(size=40)[patients]}, patients
-        )
-        passed += audited(tmp_path, rng.normal(size=40)[patients] + 3 * labels, cohort)["audit"]["verdict"][:2] == "no"
-    assert passed >= 7
+@pytest.mark.parametrize(
+    ("predicted", "verdict"),
+    [
+        (2 * SITES + WITHIN + NOISE / 3, "no shortcut found"),
+        (2 * SITES + NOISE / 3, "shortcut likely"),
+        (2.0 * SITES, "shortcut likely"),
+        (np.full(120, 5.0), "not shown to beat chance"),
+    ],
+)
+def test_a_number_must_be_predicted_better_than_by_its_site(tmp_path, predicted, verdict):
+    cohort = cohort_with(LABELS, {"age": 2 * SITES + WITHIN, "site": SITES})
+    metrics = audited_number(tmp_path, predicted, cohort, "age")
+    audit = metrics["audit"]
+    assert audit["verdict"] == verdict and [row["variable"] for row in audit["shortcuts"]] == ["site"]
+    assert audit["headline"]["mae_alone"] == pytest.approx(0.8, abs=0.12)  # of normal noise
+    assert "Error without the scan" in page_of(tmp_path, metrics)
+
+
+def test_a_label_beside_a_number_is_reported(tmp_path):
+    metrics = audited_number(tmp_path, 9 * WITHIN + 2 * LABELS, cohort_with(LABELS, {"age": 9 * WITHIN}), "age")
+    biases = {row["group"]: row["bias"] for row in metrics["audit"]["subgroups"]}
+    assert biases == pytest.approx({"control": 0, "sick": 2})
+    assert metrics["audit"]["verdict"] == "not checked for shortcuts"
 
 
 def test_no_value_of_an_identifier_or_an_unknown_column_is_written(tmp_path):

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from custom.metrics.probes import Probe, adjusted_p, label_probe, probe
+from custom.metrics.probes import Probe, adjusted_p, probe
 
 PATIENTS = list(range(80))
 SITES, LABELS = np.arange(80) % 2, np.arange(80) // 40
@@ -51,14 +51,6 @@ def test_many_probes_of_noise_rarely_give_one_finding():
     assert adjusted_p([*family(0), Probe(9, 0, noise(1, 200)[:, 0])])[-1] < 0.01
 
 
-def test_a_covariate_that_agrees_with_nine_labels_in_ten_has_about_that_auroc():
-    sites = np.where(np.arange(80) % 10, LABELS, 1 - LABELS)
-    found = label_probe(np.eye(2)[sites], LABELS, PATIENTS)
-    assert found.score == pytest.approx(0.9, abs=0.06) and found.p < 0.01
-    assert label_probe(np.eye(2)[SITES], LABELS, PATIENTS).p > 0.05
-
-
 def test_there_is_no_probe_of_too_few_patients_or_of_a_constant():
     assert probe(noise(), SITES, SITES, categorical=True) is None
     assert probe(noise(), np.ones(80), PATIENTS, categorical=True) is None
-    assert label_probe(np.ones((80, 1)), LABELS, PATIENTS) is None
