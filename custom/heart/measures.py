@@ -12,7 +12,8 @@ class Measure(NamedTuple):
 
     `needs` names what must be sound for it to be right. A `Reason` that spoils one of these words leaves it blank:
     the outlines of the `lv`, the `rv` or the `wall`, the wall's `segments`, a whole `beat`, its `rate`, its `filling`
-    phase, and a ventricle's finely timed curve (`lv_curve`, `rv_curve`).
+    phase, and a ventricle's finely timed curve (`lv_curve`, `rv_curve`). Of the `long_axes`, they are the LV in the
+    `2ch`, in the `4ch` or in each view of a `mean`, the left atrium (`la`), the right (`ra`) and the `tricuspid` valve.
     """
 
     structure: str  # one of `STRUCTURES`
@@ -34,6 +35,10 @@ class Measure(NamedTuple):
         return f"{_OWNERS[self.structure]} {self.short or self.words} ({self.unit})"
 
     @property
+    def of_long_axes(self) -> bool:
+        return "long_axes" in self.needs.split()
+
+    @property
     def indexed(self) -> bool:
         """Whether it grows with the body, and so has a second column per square metre of its surface."""
         return self.unit in ("ml", "g", "l/min")
@@ -45,7 +50,7 @@ class Measure(NamedTuple):
 _OWNERS = {"lv": "LV", "myocardium": "LV", "rv": "RV", "la": "LA", "ra": "RA"}
 _VOLUME, _EJECTION, _FILLING = "SCT.Volume", "DCM.PeakEjectionRate", "DCM.PeakFillingRate"
 _LV_EF, _RV_EF = "LN.LeftVentricularEjectionFractionByMR", "LN.RightVentricularEjectionFractionByMR"
-_SEGMENTS = "lv wall segments"
+_SEGMENTS, _BIPLANE = "lv wall segments", "long_axes 2ch 4ch"
 MEASURES = {
     "lv_edv_ml": Measure("lv", "end-diastolic volume", "ml", "lv beat", _VOLUME, "EDV", (20, 700)),
     "lv_esv_ml": Measure("lv", "end-systolic volume", "ml", "lv beat", _VOLUME, "ESV"),
@@ -68,6 +73,16 @@ MEASURES = {
     ),
     "grs_pct": Measure("myocardium", "radial strain", "%", f"{_SEGMENTS} beat", "DCM.RadialLagrangianStrain"),
     "heart_rate_bpm": Measure("lv", "heart rate", "/min", "beat rate", "LN.HeartRate"),
+    "gls_pct": Measure("lv", "longitudinal strain", "%", "long_axes mean", "", "GLS"),
+    "mapse_mm": Measure("lv", "mitral descent (MAPSE)", "mm", "long_axes mean", "", "MAPSE"),
+    "tapse_mm": Measure("rv", "tricuspid descent (TAPSE)", "mm", "long_axes 4ch tricuspid", "", "TAPSE"),
+    "lv_edv_biplane_ml": Measure("lv", "end-diastolic volume, biplane", "ml", _BIPLANE, "", "EDV, biplane"),
+    "lv_esv_biplane_ml": Measure("lv", "end-systolic volume, biplane", "ml", _BIPLANE, "", "ESV, biplane"),
+    "lv_ef_biplane": Measure("lv", "ejection fraction, biplane", "%", _BIPLANE, "", "EF, biplane"),
+    "la_max_ml": Measure("la", "largest volume", "ml", f"{_BIPLANE} la", ""),
+    "la_min_ml": Measure("la", "smallest volume", "ml", f"{_BIPLANE} la", ""),
+    "la_ef": Measure("la", "emptying fraction", "%", f"{_BIPLANE} la", "", "EF"),
+    "ra_max_cm2": Measure("ra", "largest area", "cm²", "long_axes 4ch ra", ""),
 }
 # These lead every table, and are what a study is first judged by.
 MAIN = ("lv_edv_ml", "lv_esv_ml", "lv_ef", "rv_edv_ml", "rv_esv_ml", "rv_ef", "lv_mass_g")
@@ -87,6 +102,7 @@ NORMAL: dict[str, tuple[Range, Range]] = {
     "rv_sv_ml": ((62, 131), (48, 99)),
     "rv_ef": ((45, 65), (47, 68)),
     "lv_mass_g": ((64, 141), (46, 93)),
+    "la_max_ml": ((37, 108), (33, 93)),
     "lv_mass_g_m2": ((35, 71), (28, 56)),  # two standard deviations about the abstract's means
 }
 

@@ -22,7 +22,7 @@ class Reason(NamedTuple):
 # Reasons to distrust the scan or its masks. These appear in the column `flags`.
 FLAGS = {
     "no_heart": Reason("No heart was found: no ring of myocardium lies around an LV. Check the scan.", "lv rv beat"),
-    "single_slice": Reason("One slice, or a long-axis view, gives no volumes.", "lv rv beat"),
+    "single_slice": Reason("One slice gives no volumes.", "lv rv beat"),
     "single_frame": Reason("One frame shows no heartbeat.", "beat"),
     "phases_outside": Reason("The cine has no such frames as ed_frame and es_frame state. Correct them.", "lv rv beat"),
     "partial_cycle": Reason(
@@ -60,6 +60,34 @@ FLAGS = {
         "a valve leaks or blood is shunted."
     ),
 }
+# What can be wrong with the LV in one long-axis view. Its flag begins with the view, as in `4ch_unsteady`.
+VIEW_FAULTS = {
+    "no_ventricle": "The {} does not show, in every frame, one long LV in a wall that is open only at its base.",
+    "misnamed": "The {} shows the chambers of another view. Correct its name.",
+    "cut_off": "In the {}, the LV touches the edge of the image.",
+    "unsteady": "In the {}, the LV's outline jumps between frames.",
+    "partial_cycle": "The {} covers only part of a heartbeat.",
+    "implausible": "In the {}, the LV's wall has a thickness or a motion that no heart has.",
+}
+_OF_VIEW = {"2ch": "2ch mean", "3ch": "", "4ch": "4ch mean"}
+FLAGS |= {
+    f"{view}_{fault}": Reason(text.format(view) + " It is left out." * (not spoils), spoils)
+    for view, spoils in _OF_VIEW.items()
+    for fault, text in VIEW_FAULTS.items()
+}
+FLAGS |= {
+    "views_disagree": Reason(
+        "The 2ch, the 4ch and the stack do not show the same LV, in place or in size. Check that they are of one "
+        "patient and rightly named, that neither long axis misses the apex, and their outlines.",
+        "long_axes",
+    ),
+    "3ch_disagrees": Reason("The 3ch does not show the same LV as the other views. It is left out."),
+    "2ch_la": Reason("In the 2ch, the left atrium is cut off, unsteady or not found in every frame.", "la"),
+    "4ch_la": Reason("In the 4ch, the left atrium is cut off, unsteady or not found in every frame.", "la"),
+    "atria_disagree": Reason("The left atrium is over twice as large in one view as in the other.", "la"),
+    "4ch_ra": Reason("The right atrium is cut off, unsteady or not found in every frame.", "ra tricuspid"),
+    "4ch_rv": Reason("In the 4ch, the RV or its valve is unsteady or not found in every frame.", "tricuspid"),
+}
 # Why a value can be absent from a heart that is in no doubt.
 GAPS = {
     "no_cine": Reason("Only end-diastole and end-systole were given.", "rate lv_curve rv_curve"),
@@ -70,6 +98,13 @@ GAPS = {
     "rv_rough_curve": Reason("The RV's volume jumps between frames.", "rv_curve"),
     "no_septum": Reason("No RV lies against the LV to place the segments by.", "segments"),
     "few_rings": Reason("Too few slices have a closed ring of myocardium.", "segments"),
+    "no_stack": Reason("The study has no short-axis stack.", "lv rv rate"),
+    "no_long_axis": Reason("No long axis can be measured.", "long_axes"),
+    "no_2ch": Reason("The study has no 2ch cine.", "2ch"),
+    "no_4ch": Reason("The study has no 4ch cine.", "4ch"),
+    "no_la": Reason("The masks have no left atrium.", "la"),
+    "no_ra": Reason("The 4ch's mask has no right atrium.", "ra"),
+    "no_tricuspid": Reason("The 4ch's mask has no RV.", "tricuspid"),
 }
 REASONS = FLAGS | GAPS
 # A reader may confirm the values that any other flag has blanked. After these, there is no possible value to confirm.

@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from custom.heart.given import Given
+from custom.heart.long_axes.measuring import LongAxes, Stack, matches_stack, measure_long_axes
+from custom.heart.long_axes.tracing import Trace
+from custom.heart.long_axes.valves import base_flags, without_atria
 from custom.heart.measures import MAIN, MEASURES
 from custom.heart.reasons import FLAGS, REASONS, blanked, explain
 from custom.heart.shapes import extreme_frames
-from custom.heart.stack import measure_stack
+from custom.heart.stack import Measured, measure_stack
 from custom.heart.structures import LONG_AXES
 from custom.heart.view import View
 
@@ -24,13 +27,16 @@ class Findings(NamedTuple):
     reasons: dict[str, list[str]]  # the measures that each of `REASONS` left blank
     view: View  # the one that was measured
     phases: dict[str, int]  # where ED and ES lie among its frames; empty if they cannot be told
+    traces: dict[str, Trace]  # by kind, the long axes that nothing speaks against
 
 
 def examine(views: Sequence[View], given: Given) -> Findings:
     """Measure a study from all its outlined scans, check the values, and leave blank those in doubt."""
     view, stated = main_view(views, given.phases)
-    # Each kind of view adds its values to `measured`, and what its checks found to `raised`.
-    measured, raised, phases, segments = measure_stack(view, replace(given, phases=stated))
+    stack = measure_stack(view, replace(given, phases=stated))
+    long_axes = _long_axes(views, view, stack, given)
+    measured, phases, segments = stack.values | long_axes.values, stack.phases, stack.segments
+    raised = ({"no_stack": True} if view.kind in LONG_AXES else stack.raised) | long_axes.raised
 
     blank, reasons = blanked(raised, given.confirmed), explain(raised, given.confirmed)
     values = {name: math.nan if name in blank else measured.get(name, math.nan) for name in (*MAIN, *MEASURES)}
@@ -42,7 +48,50 @@ def examine(views: Sequence[View], given: Given) -> Findings:
     row |= {f"{name}_m2": value / given.surface for name, value in values.items() if MEASURES[name].indexed}
     row["flags"] = " ".join(name for name in reasons if name in FLAGS)
     row["notes"] = " ".join([*(REASONS[name].text for name in reasons), *given.notes])
-    return Findings(row | {"scan": view.name}, segments, reasons, view, phases)
+    return Findings(row | {"scan": view.name}, segments, reasons, view, phases, long_axes.sound)
+
+
+def settle_base(views: Sequence[View], given: Given) -> list[View]:
+    """The views, with what the long axes show to be atrium taken out of a short-axis cine's ventricles."""
+    view, stated = main_view(views, given.phases)
+    if view.kind in LONG_AXES or view.phase or not any(other.kind in LONG_AXES for other in views):
+        return list(views)
+    stack = measure_stack(view, replace(given, phases=stated))
+    if not _reference(view, stack) or stack.phases["ED"] == stack.phases["ES"]:
+        return list(views)
+    traces = _long_axes(views, view, stack._replace(values={}), given).sound
+    masks = without_atria(view, [stack.phases[phase] for phase in PHASES], traces)
+    return [replace(view, masks=masks) if other is view else other for other in views]
+
+
+def _long_axes(views: Sequence[View], main: View, stack: Measured, given: Given) -> LongAxes:
+    """Their measures, and what they and the `stack`, which was measured on the `main` view, say of each other."""
+    chosen = []
+    for kind in LONG_AXES:
+        if planes := [view for view in views if view.kind == kind and view.masks.shape[2] == 1]:
+            # Stated frames are those of the main view, and fit only a cine of its length.
+            fitting = any(view.frames or view.masks.shape[3] in (1, main.masks.shape[3]) for view in planes)
+            chosen.append(main_view(planes, given.phases if fitting else {}))
+    if not chosen:
+        return LongAxes({}, {"no_long_axis": main.kind in LONG_AXES}, {})
+    reference = _reference(main, stack)
+    values, raised, sound = measure_long_axes(chosen, reference, given.confirmed)
+    if reference:
+        base = base_flags(main, sound)
+        # The stack's own reasons to think it short stand.
+        base |= {"missing_base": True} if stack.raised.get("missing_base") else {}
+        edv, ef = (stack.values.get(name, math.nan) for name in ("lv_edv_ml", "lv_ef"))
+        if "lv_ef" in blanked(stack.raised | base, given.confirmed) or matches_stack(sound, edv, ef):
+            return LongAxes(values, raised | base, sound)
+        return LongAxes(values, raised | {"views_disagree": True}, sound if "views_disagree" in given.confirmed else {})
+    return LongAxes(values, raised, sound)
+
+
+def _reference(view: View, stack: Measured) -> Stack | None:
+    """The stack, if long axes can be held against it. It may be short, but its LV must be where its masks say."""
+    doubts = ("single_slice", "empty_mask", "no_myocardium", "cut_off", "wrong_size")
+    sound = stack.phases and not any(map(stack.raised.get, doubts))
+    return Stack(view, [stack.phases[phase] for phase in PHASES]) if sound else None
 
 
 def main_view(views: Sequence[View], stated: Mapping[str, int]) -> tuple[View, Mapping[str, int]]:
@@ -54,7 +103,16 @@ def main_view(views: Sequence[View], stated: Mapping[str, int]) -> tuple[View, M
     def worth(view: View) -> tuple[int, ...]:
         slices, frames = view.masks.shape[2:]
         beats = frames > 1 or bool(view.phase)
-        return view.kind not in LONG_AXES, slices > 1, beats, view.edited, frames > 1, slices, frames
+        return (
+            view.kind not in LONG_AXES,
+            slices > 1,
+            beats,
+            view.kind == "4ch",
+            view.edited,
+            frames > 1,
+            slices,
+            frames,
+        )
 
     best = max(views, key=worth)
     stills = {view.phase: view for view in views if view.kind == best.kind and view.masks.shape == best.masks.shape}

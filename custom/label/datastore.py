@@ -167,7 +167,9 @@ def measured(study: Study, mask: np.ndarray) -> dict[str, Any]:
     """`measurements` as in the command line's table, and each structure's `volumes_ml` by frame, as strict JSON."""
     view = as_view(mask, study.image(), study.scan.get("view"), name=study.scan["stem"])
     row, _, reasons, *_ = examine([view], given_of(study.subject))
-    curves = {} if reasons.keys() & {"single_slice", "no_heart"} else volume_curves(view.masks, view.spacing)
+    curves = (
+        {} if reasons.keys() & {"single_slice", "no_stack", "no_heart"} else volume_curves(view.masks, view.spacing)
+    )
     return {
         "measurements": {name: None if pd.isna(value) else value for name, value in row.items()},
         "volumes_ml": {name: curve.round(3).tolist() for name, curve in curves.items()},

@@ -22,7 +22,9 @@ _TABLES = {
     title: {
         name: (measure.words, measure.unit)
         for name, measure in MEASURES.items()
-        if measure.structure == structure and name != "heart_rate_bpm"  # which stands in the page's head
+        if measure.structure == structure
+        and not measure.of_long_axes
+        and name != "heart_rate_bpm"  # which stands in the page's head
     }
     for title, structure in {"Left ventricle": "lv", "Right ventricle": "rv", "LV myocardium": "myocardium"}.items()
 }

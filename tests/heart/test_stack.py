@@ -97,7 +97,7 @@ def test_a_fault_is_named_and_blanks_the_ventricle_that_it_spoils(flag, blank, d
         values = [found.row[f"{side}_{name}"] for name in ("edv_ml", "esv_ml", "sv_ml", "ef", "edv_ml_m2")]
         assert np.isnan(values).tolist() == [side in blank] * 5
     explained = {value for values in found.reasons.values() for value in values}
-    assert {name for name in MEASURES if math.isnan(found.row[name])} == explained
+    assert {name for name, one in MEASURES.items() if not one.of_long_axes and math.isnan(found.row[name])} == explained
 
 
 def test_no_heart_has_no_number():
