@@ -141,7 +141,8 @@ def _inseparable(network: MedIDL, covariates: Tensor, labels: Tensor) -> list[st
     blocks = network.design(covariates).double().cpu().split(network.design.widths, dim=1)
     return [
         f"Among the training subjects, {name} all but gives the label away, so no method can tell its effect from "
-        "the disease's. The scores may measure either."
+        "the disease's. "
+        + ("Erasing it leaves little to learn." if network.erasure else "The scores may measure either.")
         for name, block in zip(network.design.names, blocks, strict=False)
         if (classes - block @ torch.linalg.pinv(block, rtol=1e-5) @ classes).square().sum()
         < 0.05 * classes.square().sum()

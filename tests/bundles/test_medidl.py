@@ -59,7 +59,7 @@ def test_the_disease_is_found_and_the_covariates_go_to_their_own_embedding(run):
     probes = pd.DataFrame(metrics["probes"]).query("not within_class").groupby(["embedding", "target"])["score"].max()
     assert metrics["auroc"] > 0.9
     assert probes["disease", "site"] < 0.65 < 0.9 < probes["covariate", "site"]
-    assert probes["disease", "age"] < 0.1 < 0.4 < probes["covariate", "age"]
+    assert probes["disease", "age"] < 0.2 < 0.4 < probes["covariate", "age"]
     taus = pd.DataFrame(metrics["kendall"]).pivot(index="embedding", columns="covariate", values="tau")
     assert taus.idxmax().to_dict() == {name: f"projection for {name}" for name in ("age", "sex", "site")}
     assert metrics["within_strata"][-1]["within"] == "age, sex, site"

@@ -35,6 +35,7 @@ def test_a_site_under_another_heading_never_passes_and_no_name_is_copied(tmp_pat
     audit = metrics_of(run)["audit"]
     assert audit["erased"] == ["age", "sex", *erased] and audit["verdict"] != "no shortcut found"
     assert audit["to_decide"] == ([] if erased else [heading])
+    assert (metrics_of(run)["auroc"] < 0.65) == bool(erased)
     written = b"".join(file.read_bytes() for file in run.rglob("*") if file.is_file())
     assert b"okafor" not in written.lower() and b"@example.org" not in written
 

@@ -3,6 +3,7 @@ import pytest
 import scipy.linalg
 import torch
 from sklearn.linear_model import LogisticRegression, Ridge
+from torch.nn.functional import one_hot
 
 from custom import networks
 from custom.losses import MedIDLLoss
@@ -73,7 +74,7 @@ def test_a_graph_encoder_learns_with_every_head_and_only_the_disease_embedding_d
 
 def test_the_discriminant_is_scikit_learns_ridge_regression():
     features, labels, model = torch.randn(60, 200) / 14 + 0.1, torch.arange(60) % 2, RidgeDiscriminant(200, 2, 0.3)
-    model.fit_features(features, torch.zeros(60, 0), [], labels, torch.arange(60) // 2 % 8)
+    model.fit_features(features, torch.zeros(60, 0), [], one_hot(labels), torch.arange(60) // 2 % 8)
     assert correlation(model.weight[:, 1], Ridge(0.3).fit(features, labels).coef_) > 0.9999
 
 
@@ -102,12 +103,52 @@ def test_erasure_removes_a_site_that_goes_with_the_label_and_keeps_the_disease()
     site = torch.where(torch.rand(2000) < 0.85, labels, 1 - labels).float()
     eraser = CovariateEraser(4, 1)
     eraser.fit_features(
-        0.1 * torch.randn(2000, 4) + torch.stack([labels, site], 1) @ torch.eye(2, 4), site[:, None], labels
+        0.1 * torch.randn(2000, 4) + torch.stack([labels, site], 1) @ torch.eye(2, 4), site[:, None], one_hot(labels)
     )
     moved = eraser(torch.eye(2, 4)) - eraser(torch.zeros(1, 4))
     torch.testing.assert_close(moved, torch.tensor([[1.0, 0, 0, 0], [0, 0, 0, 0]]), atol=0.03, rtol=0)
-    eraser.fit_features(torch.randn(2000, 4), labels[:, None], labels)
-    assert not eraser.basis.any()
+
+
+def test_erasure_spares_a_disease_that_goes_with_a_covariate_which_moves_nothing():
+    labels = torch.arange(2000) % 2
+    site = torch.where(torch.rand(2000) < 0.85, labels, 1 - labels).float()
+    eraser, disease = CovariateEraser(40, 1), torch.eye(1, 40)
+    eraser.fit_features(torch.randn(2000, 40) + 3 * labels[:, None] * disease, site[:, None], one_hot(labels))
+    assert (eraser.basis @ disease.T).abs() < 0.5
+
+
+@pytest.mark.parametrize("effect", [0.15, 0.5])
+def test_a_site_that_gives_most_labels_is_not_learned_whatever_the_draw(effect):
+    leaks = []
+    for _ in range(10):
+        labels = torch.arange(600) % 2
+        site = torch.where(torch.rand(600) < 0.9, labels, 1 - labels).float()[:, None]
+        features, model = (
+            (torch.randn(600, 800) + effect * site * torch.randn(800)) / 28,
+            RidgeDiscriminant(800, 2, 0.3),
+        )
+        model.fit_features(features[:128], site[:128], [1], one_hot(labels[:128]), torch.arange(128) // 2 % 8)
+        leaks.append(np.corrcoef(model(features[128:])[:, 1], labels[128:])[0, 1])
+    assert abs(np.mean(leaks)) < 0.07 and np.max(leaks) < 0.3
+
+
+def test_a_covariate_that_is_the_label_leaves_nothing_to_learn():
+    labels, model = torch.arange(40) % 2, RidgeDiscriminant(9, 2, 0.3)
+    features = torch.randn(40, 9) + labels[:, None]
+    crossed = model.fit_features(features, labels[:, None] - 0.5, [1], one_hot(labels), torch.arange(40) // 2 % 8)
+    assert not crossed.any() and not model.weight.any()
+
+
+def test_the_discriminant_fits_a_number_beside_a_site_that_goes_with_it():
+    site = (torch.rand(900, 1) < 0.5).float()
+    age = torch.randn(900, 1) + 2 * site
+    features, model = (
+        (torch.randn(900, 300) + 0.3 * torch.cat([age, site], 1) @ torch.randn(2, 300)) / 17,
+        RidgeDiscriminant(300, 1, 0.3),
+    )
+    model.fit_features(features[:300], site[:300], [1], age[:300], torch.arange(300) % 8)
+    slopes = torch.linalg.lstsq(torch.cat([age, site, site**0], 1)[300:], model(features[300:])).solution
+    assert slopes[0] > 0.5 and abs(slopes[1]) < 0.2 * slopes[0]
 
 
 def test_the_discriminant_cancels_a_covariate_whose_direction_is_too_noisy_to_project():
@@ -117,11 +158,11 @@ def test_the_discriminant_cancels_a_covariate_whose_direction_is_too_noisy_to_pr
     features[:, 20:50] += 0.5 * (sex - 0.5)[:, None]
     features /= 3000**0.5
     model, eraser = RidgeDiscriminant(3000, 2, 1.0), CovariateEraser(3000, 1)
-    eraser.fit_features(features[:300], sex[:300, None], labels[:300])
+    eraser.fit_features(features[:300], sex[:300, None], one_hot(labels[:300]))
     leaks = []
     for inputs, widths in ((eraser(features), []), (features, [1])):
         model.fit_features(
-            inputs[:300], sex[:300, None][:, : len(widths)], widths, labels[:300], torch.arange(300) // 2 % 8
+            inputs[:300], sex[:300, None][:, : len(widths)], widths, one_hot(labels[:300]), torch.arange(300) // 2 % 8
         )
         scores = model(inputs[300:])[:, 1]
         assert correlation(scores, labels[300:]) > 0.6
@@ -136,7 +177,7 @@ def test_the_discriminant_ignores_which_of_twenty_sites_had_the_patients():
     features = torch.randn(2400, 3000) + 0.15 * sites @ torch.randn(20, 3000) + 0.07 * labels[:, None]
     features /= 3000**0.5
     model = RidgeDiscriminant(3000, 2, 1.0)
-    model.fit_features(features[:400], sites[:400], [20], labels[:400], torch.arange(400) // 2 % 8)
+    model.fit_features(features[:400], sites[:400], [20], one_hot(labels[:400]), torch.arange(400) // 2 % 8)
     scores = model(features[400:])[:, 1]
     assert correlation(scores, labels[400:]) > 0.4
     assert correlation(scores[::2], sicker[400::2]) < 0.15

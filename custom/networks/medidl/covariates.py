@@ -57,6 +57,29 @@ class CovariateDesign(nn.Module):
         return (self._columns(values) - self.mean).nan_to_num()
 
 
+class CovariateOffset(nn.Module):
+    """What a design matrix (B, `columns`) alone tells of the outcome, as logits (B, `outputs`).
+
+    Training adds it to a learned classifier's logits, which then gain nothing by reading the covariates. Prediction
+    leaves it out, so it is not saved.
+    """
+
+    mean: Tensor
+    effects: Tensor
+
+    def __init__(self, columns: int, outputs: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.ones(outputs), persistent=False)
+        self.register_buffer("effects", torch.zeros(columns, outputs), persistent=False)
+
+    def fit_features(self, design: Tensor, outcomes: Tensor) -> None:
+        self.mean.copy_(outcomes.mean(0))
+        self.effects.copy_(torch.linalg.pinv(design.double(), rtol=1e-5).to(outcomes) @ (outcomes - self.mean))
+
+    def forward(self, design: Tensor) -> Tensor:
+        return (1 + design @ self.effects / self.mean).clamp(min=0.02).log()
+
+
 class Harmoniser(nn.Module):
     """Adjusts features (B, `width`) by each subject's own covariates. A site that training never saw is left alone.
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from custom.errors import InputError
 from custom.networks.calibration import Calibration
-from custom.networks.medidl.covariates import CovariateDesign, Harmoniser
+from custom.networks.medidl.covariates import CovariateDesign, CovariateOffset, Harmoniser
 from custom.networks.medidl.discriminant import RidgeDiscriminant
 from custom.networks.medidl.erasure import BlockScaling, CovariateEraser
 from custom.networks.medidl.fixed_encoders import FixedEncoder, PixelEncoder
@@ -39,6 +40,8 @@ class MedIDL(nn.Module):
             path: the class scores open the disease embedding, the covariate head reads the features before erasure,
             and the individual embedding adds their principal components after it.
         noise_cost: see `RidgeDiscriminant`.
+        scores_decide: without `graph_encoder`, the logits are the linear path's scores. Otherwise they pass through the
+            disease head, which can learn to turn any trace of a site in them to its advantage.
     """
 
     control_mean: Tensor
@@ -59,6 +62,7 @@ class MedIDL(nn.Module):
         harmonisation: str | None = None,
         graph_encoder: Any = None,
         noise_cost: float = 0.02,
+        scores_decide: bool = False,
     ) -> None:
         super().__init__()
         if type(ridge_penalty) not in (int, float) or ridge_penalty < 0:
@@ -82,7 +86,9 @@ class MedIDL(nn.Module):
         self.disease: nn.Module = mlp(shared or self.evidence_width, d, d - scores)
         if learned:
             self.disease = nn.Sequential(self.disease, BatchStandardisation(d - scores))
-        self.classifier, self.vote = mlp(d - scores, d, classes), Vote(classes) if scores else None
+        self.classifier, self.classes = mlp(d - scores, d, classes), classes
+        self.vote = Vote(classes) if scores else Vote(classes, 0) if linear and scores_decide else None
+        self.offset = CovariateOffset(sum(self.design.widths), classes) if erasure and covariates else None
 
         self.others = nn.ModuleDict()
         if covariate_head:
@@ -125,7 +131,9 @@ class MedIDL(nn.Module):
         """
         covariates = self.design.without_rare_levels(covariates, patients)
         self.design.fit_values(covariates)
-        design, z = self.design(covariates), encoded
+        design, z, outcomes = self.design(covariates), encoded, functional.one_hot(labels, self.classes).float()
+        if self.offset is not None:
+            self.offset.fit_features(design, outcomes)
         if self.harmoniser is not None:
             self.harmoniser.fit_features(z, design)
             z.copy_(self.harmoniser(z, design))
@@ -134,18 +142,19 @@ class MedIDL(nn.Module):
             for rows in z.split(_ROWS):
                 rows.copy_(self.scaling(rows))
         if self.discriminant is None or self.graph_encoder is not None:
-            self.eraser.fit_features(z, design, labels)
+            self.eraser.fit_features(z, design, outcomes)
         if self.components is not None:
             erased = torch.empty_like(z)
-            for rows, own in zip(z.split(_ROWS), erased.split(_ROWS), strict=True):
-                own.copy_(self.eraser(rows) - self.eraser.mean)
+            for rows, place in zip(z.split(_ROWS), erased.split(_ROWS), strict=True):
+                place.copy_(self.eraser(rows) - self.eraser.mean)
             self.components.fit_features(erased, int(patients.max()) + 1)
         if self.discriminant is None:
             return torch.cat([self.evidence(rows).clone() for rows in z.split(_ROWS)])
         widths = self.design.widths if self.erasure else []
-        crossed = self.discriminant.fit_features(z, design[:, : sum(widths)], widths, labels, patients % _INNER_FOLDS)
+        crossed = self.discriminant.fit_features(z, design[:, : sum(widths)], widths, outcomes, patients % _INNER_FOLDS)
         if self.vote is not None:
             self.vote.spread.copy_((z @ self.discriminant.weight).std(0))
+        if self.graph_encoder is not None:
             self.graph_encoder.start_from(self.discriminant.weight)
         self._crossed = crossed
         return crossed
@@ -165,7 +174,8 @@ class MedIDL(nn.Module):
     def heads(self, z: Tensor, evidence: Tensor) -> dict[str, Tensor]:
         if self.graph_encoder is None:
             outputs = {"disease": self.disease(evidence)} | {name: head(z) for name, head in self.others.items()}
-            outputs["logits"] = self.classifier(outputs["disease"])
+            logits = self.classifier(outputs["disease"])
+            outputs["logits"] = logits if self.vote is None else self.vote(evidence, logits)
         else:
             outputs = self._graph_heads(z, evidence)
         if self.projections:
@@ -224,6 +234,8 @@ class MedIDLOutputs(nn.Module):
             outputs = network.heads(z, evidence)
         else:
             outputs = network.outputs(inputs, covariates)
+        if self.training and network.offset is not None:
+            outputs["logits"] = outputs["logits"] + network.offset(network.design(covariates))
         if self.training and "projections" in outputs:
             outputs["covariates"] = network.design.scaled(covariates)
         if self.training and network.decoder is not None:

@@ -60,7 +60,7 @@ class PrincipalComponents(nn.Module):
 class Vote(nn.Module):
     """Logits (B, classes) from a weighted mean of the linear path's class scores and the learned classifier's logits.
 
-    Both know their training subjects too well, so the learned logits get the spread that the scores have among those.
+    The learned logits, whose weight is `share`, first get the spread that the scores have among the training subjects.
     How sure the vote may be is fitted on the cross-fitted scores. In training the classifier stands alone.
     """
 
@@ -68,13 +68,13 @@ class Vote(nn.Module):
     scale: Tensor
     bias: Tensor
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, classes: int, share: float = _LEARNED_SHARE) -> None:
         super().__init__()
-        self.standardise = BatchStandardisation(classes)
+        self.standardise, self.share = BatchStandardisation(classes), share
         self.register_buffer("spread", torch.ones(classes))
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("bias", torch.zeros(classes))
 
     def forward(self, scores: Tensor, logits: Tensor) -> Tensor:
         learned = self.spread * self.standardise(logits.float() - logits.float().mean(1, keepdim=True))
-        return logits if self.training else self.scale * torch.lerp(scores, learned, _LEARNED_SHARE) + self.bias
+        return logits if self.training else self.scale * torch.lerp(scores, learned, self.share) + self.bias
