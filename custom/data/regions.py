@@ -70,21 +70,23 @@ def region_places(path: str, found: Sequence[str] | None, wanted: Sequence[str] 
     """Where each of the model's regions lies in a file, or -1; None if the names leave only the order to go by."""
     if not found or not wanted or list(found) == list(wanted):
         return None
-    own, model = ([re.sub(r"[\W_]+", "", name.casefold()) for name in names] for names in (found, wanted))
+    given, model = ([re.sub(r"[\W_]+", "", name.casefold()) for name in names] for names in (found, wanted))
     counted = only_count(found), only_count(wanted)
-    if all(counted) or (any(counted) and not set(own) & set(model)):
+    if all(counted) or (any(counted) and not set(given) & set(model)):
         return None
-    if unknown := [name for name, key in zip(found, own, strict=True) if key not in model]:
+    if unknown := [name for name, key in zip(found, given, strict=True) if key not in model]:
         raise InputError(
             f"{path} has the region {unknown[0]!r}, which the model has not. Use one atlas for all subjects."
         )
-    if len(set(own)) < len(own) or len(set(model)) < len(model):
-        if own == model:
+    if len(set(given)) < len(given) or len(set(model)) < len(model):
+        if given == model:
             return None
         raise InputError(f"{path} has its regions in another order, and their names repeat. Give each its own name.")
-    if len(own) < _LEAST_SHARE * len(model):
-        raise InputError(f"{path} has {len(own)} of the model's {len(model)} regions. Use one atlas for all subjects.")
-    places = {key: place for place, key in enumerate(own)}
+    if len(given) < _LEAST_SHARE * len(model):
+        raise InputError(
+            f"{path} has {len(given)} of the model's {len(model)} regions. Use one atlas for all subjects."
+        )
+    places = {key: place for place, key in enumerate(given)}
     if absent := [name for name, key in zip(wanted, model, strict=True) if key not in places]:
         logger.warning("%s lacks the regions %s, which get no edges.", path, ", ".join(absent))
     return np.array([places.get(key, -1) for key in model])

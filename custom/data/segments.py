@@ -54,8 +54,8 @@ def merge_segments(mask: Mask, image: Image) -> tuple[Image, bool]:
         _, layer, value = segments[n]
         drawn = image.array[..., [layer]] if layered else image.array
         # Unnamed segments keep their values; in layers, where those repeat, they count from 1 as Slicer exports them.
-        own = VENTRICLES.get(str(structures[n]), VENTRICLES["myocardium"]) if named else n + 1 if layered else value
-        merged[drawn == value if value else drawn > 0] = own or 1
+        label = VENTRICLES.get(str(structures[n]), VENTRICLES["myocardium"]) if named else n + 1 if layered else value
+        merged[drawn == value if value else drawn > 0] = label or 1
     return replace(image, array=merged), named
 
 

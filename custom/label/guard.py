@@ -47,8 +47,8 @@ def foreign(headers: Mapping[str, str]) -> str | None:
     host = headers.get("host", "")
     if not _HOST.fullmatch(host):
         return "This server answers only at 127.0.0.1 and localhost. From another machine, forward its port with ssh."
-    own = headers.get("origin", f"http://{host}") == f"http://{host}"
-    if not own or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
+    same_origin = headers.get("origin", f"http://{host}") == f"http://{host}"
+    if not same_origin or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         return "This server does not answer other sites' pages."
     return None
 

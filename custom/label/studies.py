@@ -118,9 +118,9 @@ def _studies_of(subject: Subject, known: dict[str, int]) -> list[Study]:
     tags = ["_".join(filter(None, (scan.get("view"), scan.get("phase")))) for scan in scans]
     studies = []
     for number, (scan, tag) in enumerate(zip(scans, tags, strict=True)):
-        own = name if number == 0 else f"{name}@{tag if tag and tags.count(tag) == 1 else scan['stem']}"
+        title = name if number == 0 else f"{name}@{tag if tag and tags.count(tag) == 1 else scan['stem']}"
         stamp = digest([scan.get("view"), scan["source"], [file_stamp(file) for file in files_of(scan["source"])]])
-        studies.append(Study(own, subject, scan, stamp, known[stamp] if stamp in known else _count_frames(scan)))
+        studies.append(Study(title, subject, scan, stamp, known[stamp] if stamp in known else _count_frames(scan)))
     return studies
 
 

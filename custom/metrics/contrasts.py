@@ -24,7 +24,7 @@ class Sums(NamedTuple):
     def total(cls, parts: Iterable["Sums"], weight: float = 1.0) -> "Sums":
         total: list = [0.0] * 3
         for part in parts:
-            total = [before + weight * own for before, own in zip(total, part, strict=True)]
+            total = [before + weight * added for before, added in zip(total, part, strict=True)]
         return cls(*total)
 
 

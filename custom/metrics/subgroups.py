@@ -30,9 +30,9 @@ def auroc_within(
     for k in [1] if probabilities.shape[1] == 2 else np.unique(labels).tolist():
         won, pairs = np.zeros((2, len(weights)))
         for rows in groups:
-            truth, own = labels[rows] == k, weights[:, rows]
-            count = (own @ truth) * (own @ ~truth)
-            won += count * np.nan_to_num(weighted_scores(truth, probabilities[rows][:, [k, k]], own)["auroc"])
+            truth, counted = labels[rows] == k, weights[:, rows]
+            count = (counted @ truth) * (counted @ ~truth)
+            won += count * np.nan_to_num(weighted_scores(truth, probabilities[rows][:, [k, k]], counted)["auroc"])
             pairs += count
         each.append(won / np.where(pairs > 0, pairs, np.nan))
     values = pd.DataFrame(each).mean().to_numpy()

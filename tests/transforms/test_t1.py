@@ -2,12 +2,13 @@ import nibabel as nib
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from custom.data import Image, read_image
 from custom.errors import InputError
 from custom.transforms import LoadT1d
-from custom.transforms.registration import GRID, agreement, register, resample, template
+from custom.transforms.registration import GRID, agreement, register, resample, template, without_noisy_air
 
 
 def test_a_known_pose_is_recovered():
@@ -18,6 +19,16 @@ def test_a_known_pose_is_recovered():
     landmarks = np.array([[25, 48, 48, 1], [48, 80, 48, 1], [60, 30, 70, 1]]).T
     assert np.abs(stored @ voxels @ landmarks - landmarks).max() < 1
     assert score > 0.9
+
+
+def test_bright_noise_in_the_air_is_cleared_and_the_head_is_kept():
+    head = np.pad(template().image, 8)
+    inside = ndimage.binary_fill_holes(head > 0)
+    noisy = np.where(inside, head, head.max() * np.random.default_rng(0).beta(2, 2, head.shape))
+    plain, cleared = (without_noisy_air(Image(one[..., None], GRID)).array[..., 0] for one in (head, noisy))
+    assert np.array_equal(plain, head)
+    assert not cleared[~ndimage.binary_dilation(inside, iterations=5)].any()
+    assert abs(cleared - head)[ndimage.binary_erosion(inside, iterations=3)].max() < 0.03 * head.max()
 
 
 def test_the_brain_outline_alone_earns_no_agreement():

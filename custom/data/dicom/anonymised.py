@@ -103,8 +103,10 @@ def _several_people(parts: Sequence[Part]) -> bool:
     # Several views, none of which goes on in another part, are a study by themselves.
     normals = [[plane[0].normal for plane in by_plane(part)] for part in parts]
     for number, views in Counter(number for number, _ in planes).items():
-        others = (normal for other, own in enumerate(normals) if other != number for normal in own)
-        if 1 < views < len(planes) and not any(parallel(one, own, 0.1) for one in others for own in normals[number]):
+        others = (normal for other, found in enumerate(normals) if other != number for normal in found)
+        if 1 < views < len(planes) and not any(
+            parallel(one, found, 0.1) for one in others for found in normals[number]
+        ):
             return True
     # Beside one short-axis stack, like long-axis planes are repeats or the right ventricle's.
     stacks = [plane for plane in by_plane(everything) if _moves(plane) and parallel(plane[0].normal, TOWARDS_APEX, 45)]

@@ -58,14 +58,14 @@ class Attributes:
     """Values by keyword; None for one that is absent, empty or invalid. Several values are a tuple."""
 
     def __init__(self, data: pydicom.Dataset, inherited: "Attributes | None" = None) -> None:
-        own = {int(tag): (data, element) for tag, element in data.items() if element.value not in (None, b"", "")}
-        self._elements: dict[int, tuple[pydicom.Dataset, Any]] = inherited._elements | own if inherited else own
+        stated = {int(tag): (data, element) for tag, element in data.items() if element.value not in (None, b"", "")}
+        self._elements: dict[int, tuple[pydicom.Dataset, Any]] = inherited._elements | stated if inherited else stated
 
     def of_frames(self, count: int) -> list["Attributes"]:
         """Each frame's, with its functional groups unpacked, so that classic and enhanced files read alike."""
         shared = self._unpacked(self("SharedFunctionalGroupsSequence"), 0)
-        own = self("PerFrameFunctionalGroupsSequence")
-        return [shared._unpacked(own, index) for index in range(count)]
+        per_frame = self("PerFrameFunctionalGroupsSequence")
+        return [shared._unpacked(per_frame, index) for index in range(count)]
 
     def _unpacked(self, items: Any, index: int) -> "Attributes":
         result = self

@@ -121,12 +121,12 @@ def _by_series(frames: list[Frame]) -> Iterable[list[Frame]]:
 def _series(key: str, frames: list[Frame]) -> Series:
     """Of a series that mixes kinds of image, the best kind: original magnitudes, if it has any."""
     best = min(frame.kind for frame in frames)
-    own = [frame for frame in frames if frame.kind == best]
-    beats = [last_heartbeat(place) for place in _by_place(own, own[0].normal)]
+    chosen = [frame for frame in frames if frame.kind == best]
+    beats = [last_heartbeat(place) for place in _by_place(chosen, chosen[0].normal)]
     return Series(
         key,
         slices=[beat for beat, _ in beats],
-        damaged=[frame.header for frame in own if frame.header.damage],
+        damaged=[frame.header for frame in chosen if frame.header.damage],
         with_phase=any(frame.kind.component for frame in frames),
         flow=any(frame.kind.unusable == FLOW for frame in frames),
         notes=list(dict.fromkeys(note for _, notes in beats for note in notes)),

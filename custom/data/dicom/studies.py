@@ -128,12 +128,14 @@ def _adopt(scrap: Study, neighbours: "_Neighbours") -> bool:
     """Leave a scrap out, with a note to the study that it lies in. Another patient's, in its own folder, is none."""
     folder = min(scrap.folders)
     near = neighbours.of(folder)
-    own = [study for study in near if study.patient == scrap.patient]
-    if not (own or neighbours.within(folder) or not scrap.patient):
+    same_patient = [study for study in near if study.patient == scrap.patient]
+    if not (same_patient or neighbours.within(folder) or not scrap.patient):
         return False
     path, more = scrap.frames[0].header.path, len(scrap.frames) - 1
     what = f"{path} and {more} more images belong" if more else f"{path} belongs"
-    (own or near)[0].notes.append(redact(f"left out: {what} to another study, with nothing to use", scrap.private))
+    (same_patient or near)[0].notes.append(
+        redact(f"left out: {what} to another study, with nothing to use", scrap.private)
+    )
     return True
 
 

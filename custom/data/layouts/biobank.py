@@ -24,9 +24,11 @@ def read_subject_folders(folder: Folder) -> list[Subject]:
         name = re.sub(r"[\s-]", "_", whole.stem.name.removeprefix(whole.stem.parent.name + "_").lower())
         if match := _NAME.fullmatch(name):
             named[whole.stem.parent].append((match, whole))
-    scans = {place: [m for m, _ in own if not m["maker"] and not m["ending"]] for place, own in named.items()}
+    scans = {place: [m for m, _ in matches if not m["maker"] and not m["ending"]] for place, matches in named.items()}
     # With one plainly named file in each, the folders say no more than loose scans do.
-    telling = any(len(own) > 1 or any(m["view"][:3] in ("sa", "la_") for m in own) for own in scans.values())
+    telling = any(
+        len(matches) > 1 or any(m["view"][:3] in ("sa", "la_") for m in matches) for matches in scans.values()
+    )
     if not telling or 2 * len(named) < len({file.parent for file in folder.volumes}):
         return []
     places = {place: folder.parts(place / "_")[:-1] or (place.name,) for place in named if scans[place]}

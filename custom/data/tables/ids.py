@@ -24,7 +24,7 @@ class Shared(NamedTuple):
 
     @property
     def rows(self) -> int:
-        return len({id(own[0]) for own in self.found if own})
+        return len({id(fitting[0]) for fitting in self.found if fitting})
 
 
 def loose(text: str) -> str:
@@ -45,7 +45,7 @@ def shared_ids(subjects: Sequence[Subject], rows: Rows) -> Shared | None:
         for column in columns:
             cells = (cell.replace("\\", "/").rpartition("/")[2] for cell in rows.texts[column])
             join = Shared(column, [index.get(loose(cell), []) if cell else [] for cell in cells])
-            if 2 * len({id(one) for own in join.found for one in own}) < min(len(subjects), len(rows)):
+            if 2 * len({id(one) for fitting in join.found for one in fitting}) < min(len(subjects), len(rows)):
                 continue
             if len(most := max(join.found, key=len)) <= (_MOST_SCANS if several else 1):
                 joins.append(join)
@@ -73,17 +73,14 @@ def _keys(subjects: Sequence[Subject]) -> Iterator[tuple[list[str], bool]]:
     if any("series" in subject for subject in subjects):  # the names of DICOM files mean nothing
         return
     files = [Path((*files_of(subject["scans"]), "")[0]) for subject in subjects]
-    stems = list(map(stem_of, files))
     yield [file.name for file in files], False
-    yield stems, False
-    yield [f"{file.parent.name}_{stem}" for file, stem in zip(files, stems, strict=True)], False
-    for level in (2, 3):
+    yield list(map(stem_of, files)), False
+    for level in (2, 3):  # the folder that holds the scan, and the one above
         yield ["".join(file.parts[-level : 1 - level]) for file in files], True
-    words = [re.findall(r"[^\W_]+|[\W_]+", subject["subject"]) for subject in subjects]
-    start, end = (shared_length(own[::way] for own in words) for way in (1, -1))
-    for first in (0, start):
-        yield ["".join(own[first : len(own) - end]) for own in words], False
-    yield [own[0] if own else "" for own in words], False
-    numbers = [re.findall(r"\d+", "".join(own[start : len(own) - end] or own)) or [""] for own in words]
-    yield [max(own, key=len) for own in numbers], False
-    yield [own[0] for own in numbers], False
+    names = [re.findall(r"[^\W_]+|[\W_]+", subject["subject"]) for subject in subjects]
+    start, end = (shared_length(words[::way] for words in names) for way in (1, -1))
+    for first in (0, start):  # without what all names end in, and then also without what they begin with
+        yield ["".join(words[first : len(words) - end]) for words in names], False
+    numbers = [re.findall(r"\d+", "".join(words[start : len(words) - end] or words)) or [""] for words in names]
+    yield [max(found, key=len) for found in numbers], False  # as in ABIDE's UM_1_0050272
+    yield [found[0] for found in numbers], False  # as in IXI013-HH-1212

@@ -24,13 +24,15 @@ def find_rows(subjects: list[Subject], rows: Rows) -> tuple[list[list[Subject]],
         of_patient = finders["patient"](person) or finders["patient"](hidden_id(person))
         if row.get("accession"):
             numbered = finders["accession"](row["accession"])
-            own = [one for one in numbered if one in of_patient or not of_patient]  # two hospitals may use one number
-            if numbered and not own:
+            fitting = [
+                one for one in numbered if one in of_patient or not of_patient
+            ]  # two hospitals may use one number
+            if numbered and not fitting:
                 row.problems = [f"{row.where}: the accession number belongs to another patient. Correct the row."]
-            found.append(own or numbered or [one for one in of_patient if "accession" not in one])
+            found.append(fitting or numbered or [one for one in of_patient if "accession" not in one])
         else:
             found.append(finders["subject"](row.get("subject") or "") or of_patient)
-    fitted = len({id(subject) for own in found for subject in own})
+    fitted = len({id(subject) for fitting in found for subject in fitting})
     if fitted < len(subjects) and (shared := shared_ids(subjects, rows)) and shared.rows > sum(map(bool, found)):
         return shared.found, shared.column
     return found, None
@@ -49,19 +51,19 @@ def join_labels(subjects: list[Subject], rows: Rows) -> list[str]:
     dicom = any("series" in subject for subject in subjects)
     matched: dict[int, Row] = {}
     unmatched = []
-    for index, (row, own) in enumerate(zip(rows, found, strict=True)):
+    for index, (row, fitting) in enumerate(zip(rows, found, strict=True)):
         name = rows.texts[column][index] if column else row.get("subject") or row.get("patient")
-        if column and own and not matched:
-            add_note(own[0], f"it is joined to the row whose {column} is {name}, and the others likewise")
+        if column and fitting and not matched:
+            add_note(fitting[0], f"it is joined to the row whose {column} is {name}, and the others likewise")
         if column not in (None, *_KEYS):
             row.pop(str(column), None)  # an ID is no covariate
         if session := _session(rows, index):
-            own = [subject for subject in own if _may_be_of(subject, session, alone=len(own) == 1)]
-        if not own:  # a DICOM patient's ID may spell the name
+            fitting = [subject for subject in fitting if _may_be_of(subject, session, alone=len(fitting) == 1)]
+        if not fitting:  # a DICOM patient's ID may spell the name
             unmatched.append(row.where if dicom or not name else f"{row.where} ({name})")
-        for subject in own:
-            if len(own) > 1 and dicom:
-                problem = f"{row.where} fits {len(own)} studies, {subject['subject']} among them"
+        for subject in fitting:
+            if len(fitting) > 1 and dicom:
+                problem = f"{row.where} fits {len(fitting)} studies, {subject['subject']} among them"
                 add_error(subject, f"{problem}. Give each a row with its number in a column accession, or its subject.")
             elif id(subject) in matched:
                 problem = f"{row.where} and {matched[id(subject)].where} both describe {subject['subject']}"
@@ -71,7 +73,7 @@ def join_labels(subjects: list[Subject], rows: Rows) -> list[str]:
                 annotate(subject, row)
                 attach_files(subject, row, rows.path.parent)
                 if not dicom:
-                    subject["patient"] = row.get("patient") or own[0]["patient"]
+                    subject["patient"] = row.get("patient") or fitting[0]["patient"]
     return unmatched
 
 
