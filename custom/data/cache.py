@@ -54,6 +54,8 @@ class SampleCache:
         key = repr(inputs)
         if key in self._kept:
             return self._kept[key]
+        if "measures" in inputs:  # they are in memory already
+            return make()
         files = files_of(inputs) or [value for value in inputs.values() if is_file(value)]
         if self.folder is None or not all(map(is_file, files)):
             return make()

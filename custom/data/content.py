@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 from tqdm import tqdm
 
 from custom.data.cache import file_stamp
+from custom.data.layouts.freesurfer import measure_key
 from custom.data.matrices import read_matrix
 from custom.data.names import MATRIX_SUFFIXES, suffix_of
 from custom.data.radiographs import read_radiograph
@@ -45,6 +46,11 @@ def scan_digest(scan: Scan) -> str:
     return content.digest if content else _digest(repr(scan["source"]).encode())
 
 
+def measures_digest(subject: Subject) -> str:
+    """Equal for subjects with the same regional measures, whatever the order and the spelling of the columns."""
+    return _digest(repr(sorted((measure_key(name), value) for name, value in subject["measures"].items())).encode())
+
+
 def thumbnail_of(scan: Scan, side: int) -> np.ndarray | None:
     """Grey values (side, side) if the scan is a picture, such as an X-ray."""
     content = _content(scan)
@@ -58,6 +64,8 @@ def find_copies(cohort: Sequence[Subject]) -> list[list[Subject]]:
     owners: dict[str, int] = {}
     kinds: dict[tuple[int, ...], list[tuple[int, np.ndarray]]] = defaultdict(list)
     for index, subject in enumerate(tqdm(cohort, "Comparing scans", leave=False, disable=None, delay=2)):
+        if any(subject.get("measures", {}).values()):
+            groups.merge(index, owners.setdefault(measures_digest(subject), index))
         for content in filter(None, map(_content, subject.get("scans", []))):
             if content.digest not in owners and content.sketch is not None:
                 kinds[content.kind].append((index, content.sketch))

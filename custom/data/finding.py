@@ -8,6 +8,7 @@ from pathlib import Path
 from custom.data.layouts.archives import add_archives, unpack
 from custom.data.layouts.classes import label_by_folders
 from custom.data.layouts.folders import ARCHIVE, Folder
+from custom.data.layouts.freesurfer import group_tables, is_group_table, is_measure, read_group_tables
 from custom.data.layouts.recognise import read_one_file, recognise, scans_in
 from custom.data.layouts.sessions import join_sessions
 from custom.data.layouts.studies import hide_names
@@ -15,7 +16,7 @@ from custom.data.names import suffix_of
 from custom.data.subject import Cohort, add_error, files_of
 from custom.data.tables.beside import fitting, listing, tables_in
 from custom.data.tables.files import subjects_of
-from custom.data.tables.labels import join_labels
+from custom.data.tables.labels import find_rows, join_labels
 from custom.data.tables.numbers import holds_numbers
 from custom.data.tables.rows import IMAGE_COLUMNS, Rows, file_problem, read_rows
 from custom.data.tables.text import TABLE_SUFFIXES
@@ -42,6 +43,8 @@ class Search:
             root = unpack(root)
             while len(inner := [p for p in root.iterdir() if p.name != "__MACOSX"]) == 1 and inner[0].is_dir():
                 root = inner[0]
+        if root.is_file() and self.modality in (None, "freesurfer") and self._holds_only_measures(root):
+            return self._measured([root], Folder(root.parent, []), self.label_table)
         table = self._table_in(root)
         if self.label_table and table == root:
             raise InputError(
@@ -49,12 +52,16 @@ class Search:
             )
         path = self.label_table or table
         given = [read_rows(path, self.columns, self.labelled, self.labelled)] if path else []
-        if given and not self.label_table and given[0].names_images:
+        if given and not self.label_table and given[0].names_images and self.modality != "freesurfer":
             return self._listed(given, Folder.at(root) if root.is_dir() else None), path
         if not root.is_dir() and root != table:
             return self._joined(Cohort(read_one_file(root, self.views)), given), path
 
         folder = Folder.at(root.parent if root == table else root, self.views, self.modality)
+        if files := group_tables(folder):
+            return self._measured(files, folder, path)
+        if given and not self.label_table and given[0].names_images:
+            return self._listed(given, folder), path
         beside = tables_in(folder, self.columns, self.labelled, only_participants=bool(given))
         if named := listing(beside, self.labelled):
             return self._listed(named, folder), named[0].path
@@ -74,6 +81,33 @@ class Search:
         join_sessions(cohort, folder, self.columns, tables)
         label_by_folders(cohort, folder, self.labelled)
         folder.account(cohort, f"the folder is read as {layout}", [rows.path for rows in tables])
+        return cohort, tables[-1].path if tables else None
+
+    def _holds_only_measures(self, file: Path) -> bool:
+        """Whether it is a table of FreeSurfer's measures that names no images."""
+        named = suffix_of(file) in TABLE_SUFFIXES
+        return is_group_table(file) and not (named and read_rows(file, self.columns).names_images)
+
+    def _measured(self, files: list[Path], folder: Folder, table: Path | None) -> tuple[Cohort, Path | None]:
+        """The subjects of FreeSurfer's tables. Their labels are in `table`, beside them, or in one of those tables."""
+        cohort = Cohort(read_group_tables(files))
+        folder.files = [file for file in folder.files if file not in (*files, table)]
+        tables = fitting(tables_in(folder, self.columns, self.labelled, bool(table)), cohort, self.labelled)
+        if table:
+            tables.append(read_rows(table, self.columns, self.labelled, self.labelled))
+        elif not tables:
+            headed = (read_rows(file, self.columns) for file in files if suffix_of(file) in TABLE_SUFFIXES)
+            tables = [rows for rows in headed if "subject" in rows[0]][:1]
+        for row in (row for rows in tables for row in rows):
+            for name in list(filter(is_measure, row)):
+                del row[name]
+        self._joined(cohort, tables)
+        if self.labelled and tables:  # a site's tables often hold more subjects than a study uses
+            listed = {id(subject) for rows in tables for found in find_rows(cohort, rows)[0] for subject in found}
+            cohort.leave_out(
+                f"{tables[-1].path.name} has no row for it", (s["subject"] for s in cohort if id(s) not in listed)
+            )
+            cohort[:] = [subject for subject in cohort if id(subject) in listed]
         return cohort, tables[-1].path if tables else None
 
     def _table_in(self, root: Path) -> Path | None:

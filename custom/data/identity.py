@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from custom.data.cache import file_stamp
-from custom.data.content import scan_digest, thumbnail_of
+from custom.data.content import measures_digest, scan_digest, thumbnail_of
 from custom.data.marks import SIDE, Marks, mark_of
 from custom.data.subject import Subject, files_of
 from custom.files import read_json
@@ -34,6 +34,7 @@ def subject_digest(subject: Subject) -> str:
     facts = [subject.get(key) for key in ("patient", "label", "covariates", "phases", "tr")]
     sources: list[Any] = [scan["source"] for scan in subject["scans"] if isinstance(scan["source"], dict)]
     facts += [one[key] for one in sources for key in ("voxel_size", "frame_seconds", "beat_seconds") if key in one]
+    facts += sorted(_measures(subject))
     return digest([facts, [_content(file_stamp(file)) for file in files_of(subject)]])
 
 
@@ -96,7 +97,11 @@ def _pictures(subject: Subject) -> list[np.ndarray]:
 def _scans(subject: Subject, voxels: bool = True) -> set[str]:
     """Of the files, and with `voxels` also of what they hold, which survives converting and costs a reading."""
     files = {_content(file_stamp(files_of(scan)[0])) for scan in subject["scans"]}
-    return files | {scan_digest(scan)[:16] for scan in subject["scans"] if voxels}
+    return files | _measures(subject) | {scan_digest(scan)[:16] for scan in subject["scans"] if voxels}
+
+
+def _measures(subject: Subject) -> set[str]:
+    return {measures_digest(subject)} if "measures" in subject else set()
 
 
 @lru_cache(maxsize=2**18)

@@ -21,8 +21,9 @@ MATRIX_SUFFIXES = (".npy", ".1d", ".csv", ".tsv", ".txt", ".mat", ".netts", *CIF
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 _DOUBLE = tuple(one for one in (*VOLUME_SUFFIXES, *PAIRED_SUFFIXES, *CIFTI_SUFFIXES) if one.count(".") == 2)
 
-MODALITIES = ("fmri", "connectome", "t1", "xray")
+MODALITIES = ("fmri", "connectome", "t1", "xray", "freesurfer")
 _MODALITY_ALIASES = {"dti": "connectome", "dwi": "connectome", "bold": "fmri", "mri": "t1", "t1w": "t1", "cxr": "xray"}
+_MODALITY_ALIASES |= dict.fromkeys(("table", "tables", "regional"), "freesurfer")
 
 _PLAIN = re.compile(r"\w([\w .+()-]*[\w)+-])?")
 # Windows' devices, and names that would take the place of a result file.

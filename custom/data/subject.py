@@ -73,6 +73,7 @@ class Subject(TypedDict):
     split: NotRequired[str]  # "train", "validation" or "test"
     fold: NotRequired[int]
     phases: NotRequired[dict[str, int]]  # 0-based frames of "ED" and "ES" in the cines, where known
+    measures: NotRequired[dict[str, float | None]]  # from FreeSurfer's tables, in place of scans; None is a gap
     tr: NotRequired[float]
     node_features: NotRequired[str]
     confounds: NotRequired[str]

@@ -47,6 +47,14 @@ def occlusion(classify: Classifier, image: Tensor, target: int, reference: Tenso
     return falls
 
 
+@torch.no_grad()
+def substitution(classify: Classifier, image: Tensor, target: int, reference: Tensor) -> Tensor:
+    """(1, M): how far the `target` class's log-odds fall when one of a table's measures is the `reference`'s."""
+    masks = torch.eye(image.shape[1], dtype=torch.bool, device=image.device)[:, None]
+    odds = _log_odds(classify(torch.cat([image[None], torch.where(masks, reference, image)])), target)
+    return (odds[0] - odds[1:])[None]
+
+
 class GraphRegions:
     """A graph's (1, N, N + F) regions are its nodes, each with its edges and features."""
 
@@ -60,6 +68,19 @@ class GraphRegions:
 
     def mask(self, chosen: Tensor) -> Tensor:
         return torch.cat([chosen[:, None] | chosen, chosen[:, None].expand(-1, self.features)], dim=1)[None]
+
+
+class MeasureRegions:
+    """Each of a table's measures (1, M) is a region."""
+
+    def __init__(self, image: Tensor) -> None:
+        self.count = image.shape[1]
+
+    def scores(self, values: Tensor) -> Tensor:
+        return values[0]
+
+    def mask(self, chosen: Tensor) -> Tensor:
+        return chosen[None]
 
 
 class ImageRegions:
@@ -86,7 +107,7 @@ def counterfactual(
     image: Tensor,
     target: int,
     reference: Tensor,
-    regions: GraphRegions | ImageRegions,
+    regions: GraphRegions | MeasureRegions | ImageRegions,
     scores: Tensor,
     seed: int = 0,
 ) -> np.ndarray:

@@ -14,6 +14,7 @@ from custom.networks.cine.unet import SliceUNet
 from custom.networks.medidl.fixed_encoders import EdgeEncoder, ImageNetEncoder, PixelEncoder, TangentEncoder
 from custom.networks.medidl.learned_encoders import GINEncoder, ResidualEncoder, SwinEncoder, ViTEncoder
 from custom.networks.medidl.logistic import LogisticBaseline
+from custom.networks.medidl.measures import MeasureEncoder
 from custom.networks.medidl.model import MedIDL, MedIDLOutputs
 from custom.networks.medidl.regions import RegionEncoder
 from custom.networks.wrappers import AllOutputs, NamedLogits
@@ -32,6 +33,7 @@ __all__ = [
     "LogisticBaseline",
     "MambaUNet",
     "MaskedAutoencoder",
+    "MeasureEncoder",
     "MedIDL",
     "MedIDLOutputs",
     "MoViD",

@@ -22,25 +22,25 @@ def brain_findings(page: Page) -> None:
     classes = page.metrics["classes"]
     names = [name for name in classes["names"] if name != classes["control"]]
     for name in names:
-        own = {kind: table[table["class"] == name] for kind, table in tables.items()}
+        of_class = {kind: table[table["class"] == name] for kind, table in tables.items()}
         regions, group = (map_name(stem, name, len(names)) for stem in ("regions", "group"))
-        if not len(own.get("regions", ())) and not (page.folder / f"{group}.nii.gz").exists():
+        if not len(of_class.get("regions", ())) and not (page.folder / f"{group}.nii.gz").exists():
             continue
         page.heading(f"Findings: {name}")
-        if "clusters" in own or len(own.get("edges", ())):
+        if "clusters" in of_class or len(of_class.get("edges", ())):
             page.text(
                 f"Against {classes['control'] or 'the other classes'}, among the scored subjects, at equal covariates. "
                 f"q is the false discovery rate, and only what passes {FDR} is drawn on a brain. In a study, a fold "
                 "agrees if its own subjects show the same sign."
             )
-        if "clusters" in own:
-            _group_map(page, own["clusters"], group)
+        if "clusters" in of_class:
+            _group_map(page, of_class["clusters"], group)
             continue
-        _regions(page, own["regions"], regions)
-        if len(own.get("edges", ())):
-            _edges(page, own["edges"], own["regions"], map_name("edges", name, len(names)))
-        if len(own.get("networks", ())):
-            _networks(page, own["networks"], map_name("networks", name, len(names)))
+        _regions(page, of_class["regions"], regions)
+        if len(of_class.get("edges", ())):
+            _edges(page, of_class["edges"], of_class["regions"], map_name("edges", name, len(names)))
+        if len(of_class.get("networks", ())):
+            _networks(page, of_class["networks"], map_name("networks", name, len(names)))
 
 
 def _canvas() -> Figure:
@@ -73,6 +73,9 @@ def _regions(page: Page, table: pd.DataFrame, stem: str) -> None:
         return
     passed, figure = table[table["q"] < FDR], _canvas()
     page.text(f"{len(passed)} of {len(table)} regions pass.")
+    if "difference_sd" in table:
+        _measures(page, table)
+        return
     if not len(passed):
         return
     _listing(page, passed, ["region", "evidence", "t"])
@@ -84,6 +87,15 @@ def _regions(page: Page, table: pd.DataFrame, stem: str) -> None:
     else:
         return
     page.figure(figure, stem.replace("regions", "brain", 1), "Their evidence, inside an outline of the MNI brain.")
+
+
+def _measures(page: Page, table: pd.DataFrame) -> None:
+    page.text(
+        "The difference is that of the measure itself, in standard deviations, at equal covariates; volumes and areas "
+        "are relative to the head's size. q is for the evidence, and difference q for the difference."
+    )
+    shown = table.assign(difference_q=[f"{q:.2g}" for q in table["difference_q"]])
+    _listing(page, shown, ["region", "direction", "difference_sd", "difference_q", "evidence"])
 
 
 def _edges(page: Page, table: pd.DataFrame, regions: pd.DataFrame, stem: str) -> None:

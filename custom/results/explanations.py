@@ -28,11 +28,13 @@ from custom.explain.saliency import (
     Classifier,
     GraphRegions,
     ImageRegions,
+    MeasureRegions,
     counterfactual,
     heat_map,
     is_faithful,
     occlusion,
     saliency,
+    substitution,
 )
 from custom.files import atomic, read_csv, read_npz, write_csv, write_npz
 from custom.networks.medidl.fixed_encoders import ImageNetEncoder
@@ -71,7 +73,8 @@ class MedIDLExplanations(Results):
         if not isinstance(subjects, int | None) or (subjects or 0) < 0:
             raise InputError(f"explain is {subjects!r}, but must be a number of subjects, 0 or more.")
         self.network, self.target, self.method, self.atlas = network, target, method, atlas
-        self.names: list[str] | None = inputs.get("names")
+        self.names: list[str] | None = inputs.get("names") or inputs.get("measures")
+        self.regions = GraphRegions if "names" in inputs else MeasureRegions if self.names else ImageRegions
         self.limit = subjects if subjects is not None else 12 if self.names else 4
         self.chosen: list[str] = []
         self.places, levels = inputs.get("coordinates"), network.design.levels if hasattr(network, "design") else []
@@ -79,7 +82,7 @@ class MedIDLExplanations(Results):
 
     def expect(self, subjects: Sequence[Subject]) -> None:
         waiting = defaultdict(list)
-        for subject in sorted(subjects, key=lambda own: hashlib.sha256(own["subject"].encode()).digest()):
+        for subject in sorted(subjects, key=lambda one: hashlib.sha256(one["subject"].encode()).digest()):
             if "error" not in subject and subject.get("label", ...) != self.target.control:
                 waiting[subject.get("label")].append(subject["subject"])
         self.chosen = [name for turn in zip_longest(*waiting.values()) for name in turn if name][: self.limit]
@@ -96,7 +99,7 @@ class MedIDLExplanations(Results):
             return record
         target, seed = self._target(subject, sample), self.chosen.index(subject["subject"])
         values = self._saliency(classify, image, target)
-        regions = GraphRegions(image) if self.names else ImageRegions(image)
+        regions = self.regions(image)
         salient, random = counterfactual(classify, image, target, reference, regions, regions.scores(values), seed)
         who, faithful = {"subject": subject["subject"], "class": names[target]}, is_faithful(salient, random)
         record["curve"] = who | {"share": np.array(SHARES), "salient": salient, "random": random, "faithful": faithful}
@@ -140,8 +143,10 @@ class MedIDLExplanations(Results):
 
     def _measures(self, subject: Subject, sample: dict[str, Any], classify: Classifier, image: Tensor) -> Record:
         if self.names:
-            values = (saliency(classify, image, k, self.network.control_mean) for k in self.findings.targets)
-            evidence = [(own[0].cpu().numpy(), GraphRegions(image).scores(own).cpu().numpy()) for own in values]
+            values = (self._contribution(classify, image, k) for k in self.findings.targets)
+            evidence = [(one[0].cpu().numpy(), self.regions(image).scores(one).cpu().numpy()) for one in values]
+            if self.regions is MeasureRegions:
+                return self.findings.of_table(self.network.encoder.standardised(image[None])[0].cpu().numpy(), evidence)
             return self.findings.of_graph(image[0].cpu().numpy(), evidence)
         if "alignment" in sample:
             affine = GRID @ rescaling(SIDE, image.shape[1])
@@ -155,6 +160,11 @@ class MedIDLExplanations(Results):
     def _saliency(self, classify: Classifier, image: Tensor, target: int) -> Tensor:
         if self.method == "gradient":
             return saliency(classify, image, target)
+        return self._contribution(classify, image, target)
+
+    def _contribution(self, classify: Classifier, image: Tensor, target: int) -> Tensor:
+        if self.regions is MeasureRegions:
+            return substitution(classify, image, target, self.network.control_mean)
         # A deep network's pixel gradients are mostly noise.
         explain = occlusion if isinstance(self.network.encoder, ImageNetEncoder) else saliency
         return explain(classify, image, target, self.network.control_mean)
@@ -189,8 +199,8 @@ class MedIDLExplanations(Results):
         write_csv(folder / "regions.csv", table.sort_values(["class", score], ascending=[True, False]))
         if image is None:
             return
-        for name, own in table.groupby("class"):
-            maps = {"": own[score]} | ({} if tested is None else {"_thresholded": own[score] * (own["q"] < FDR)})
+        for name, rows in table.groupby("class"):
+            maps = {"": rows[score]} | ({} if tested is None else {"_thresholded": rows[score] * (rows["q"] < FDR)})
             for ending, values in maps.items():
                 painted = np.r_[0, values.fillna(0)][np.searchsorted(numbers, image.array, side="right")]
                 stem = map_name("regions", str(name), len(self.findings.targets))

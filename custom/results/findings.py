@@ -26,13 +26,17 @@ class Findings:
     """Compares each class with the controls, or without any with the other classes, at equal covariates.
 
     A subject's `measures` are a smoothed volume at half size; or for a graph its edges, their means by network, and
-    for each of the `targets` the evidence for it in each edge and in each region.
+    for each of the `targets` the evidence for it in each edge and in each region; or for a table its standardised
+    values, and the evidence in each.
     """
 
     def __init__(self, inputs: Mapping[str, Any], target: Target, levels: Sequence[int]) -> None:
         self.classes, self.control, self.levels = target.names, target.control, levels
         self.targets = [k for k, name in enumerate(self.classes) if name != self.control]
-        self.names = np.array(inputs.get("names", ()), str)
+        self.names, self.tabular = (
+            np.array(inputs.get("names") or inputs.get("measures", ()), str),
+            "measures" in inputs,
+        )
         self.pairs = np.triu_indices(len(self.names), 1)
         self.networks, ends = np.unique(inputs.get("networks") or [""] * len(self.names), return_inverse=True)
         self.blocks, self.block_of = np.unique(np.sort(ends[np.array(self.pairs)].T), axis=0, return_inverse=True)
@@ -44,6 +48,10 @@ class Findings:
         for entries, regions in evidence:
             measures += [entries[self.pairs] + entries[self.pairs[::-1]], regions]
         return {"measures": np.concatenate(measures).astype(np.float32)}
+
+    def of_table(self, values: np.ndarray, evidence: Sequence[tuple[np.ndarray, np.ndarray]]) -> Record:
+        """From standardised values (M,), and for each target its saliency as `of_graph` takes it."""
+        return {"measures": np.concatenate([values, *(regions for _, regions in evidence)]).astype(np.float32)}
 
     def of_volume(self, volume: np.ndarray, affine: np.ndarray) -> Record:
         smooth = ndimage.gaussian_filter(volume, _MAP_SMOOTHING)[::2, ::2, ::2]
@@ -75,25 +83,24 @@ class Findings:
         stored = [read_npz(run / SUMS) for run in runs if (run / SUMS).exists()]
         if not stored:
             return None
-        parts = [Sums(*(own[key] for key in Sums._fields)) for own in stored]
-        people = np.concatenate([own["people"] for own in stored])
+        parts = [Sums(*(run[key] for key in Sums._fields)) for run in stored]
+        people = np.concatenate([run["people"] for run in stored])
         total = Sums.total(parts, len(set(people)) / len(people))  # repeated folds add no subjects
         tables = defaultdict(list)
         for place, target in enumerate(self.targets):
             whole, *folds = (contrast(sums, self._weights(target, sums)) for sums in (total, *parts * (len(parts) > 1)))
             if np.isnan(whole.t).all():
                 continue
-            found = (
-                self._graph(place, whole, folds)
-                if len(self.names)
-                else self._map(target, whole, folds, stored[0], folder)
-            )
+            if len(self.names):
+                found = (self._table if self.tabular else self._graph)(place, whole, folds)
+            else:
+                found = self._map(target, whole, folds, stored[0], folder)
             for name, table in found.items():
                 table.insert(0, "class", self.classes[target])
                 tables[name].append(table)
         regions = tables.pop("regions", None)
-        for name, own in tables.items():
-            write_csv(folder / f"{name}.csv", pd.concat(own))
+        for name, pieces in tables.items():
+            write_csv(folder / f"{name}.csv", pd.concat(pieces))
         return pd.concat(regions) if regions else None
 
     def _weights(self, target: int, sums: Sums) -> np.ndarray:
@@ -102,14 +109,22 @@ class Findings:
         others = np.array(self.classes) == self.control if self.control in self.classes else others
         return (numbers == target) - others / max(others.sum(), 1)
 
+    def _table(self, place: int, whole: Contrast, folds: Sequence[Contrast]) -> dict[str, pd.DataFrame]:
+        count = len(self.names)
+        values = _tested(whole, folds, slice(count))
+        return {
+            "regions": _evidence(whole, folds, (place + 1) * count, count).assign(
+                direction=np.where(values["difference"] > 0, "larger", "smaller"),
+                difference_sd=values["difference"],
+                difference_q=values["q"],
+            )
+        }
+
     def _graph(self, place: int, whole: Contrast, folds: Sequence[Contrast]) -> dict[str, pd.DataFrame]:
         count, regions = len(self.block_of), len(self.names)
         start = count + len(self.blocks) + place * (count + regions)
         evidence = whole.difference[start : start + count]
-        # Each subject is scored by one fold's model and trains the others, which doubles the variance of the evidence.
-        cautious = whole._replace(t=whole.t / 2**0.5) if folds else whole
-        nodes = _tested(cautious, folds, slice(start + count, start + count + regions), one_sided=True)
-        tables = {"regions": nodes.rename(columns={"difference": "evidence"}).assign(number=np.arange(regions) + 1)}
+        tables = {"regions": _evidence(whole, folds, start + count, regions)}
         ends = pd.DataFrame({"region_1": self.names[self.pairs[0]], "region_2": self.names[self.pairs[1]]})
         ends["number_1"], ends["number_2"] = np.array(self.pairs) + 1
         edges = _directed(ends, _tested(whole, folds, slice(count)), evidence).sort_values("evidence", ascending=False)
@@ -150,10 +165,18 @@ def map_name(stem: str, name: str, classes: int) -> str:
 def _tested(whole: Contrast, folds: Sequence[Contrast], measures: slice, one_sided: bool = False) -> pd.DataFrame:
     table = whole.part(measures).table(one_sided)
     if folds:
-        own = np.array([fold.difference[measures] for fold in folds])
-        table["folds_agreeing"] = (own * whole.difference[measures] > 0).sum(0)
-        table["folds"] = (~np.isnan(own)).sum(0)
+        by_fold = np.array([fold.difference[measures] for fold in folds])
+        table["folds_agreeing"] = (by_fold * whole.difference[measures] > 0).sum(0)
+        table["folds"] = (~np.isnan(by_fold)).sum(0)
     return table
+
+
+def _evidence(whole: Contrast, folds: Sequence[Contrast], start: int, regions: int) -> pd.DataFrame:
+    """Tests whether the model draws evidence from each region, whose measures begin at `start`."""
+    # Each subject is scored by one fold's model and trains the others, which doubles the variance of the evidence.
+    cautious = whole._replace(t=whole.t / 2**0.5) if folds else whole
+    table = _tested(cautious, folds, slice(start, start + regions), one_sided=True)
+    return table.rename(columns={"difference": "evidence"}).assign(number=np.arange(regions) + 1)
 
 
 def _directed(ends: pd.DataFrame, tests: pd.DataFrame, evidence: np.ndarray) -> pd.DataFrame:

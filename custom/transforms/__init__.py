@@ -7,6 +7,7 @@ from custom.transforms.graphs import LoadConnectomed, LoadFMRId
 from custom.transforms.hearts import LoadHeartd, LoadOutlinesd, SplitScansd
 from custom.transforms.images import LoadT1d, LoadXRayd
 from custom.transforms.masks import RestoreMaskd
+from custom.transforms.measures import LoadMeasuresd
 from custom.transforms.modalities import describe_inputs
 from custom.transforms.motion import TemporalDifferenceCropd
 from custom.transforms.one_clip import RandClipd, count_clips
@@ -18,6 +19,7 @@ __all__ = [
     "LoadConnectomed",
     "LoadFMRId",
     "LoadHeartd",
+    "LoadMeasuresd",
     "LoadOutlinesd",
     "LoadT1d",
     "LoadViewsd",

@@ -16,6 +16,7 @@ from custom.data.volumes import is_volume, read_image
 from custom.errors import InputError
 from custom.transforms.correlations import pearson
 from custom.transforms.graphs import adjacency, correlation_scale, source_of
+from custom.transforms.measures import describe_measures
 
 Found = TypeVar("Found")
 _GRAPH_ENCODERS = ("region_gin", "gcn", "gat", "sage", "mlp")  # these read the features of the modality's first
@@ -23,6 +24,7 @@ _GRAPH_ENCODERS = ("region_gin", "gcn", "gat", "sage", "mlp")  # these read the 
 ENCODERS = {
     "fmri": ("tangent", "gin", "edges", *_GRAPH_ENCODERS),
     "connectome": ("edges", "gin", "tangent", *_GRAPH_ENCODERS),
+    "freesurfer": ("measures", "measures"),
     "t1": ("pixels", "vit", "swin", "cnn", "grey_matter"),
     "xray": ("imagenet", "cnn", "pixels", "vit", "swin"),
 }
@@ -47,7 +49,7 @@ def describe_inputs(
     `names` of the regions, and any `networks` and `coordinates`;
     `headers`, the names in the files, if any; `timed`, whether repetition times are known;
     `transposed`, whether a square time series has its regions in rows; and `scale`, which is "r" or "z" for
-    connectomes of correlations.
+    connectomes of correlations. For FreeSurfer's tables, what `describe_measures` gives.
     """
     subjects = [subject for subject in cohort if "error" not in subject]
     if not subjects:
@@ -57,6 +59,8 @@ def describe_inputs(
     if modality in ("t1", "xray"):
         side = _whole("image_side", image_side, 16, 1024 if modality == "xray" else 256)
         inputs: dict[str, Any] = {"shape": [1, *[side or 96] * 3] if modality == "t1" else [1, *[side or 224] * 2]}
+    elif modality == "freesurfer":
+        inputs = describe_measures(subjects)
     else:
         numbers = read_atlas(atlas)[1] if atlas else None
         count = _whole("regions", regions, 2, MAX_REGIONS) if numbers is None else len(numbers)
@@ -71,7 +75,9 @@ def describe_inputs(
         inputs["names"] = read_region_names(atlas_labels, found, numbers) if atlas_labels else unnamed
         inputs |= read_region_facts(atlas_labels, found, numbers) if atlas_labels else {}
     if encoder not in (None, "paper", *choices):
-        raise InputError(f"encoder is {encoder!r}, but those for {modality} are {', '.join(choices)} and paper.")
+        raise InputError(
+            f"encoder is {encoder!r}, but those for {modality} are {', '.join(dict.fromkeys(choices))} and paper."
+        )
     usual = next((name for name in prefer if name in choices), choices[0])
     encoder = {None: usual, "paper": choices[1]}.get(encoder, encoder)
     features = choices[0] if encoder in _GRAPH_ENCODERS else encoder
@@ -98,6 +104,8 @@ def _sample(subjects: Sequence[Subject], read: Callable[[Any], Found], count: in
 
 
 def _kind(subject: Subject) -> str:
+    if "measures" in subject:
+        return "freesurfer"
     source: Any = source_of(subject)
     if is_dicom(source):
         return "xray" if sum(map(len, source["images"])) == 1 else "volume"

@@ -32,7 +32,8 @@ def read_table(path: str | Path, expected: Collection[str] = ()) -> pd.DataFrame
 
     Columns are named by `column_name`, empty cells are "", and the index is each row's number as a spreadsheet shows
     it. The header is the first row that has an `expected` name, else the first that fills most of the table's width.
-    `attrs["delimiter"]` is the separator, or "" for Excel; `attrs["unread"]` names rows and sheets that hold data too.
+    `attrs["delimiter"]` is the separator, or "" for Excel; `attrs["unread"]` names rows and sheets that hold data too;
+    `attrs["headings"]` has the columns' names as they are written.
     """
     path, delimiter = Path(path), ""
     unread: list[str] = []
@@ -71,7 +72,7 @@ def read_table(path: str | Path, expected: Collection[str] = ()) -> pd.DataFrame
     above = [number for number, row in rows.items() if number < start and sum(map(bool, row)) > max(len(named) / 2, 1)]
     unread += [f"{path.name}, row {number}" for number in [*above, *table.index[~filled]]]
     table = table[filled]
-    table.attrs = {"delimiter": delimiter, "unread": unread}
+    table.attrs = {"delimiter": delimiter, "unread": unread, "headings": [rows[start][n] for n in named]}
     return table
 
 

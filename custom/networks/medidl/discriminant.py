@@ -25,6 +25,8 @@ class RidgeDiscriminant(nn.Module):
 
     Args:
         noise_cost: of the noise that cancelling adds, against what is left of a covariate that is no shortcut.
+        erase_first: take step 2 before the regression too, so that the weights are the best of those that are left.
+            That matters where the covariates' directions are many of the few in which the features vary.
         sharpen: for graphs, improves the weights (width, outputs). Then what `steer` needs is stored too.
     """
 
@@ -34,10 +36,16 @@ class RidgeDiscriminant(nn.Module):
     directions: Tensor
 
     def __init__(
-        self, width: int, outputs: int, penalty: float, noise_cost: float = 0.02, sharpen: Callable | None = None
+        self,
+        width: int,
+        outputs: int,
+        penalty: float,
+        noise_cost: float = 0.02,
+        sharpen: Callable | None = None,
+        erase_first: bool = False,
     ) -> None:
         super().__init__()
-        self.penalty, self.noise_cost, self.sharpen = penalty, noise_cost, sharpen
+        self.penalty, self.noise_cost, self.sharpen, self.erase_first = penalty, noise_cost, sharpen, erase_first
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("weight", torch.zeros(width, outputs))
         self.register_buffer("cancelled", torch.zeros(width, outputs), persistent=sharpen is not None)
@@ -92,6 +100,7 @@ class RidgeDiscriminant(nn.Module):
         targets = members * (outcomes if others is None else torch.cat([outcomes, others], dim=1)).to(features)
         targets[used, :outputs] = residuals(outcomes[used], design[used]).to(features)
         held_equal = span(members * functional.pad(design, (1, 0), value=1.0)).to(features)
+        basis = covariate_directions(features, design, outcomes, used)
 
         def adjusted(values: Tensor) -> Tensor:
             values = members * (values - (members * values).sum(0) / members.sum())
@@ -99,7 +108,10 @@ class RidgeDiscriminant(nn.Module):
             return values
 
         def weights(coefficients: Tensor) -> Tensor:
-            return (adjusted(coefficients).T.contiguous() @ features).T
+            found = (adjusted(coefficients).T.contiguous() @ features).T
+            if self.erase_first:
+                found[:, :outputs] -= basis.T @ (basis @ found[:, :outputs])
+            return found
 
         def multiply(coefficients: Tensor) -> Tensor:
             return adjusted((weights(coefficients).T @ features.T).T) + self.penalty * coefficients
@@ -107,7 +119,6 @@ class RidgeDiscriminant(nn.Module):
         tolerance = 1e-5 if self.sharpen is None else 1e-3  # sharpening changes more than that
         found = weights(_conjugate(multiply, adjusted(targets), tolerance))
         sharp = found[:, :outputs] if self.sharpen is None else self.sharpen(found[:, :outputs])
-        basis = covariate_directions(features, design, outcomes, used)
         found[:, :outputs] = sharp - basis.T @ (basis @ sharp)
         return found
 

@@ -14,6 +14,7 @@ from custom.networks.medidl.discriminant import RidgeDiscriminant
 from custom.networks.medidl.erasure import BlockScaling, CovariateEraser
 from custom.networks.medidl.fixed_encoders import FixedEncoder, PixelEncoder
 from custom.networks.medidl.learned_encoders import NodeFeatures, mlp
+from custom.networks.medidl.measures import MeasureEncoder
 from custom.networks.medidl.paths import BatchStandardisation, PrincipalComponents, Vote
 
 _INNER_FOLDS, _ROWS = 8, 256
@@ -78,7 +79,8 @@ class MedIDL(nn.Module):
         self.harmoniser = Harmoniser(harmonisation, width, self.design) if harmonisation else None
         self.scaling = BlockScaling(encoder.blocks) if self.fixed else nn.Identity()
         linear, sharpen = self.fixed and ridge_penalty, graph_encoder.sharpen if learned else None
-        self.discriminant = RidgeDiscriminant(width, classes, ridge_penalty, noise_cost, sharpen) if linear else None
+        ridge = (width, classes, ridge_penalty, noise_cost, sharpen, "measures" in inputs)
+        self.discriminant = RidgeDiscriminant(*ridge) if linear else None
         self.eraser = CovariateEraser(width, self.design.rank if erasure and (learned or not linear) else 0)
         self.erasure, self.graph_encoder = erasure, graph_encoder
         self.evidence_width = classes if linear else 0 if learned else width
@@ -98,7 +100,9 @@ class MedIDL(nn.Module):
         self.components = PrincipalComponents(width, d) if learned and individual_head else None
         self.projections = nn.ModuleList(nn.Linear(d, d) for _ in (covariates if covariate_head else ()))
         graph = "names" in inputs
-        self.original = NodeFeatures(shape) if graph else PixelEncoder(shape, reconstruction_size or max(shape))
+        self.original: Any = NodeFeatures(shape) if graph else PixelEncoder(shape, reconstruction_size or max(shape))
+        if "measures" in inputs:
+            self.original = MeasureEncoder(shape, waves=0)
         self.decoder = mlp((1 + len(self.others)) * d, d, self.original.width) if self.others else None
         self.target = BatchStandardisation(self.original.width) if learned else nn.Identity()
         self.calibration = Calibration(classes)
