@@ -1,7 +1,11 @@
 """The error that stands for a user's mistake, which commands print without a traceback."""
 
 import difflib
-from collections.abc import Sequence
+import errno
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class InputError(ValueError):
@@ -28,6 +32,19 @@ def root_cause(error: BaseException) -> BaseException:
     while not isinstance(error, InputError) and error.__cause__ is not None:
         error = error.__cause__
     return error
+
+
+@contextmanager
+def noting_failure(subject: str, errors: dict[str, str]) -> Iterator[None]:
+    """Put the reason for a subject's failure into `errors`, so that the others go on. A full disk stops them all."""
+    try:
+        yield
+    except Exception as error:
+        cause = root_cause(error)
+        if isinstance(cause, OSError) and cause.errno in DISK_FULL:
+            raise
+        reason = str(cause) if isinstance(cause, InputError) else f"{type(cause).__name__}: {cause}"
+        errors[subject] = " ".join(reason.split())
 
 
 def unknown_setting(name: str, known: list[str]) -> str:

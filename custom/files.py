@@ -7,7 +7,8 @@ import os
 import re
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -16,15 +17,17 @@ import pandas as pd
 
 from custom.errors import InputError
 
+_PARTIAL = ".partial-"
 _TEXT_COLUMNS = dict.fromkeys(("subject", "patient", "label", "prediction", "candidates", "class"), str)
 # What a spreadsheet would run gets an apostrophe in front, and so does text that already looks protected.
 _FORMULA = re.compile(r"'*[=@+\-\t\r](?!\d+(\.\d+)?$)")
 
 
 class Ledger:
-    """What the library has written in a folder. While it is open, `atomic` replaces no other file there.
+    """The list of what runs have written in a folder, kept there as `.written`.
 
-    A file that was changed since it was written is its user's.
+    A file is ours if its name and content are listed, and any other file is the user's. File times play no part, so
+    a folder can be copied. While a ledger is open, `atomic` replaces and `discard` deletes only our files.
     """
 
     _open: ClassVar[list["Ledger"]] = []
@@ -32,7 +35,6 @@ class Ledger:
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self.file = self.folder / ".written"
-        self._entries = set(self.file.read_text(encoding="ascii").splitlines()) if self.file.is_file() else set()
 
     def __enter__(self) -> Self:
         self._open.append(self)
@@ -43,10 +45,11 @@ class Ledger:
 
     @classmethod
     def over(cls, path: Path) -> "Ledger | None":
+        """The open ledger of the folder that `path` lies in."""
         return next((one for one in reversed(cls._open) if path.parent.resolve().is_relative_to(one.folder)), None)
 
     def wrote(self, path: Path) -> bool:
-        return path.is_file() and self._entry(path, path) in self._entries
+        return path.is_file() and signature(path) in self._lines.get(self._name(path), ())
 
     def check(self, path: Path) -> None:
         if path.exists() and not self.wrote(path):
@@ -55,16 +58,65 @@ class Ledger:
             )
 
     def add(self, path: Path, content: Path) -> None:
-        """Note that `path` is about to become the file `content`."""
-        if (entry := self._entry(path, content)) not in self._entries:
-            self._entries.add(entry)
-            with self.file.open("a", encoding="ascii") as file:
-                file.write(f"{entry}\n")
+        """List `path` as ours when it holds what the file `content` holds."""
+        if (facts := signature(content)) not in self._lines.get(self._name(path), ()):
+            self._append(path, facts)
 
-    def _entry(self, path: Path, content: Path) -> str:
-        name = (path.parent.resolve() / path.name).relative_to(self.folder).as_posix()
-        with content.open("rb") as file:  # its start and its size: a checkpoint may have gigabytes
-            return json.dumps([name, content.stat().st_size, hashlib.sha256(file.read(2**22)).hexdigest()[:16]])
+    def note(self, path: Path, note: Any) -> None:
+        """Remember something about `path`, also after the file is changed or deleted."""
+        if self.notes(path)[-1:] != [note]:
+            self._append(path, [note])
+
+    def notes(self, path: Path) -> list[Any]:
+        """From the oldest to the latest."""
+        return [facts[0] for facts in self._lines.get(self._name(path), ()) if len(facts) == 1]
+
+    def noted(self, **wanted: Any) -> list[Path]:
+        """The files that have a note with these values."""
+        return [
+            self.folder / name
+            for name, lines in list(self._lines.items())
+            if any(len(facts) == 1 and wanted.items() <= facts[0].items() for facts in lines)
+        ]
+
+    @cached_property
+    def _lines(self) -> dict[str, list[list[Any]]]:
+        lines: dict[str, list[list[Any]]] = {}
+        for line in self.file.read_text(encoding="ascii").splitlines() if self.file.is_file() else ():
+            with suppress(ValueError):  # a full disk has cut it short
+                name, *facts = json.loads(line)
+                lines.setdefault(name, []).append(facts)
+        return lines
+
+    def _append(self, path: Path, facts: list[Any]) -> None:
+        known = self._lines.setdefault(name := self._name(path), [])
+        with self.file.open("a", encoding="ascii") as file:
+            file.write(f"\n{json.dumps([name, *facts])}")
+        known.append(facts)
+
+    def _name(self, path: Path) -> str:
+        return (path.parent.resolve() / path.name).relative_to(self.folder).as_posix()
+
+
+def signature(path: Path) -> list[Any]:
+    """A file's size and a digest of its first 4 MB, since a checkpoint may have gigabytes."""
+    with path.open("rb") as file:
+        return [path.stat().st_size, hashlib.sha256(file.read(2**22)).hexdigest()[:16]]
+
+
+def is_ours(path: Path) -> bool:
+    return (ledger := Ledger.over(path)) is not None and ledger.wrote(path)
+
+
+def discard(*paths: Path) -> None:
+    """Delete our files among `paths` and inside them, and the folders that this leaves empty."""
+    for path in paths:
+        if path.is_dir() and not path.is_symlink():
+            discard(*path.iterdir())
+            with suppress(OSError):
+                path.rmdir()
+        elif is_ours(path) or path.name.startswith(_PARTIAL):
+            path.unlink()
 
 
 @contextmanager
@@ -72,7 +124,7 @@ def atomic(path: str | Path) -> Iterator[Path]:
     """A temporary path with the same ending, which replaces `path` if the block succeeds."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{os.getpid()}-{path.name}")
+    partial = path.with_name(f"{_PARTIAL}{os.getpid()}-{path.name}")
     try:
         yield partial
         with partial.open("r+b") as file:

@@ -1,6 +1,5 @@
 """Subjects as samples: a cached, deterministic stage, then one that is seeded for each draw."""
 
-import errno
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +16,7 @@ from custom.data.cache import SampleCache
 from custom.data.remarks import collecting, remark
 from custom.data.samplers import Draw
 from custom.data.subject import add_note
-from custom.errors import InputError, root_cause
+from custom.errors import InputError, noting_failure
 
 Sample = dict[str, Any]
 
@@ -119,13 +118,11 @@ class SubjectStream(IterableDataset):
 
     def __iter__(self) -> Iterator[Sample]:
         for index, subject in enumerate(tqdm(self.data, "Predicting", unit="subject", leave=False, disable=None)):
-            try:
+            samples = []
+            with noting_failure(_name(subject), self.errors):
                 result = self.samples[index]
-            except Exception as error:
-                self.errors[_name(subject)] = _reason(error)
-            else:
                 samples = result if isinstance(result, list) else [result]
-                yield from (sample | {"last": sample is samples[-1]} for sample in samples)
+            yield from (sample | {"last": sample is samples[-1]} for sample in samples)
 
 
 def check_cohort(dataset: SubjectDataset) -> None:
@@ -144,16 +141,13 @@ def prepare_subjects(*datasets: SubjectDataset | SubjectStream) -> None:
         if time.monotonic() > deadline:
             print("Not every scan was read. `python -m monai.bundle run check` with the same arguments reads all.")
             break
-        try:
+        with noting_failure(_name(dataset.data[index]), problems):
             dataset.prepared(index)
-        except Exception as error:
-            if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-                raise
-            name, reason = _name(dataset.data[index]), _reason(error)
-            problems[name] = reason if "error" in dataset.data[index] else f"Subject {name}: {reason}"
+        if problems:
             deadline = min(deadline, time.monotonic() + _PATIENCE_SECONDS)
     if problems:
-        raise InputError.listing(list(problems.values()))
+        named = {_name(subject) for dataset in datasets for subject in dataset.data if "error" in subject}
+        raise InputError(*(text if name in named else f"Subject {name}: {text}" for name, text in problems.items()))
 
 
 def _name(subject: Sample) -> str:
@@ -162,9 +156,3 @@ def _name(subject: Sample) -> str:
 
 def _added(result: Sample, given: Sample) -> Sample:
     return {key: value for key, value in result.items() if key not in given or value is not given[key]}
-
-
-def _reason(error: Exception) -> str:
-    cause = root_cause(error)
-    text = str(cause) if isinstance(cause, InputError) else f"{type(cause).__name__}: {cause}"
-    return " ".join(text.split())

@@ -25,7 +25,7 @@ def digest(content: Any) -> str:
     return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
 
 
-def weights_digest(file: Path) -> str:
+def file_digest(file: str | Path) -> str:
     return _content(file_stamp(file))
 
 
@@ -35,14 +35,14 @@ def subject_digest(subject: Subject) -> str:
     sources: list[Any] = [scan["source"] for scan in subject["scans"] if isinstance(scan["source"], dict)]
     facts += [one[key] for one in sources for key in ("voxel_size", "frame_seconds", "beat_seconds") if key in one]
     facts += sorted(_measures(subject))
-    return digest([facts, [_content(file_stamp(file)) for file in files_of(subject)]])
+    return digest([facts, [file_digest(file) for file in files_of(subject)]])
 
 
 def remember(subjects: Sequence[Subject], earlier: Seen) -> Seen:
     """What the IDs, scans and pictures of `subjects` are known by, added to what the starting weights had seen."""
     return {
         "names": sorted({*earlier["names"], *(name for s in subjects for name in _names(s) | _bodies(s))}),
-        "scans": sorted({*earlier["scans"], *(scan for s in subjects for scan in _scans(s))}),
+        "scans": sorted({*earlier["scans"], *(scan for s in subjects for scan in scan_digests(s))}),
         "pictures": sorted({*earlier["pictures"], *(mark_of(one) for s in subjects for one in _pictures(s))}),
     }
 
@@ -62,7 +62,7 @@ def already_seen(subjects: Sequence[Subject], seen: Seen) -> list[str]:
     """
     names, scans = set(seen["names"]), set(seen["scans"])
     readable = [subject for subject in subjects if scans and "error" not in subject]
-    by_scan = {subject["subject"] for subject in readable if scans & _scans(subject, _is_scored(subject))}
+    by_scan = {subject["subject"] for subject in readable if scans & scan_digests(subject, _is_scored(subject))}
     if seen["pictures"]:
         marks, others = Marks(seen["pictures"]), (s for s in readable if s["subject"] not in by_scan and _is_scored(s))
         by_scan |= {s["subject"] for s in others if any(picture in marks for picture in _pictures(s))}
@@ -94,9 +94,9 @@ def _pictures(subject: Subject) -> list[np.ndarray]:
     return [picture for scan in subject["scans"] if (picture := thumbnail_of(scan, SIDE)) is not None]
 
 
-def _scans(subject: Subject, voxels: bool = True) -> set[str]:
+def scan_digests(subject: Subject, voxels: bool = True) -> set[str]:
     """Of the files, and with `voxels` also of what they hold, which survives converting and costs a reading."""
-    files = {_content(file_stamp(files_of(scan)[0])) for scan in subject["scans"]}
+    files = {file_digest(files_of(scan)[0]) for scan in subject["scans"]}
     return files | _measures(subject) | {scan_digest(scan)[:16] for scan in subject["scans"] if voxels}
 
 

@@ -7,7 +7,7 @@ import sys
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,11 @@ _read: dict[str, tuple[Any, str, set[str]]] = {}
 
 
 def recipe_digest(transform: Any) -> str:
-    """Covers the transforms inside `transform` at any depth, and every module that their modules import."""
+    """Covers the transforms inside `transform` at any depth, and every module that their modules import.
+
+    Raises:
+        TypeError: for a lambda or a notebook's class, whose results are therefore not cached.
+    """
     hasher = _Hasher()
     settings, code, waiting = hasher.hash(transform), {}, set(hasher.modules)
     while waiting:
@@ -40,23 +44,17 @@ def is_file(value: Any) -> bool:
 
 
 class _Hasher(NumpyHasher):
-    """Notes the module of all that it meets, and spells out what pickle would only name."""
+    """Also notes the module of each class and function that it meets."""
 
     def __init__(self) -> None:
         super().__init__()
         self.modules: set[str] = set()
-        self._spelt: set[Any] = set()
 
     def save(self, value: Any) -> None:
         if isinstance(value, type | FunctionType):
-            owners = value.__mro__ if isinstance(value, type) else [value]
-            self.modules |= {owner.__module__ for owner in owners if owner.__module__}
             if "<" in value.__qualname__ or value.__module__ in (None, "__main__"):
-                value = self._spell(value)
-        elif isinstance(value, ModuleType):
-            self.modules.add(value := value.__name__)
-        elif isinstance(value, CodeType):
-            value = (value.co_code, value.co_consts, value.co_names)
+                raise TypeError(f"{value.__qualname__} is in no module's file, so a change to it would go unnoticed.")
+            self.modules |= {owner.__module__ for owner in getattr(value, "__mro__", [value])}
         elif isinstance(value, np.random.RandomState):  # every Compose has one, seeded anew
             value = None
         elif isinstance(value, torch.Tensor):  # pickled, it would hold its address
@@ -64,16 +62,6 @@ class _Hasher(NumpyHasher):
         elif is_file(value):
             value = repr(file_stamp(value))
         super().save(value)
-
-    def _spell(self, value: Any) -> Any:
-        """A config's lambda, or a notebook's class, has no file to stand for it."""
-        if value in self._spelt:
-            return value.__qualname__
-        self._spelt.add(value)
-        if isinstance(value, type):
-            return value.__bases__, {name: item for name, item in vars(value).items() if not name.startswith("_abc")}
-        used = [value.__globals__.get(name) for name in value.__code__.co_names]
-        return value.__code__, value.__defaults__, [cell.cell_contents for cell in value.__closure__ or ()], used
 
 
 def _module(name: str) -> tuple[str, set[str]]:

@@ -1,6 +1,5 @@
 """The one loader of scans, and the writer of results on their grids."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +15,7 @@ from custom.data.names import PAIRED_SUFFIXES, VOLUME_SUFFIXES, suffix_of
 from custom.data.subject import Source, files_of, is_dicom
 from custom.data.tables.rows import file_problem
 from custom.errors import InputError
+from custom.files import atomic
 
 
 def is_volume(source: Source | Path) -> bool:
@@ -112,14 +112,8 @@ def write_like(path: str | Path, array: np.ndarray, image: Image) -> None:
         file.header["descrip"] = file.header["aux_file"] = b""  # converters put patients' details there
         file.header.extensions.clear()
     _add_upright_grid(file.header)
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
+    with atomic(path) as partial:
         nib.save(file, partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _add_upright_grid(header: Any) -> None:

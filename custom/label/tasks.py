@@ -14,7 +14,7 @@ from custom.files import read_json, write_json
 from custom.heart.structures import VENTRICLES
 from custom.label.datastore import CineDatastore, measured
 from custom.label.segmenter import TRAINING, Segmenter
-from custom.runs.in_process import results_table, run_inference
+from custom.runs.in_process import results_table, run_bundle
 from custom.weights.storage import WEIGHTS
 
 Answer = tuple[str | None, dict[str, Any]]
@@ -95,7 +95,7 @@ class Predict(InferTask):
                 raise InputError(f"tr is {request['tr']!r}, but must be the seconds between volumes.")
             subject["tr"] = request["tr"]
         with tempfile.TemporaryDirectory() as scratch:
-            run_inference(self.bundle, [subject], Path(scratch))
+            run_bundle(self.bundle, "inference.json", report=False, subjects=[subject], output_dir=scratch)
             row = results_table([subject], Path(scratch)).iloc[0]
         answer = {"subject": subject["subject"]}
         if "features" in row:

@@ -9,13 +9,13 @@ import numpy as np
 
 from custom import __version__
 from custom.data.names import safe_name
-from custom.files import read_csv, read_json, read_npz, write_text
+from custom.files import is_ours, read_csv, read_json, read_npz, write_text
 from custom.heart.direction import apex_first
 from custom.heart.measures import MEASURES, SOURCE, normal_ranges
 from custom.heart.reasons import FLAGS, REASONS
 from custom.reports.drawings import CHART, Drawing, bulls_eye, chart, film_strip
 from custom.reports.page import Page
-from custom.results.hearts import RECORD
+from custom.results.hearts import PAGE, RECORD
 from custom.results.outlined import Outlined
 
 _TABLES = {
@@ -37,13 +37,12 @@ MAX_SLICES, MAX_FRAMES = 30, 60
 
 
 def patient_pages(page: Page) -> None:
-    """Draw the pages that are missing, or older than their subject's measurements."""
+    """Draw the pages that are missing. Measuring a subject again deletes its page."""
     template = jinja2.Environment(loader=jinja2.PackageLoader("custom.reports", ""), autoescape=True, trim_blocks=True)
     for subject in read_csv(page.folder / "measurements.csv")["subject"]:
         folder = page.folder / safe_name(subject)
-        file, record = folder / "report.html", folder / RECORD
-        if record.is_file() and not (file.is_file() and file.stat().st_mtime_ns > record.stat().st_mtime_ns):
-            write_text(file, template.get_template("patient.html").render(_content(folder)))
+        if (folder / RECORD).is_file() and not is_ours(folder / PAGE):
+            write_text(folder / PAGE, template.get_template("patient.html").render(_content(folder)))
 
 
 def _content(folder: Path) -> dict[str, Any]:

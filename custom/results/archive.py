@@ -1,4 +1,4 @@
-"""Each finished subject's record on disk, so that inference can go on in its folder."""
+"""Each finished subject's record on disk, so that a prediction can go on in its folder."""
 
 import json
 from pathlib import Path
@@ -6,40 +6,34 @@ from typing import Any
 
 import numpy as np
 
+from custom import __version__
 from custom.data.identity import digest, subject_digest
 from custom.data.names import safe_name
 from custom.data.subject import Subject
-from custom.files import Ledger, read_npz, write_npz
+from custom.files import discard, is_ours, read_npz, signature, write_npz
 from custom.results.base import Record
 
 ARCHIVE = ".subjects"
 
 
 class Archive:
-    """The records are kept in `place`; the subjects' own files are in `folder`."""
+    """The subjects' files are in `folder`. Their records are kept there too, unless a `scratch` folder is given."""
 
-    def __init__(self, folder: Path, place: Path) -> None:
-        self.folder, self.place = folder, place
-        self.shared = place.is_relative_to(folder)  # so that several processes can fill it
+    def __init__(self, folder: Path, scratch: Path | None = None) -> None:
+        self.folder, self._place = folder, scratch or folder / ARCHIVE
+        self.shared = scratch is None  # several processes can fill it
 
-    def has(self, subject: Subject) -> bool:
-        """Whether the subject is done, with the inputs that it has now, and none of its files was deleted."""
-        if "error" in subject or not (entry := self._read(subject["subject"])):
-            return False
-        return entry["inputs"] == _inputs(subject) and set(entry["files"]) <= self.files(subject).keys()
+    def holds(self, name: str) -> bool:
+        """Whether the subject has a record, and none of its files was deleted."""
+        entry = self._read(name)
+        return bool(entry) and set(entry["files"]) <= self._files(name).keys()
 
-    def files(self, subject: Subject) -> dict[str, int]:
-        """When each of the subject's files was written."""
-        own = self.folder / safe_name(subject["subject"])
-        return {str(file.relative_to(own)): file.stat().st_mtime_ns for file in own.rglob("[!.]*") if file.is_file()}
+    def is_current(self, subject: Subject, turn: int | None) -> bool:
+        """Whether predicting the subject again would change nothing. `turn` is its place among the chosen ones."""
+        name = subject["subject"]
+        return "error" not in subject and self.holds(name) and self._read(name)["inputs"] == self._inputs(subject, turn)
 
-    def put(self, subject: Subject, record: Record, before: dict[str, int]) -> None:
-        """Keep a record. `before` is what `files` gave: those of an earlier result that were not written again go."""
-        own, now = self.folder / safe_name(subject["subject"]), self.files(subject)
-        stale = {name for name, stamp in now.items() if before.get(name) == stamp}
-        for file in (own / name for name in stale):
-            if (ledger := Ledger.over(file)) and ledger.wrote(file):
-                file.unlink()
+    def put(self, subject: Subject, turn: int | None, record: Record) -> None:
         arrays: dict[str, np.ndarray] = {}
 
         def set_aside(value: Any) -> Any:
@@ -48,12 +42,28 @@ class Archive:
             arrays[name := f"array{len(arrays)}"] = value
             return {"_array_": name}
 
-        entry = {"inputs": _inputs(subject), "files": sorted(now.keys() - stale), "record": record}
+        files = sorted(name for name, file in self._files(subject["subject"]).items() if is_ours(file))
+        entry = {"inputs": self._inputs(subject, turn), "files": files, "record": record}
         text = json.dumps(entry, default=set_aside).encode()
         write_npz(self._file(subject["subject"]), entry=np.frombuffer(text, np.uint8), **arrays)
 
     def record(self, name: str) -> Record | None:
         return self._read(name).get("record")
+
+    def withdraw(self, name: str) -> None:
+        """Delete a subject's results. What a user has saved among them stays."""
+        self._file(name).unlink(missing_ok=True)
+        discard(self.folder / safe_name(name))
+
+    def _inputs(self, subject: Subject, turn: int | None) -> str:
+        roles = [[scan.get(key) for key in ("stem", "view", "phase")] for scan in subject["scans"]]
+        files = sorted(self._files(subject["subject"]).items())
+        corrections = [(name, signature(file)) for name, file in files if "_seg." in name and not is_ours(file)]
+        return digest([__version__, subject_digest(subject), subject.get("fold"), roles, turn, corrections])
+
+    def _files(self, name: str) -> dict[str, Path]:
+        folder = self.folder / safe_name(name)
+        return {file.relative_to(folder).as_posix(): file for file in folder.rglob("[!.]*") if file.is_file()}
 
     def _read(self, name: str) -> dict[str, Any]:
         if not self._file(name).is_file():
@@ -62,9 +72,4 @@ class Archive:
         return json.loads(arrays["entry"].tobytes(), object_hook=lambda item: arrays.get(item.get("_array_", ""), item))
 
     def _file(self, name: str) -> Path:
-        return self.place / f"{digest(name)}.npz"
-
-
-def _inputs(subject: Subject) -> str:
-    roles = [[scan.get(key) for key in ("stem", "view", "phase")] for scan in subject["scans"]]
-    return digest([subject_digest(subject), roles])
+        return self._place / f"{digest(name)}.npz"

@@ -21,12 +21,13 @@ class Results(ABC):
     # Whether, as an extra of `ClassifierResults`, it is also written for a subject who gets no answer.
     for_declined = False
 
-    def expect(self, subjects: Sequence[Subject]) -> None:  # noqa: B027
-        """Hear of the whole cohort first, to choose those that get more than the others."""
+    def choose(self, subjects: Sequence[Subject]) -> list[str]:
+        """Before any `add`, pick the few subjects that get a picture or an explanation. Returns their names."""
+        return []
 
     @abstractmethod
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
-        """Write a subject's own files, and return what `save` needs of it, which may be in a later run.
+        """Write a subject's files, and return the record that `save` needs, in this run or a later one.
 
         A sample has the loader's keys, and the post-processed output as `pred`.
         """

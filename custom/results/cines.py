@@ -53,10 +53,11 @@ class CineResults(Results):
         self.views, self.classes = list(views), classes
         self.shown: list[str] = []
 
-    def expect(self, subjects: Sequence[Subject]) -> None:
+    def choose(self, subjects: Sequence[Subject]) -> list[str]:
         """The classes take turns to be pictured."""
         labels = pd.Series({subject["subject"]: subject.get("label", "") for subject in subjects})
         self.shown = list(labels.groupby(labels).cumcount().sort_values(kind="stable").index[:_MOST_EXAMPLES])
+        return self.shown
 
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
         (sample,), rows = samples, defaultdict[str, list](list)

@@ -42,9 +42,8 @@ class ClassifierResults(Results):
     ) -> None:
         self.target, self.arrays, self.extras, self.checks = target, arrays, extras, checks
 
-    def expect(self, subjects: Sequence[Subject]) -> None:
-        for extra in self.extras:
-            extra.expect(subjects)
+    def choose(self, subjects: Sequence[Subject]) -> list[str]:
+        return [name for extra in self.extras for name in extra.choose(subjects)]
 
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
         (sample,) = samples

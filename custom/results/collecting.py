@@ -8,9 +8,8 @@ from typing import Any
 import pandas as pd
 from ignite.engine import Engine, Events
 
-from custom.data.subject import Subject
-from custom.errors import InputError
-from custom.files import write_csv
+from custom.errors import InputError, noting_failure
+from custom.files import discard, write_csv
 from custom.processes import gather, helper_thread, rank_and_world
 from custom.results.archive import Archive
 from custom.results.base import Results
@@ -36,35 +35,37 @@ def samples_of(engine: Engine) -> Iterator[dict[str, Any]]:
 
 
 def collect(evaluator: Any, results: Results, archive: Archive) -> dict[str, str]:
-    """Run an evaluator on this process's share of the subjects that `archive` lacks. Returns why any failed."""
+    """Run an evaluator on this process's share of the subjects that are new or changed. Returns why any failed."""
     stream = evaluator.data_loader.dataset
-    results.expect(stream.data)
+    turns = {name: turn for turn, name in enumerate(results.choose(stream.data))}
     rank, world = rank_and_world() if archive.shared else (0, 1)
-    waiting = {subject["subject"]: subject for subject in stream.data[rank::world] if not archive.has(subject)}
+    share = stream.data[rank::world]
+    waiting = {one["subject"]: one for one in share if not archive.is_current(one, turns.get(one["subject"]))}
+    for name in waiting:  # first, so that neither a failure nor a kill leaves their old results standing
+        archive.withdraw(name)
     stream.narrow(list(waiting.values()))
     samples: list[dict[str, Any]] = []
     pending: list[Future] = []
 
-    def finish(subject: Subject, own: list[dict[str, Any]]) -> None:
-        before = archive.files(subject)
-        try:
-            archive.put(subject, results.add(subject, own, archive.folder), before)
-        except InputError as error:
-            stream.errors[subject["subject"]] = str(error)
+    def finish(name: str, finished: list[dict[str, Any]]) -> None:
+        with noting_failure(name, stream.errors):
+            archive.put(waiting[name], turns.get(name), results.add(waiting[name], finished, archive.folder))
+        if name in stream.errors:
+            archive.withdraw(name)
 
     def take() -> None:
         for sample in samples_of(evaluator):
             samples.append(sample)
             if not sample["last"]:
                 continue
-            subject, own = waiting[sample["subject"]], list(samples)
+            finished = list(samples)
             samples.clear()
             if pending:
                 pending.pop().result()  # one at a time, which bounds the memory
             if results.beside_network:
-                pending.append(writer.submit(finish, subject, own))
+                pending.append(writer.submit(finish, sample["subject"], finished))
             else:
-                finish(subject, own)
+                finish(sample["subject"], finished)
 
     with helper_thread() as writer, evaluator.add_event_handler(Events.ITERATION_COMPLETED, take):
         if waiting:
@@ -80,7 +81,11 @@ def save_results(results: Results, archive: Archive, names: Iterable[str], error
     records = {name: record for name in names if name not in errors and (record := archive.record(name)) is not None}
     if records:
         results.save(list(records.values()), archive.folder)
-    (archive.folder / "errors.csv").unlink(missing_ok=True)
-    if errors:
-        write_csv(archive.folder / "errors.csv", pd.DataFrame(errors.items(), columns=["subject", "error"]))
+    write_errors(archive.folder, errors)
     return list(records)
+
+
+def write_errors(folder: Path, errors: Mapping[str, str]) -> None:
+    discard(folder / "errors.csv")
+    if errors:
+        write_csv(folder / "errors.csv", pd.DataFrame(sorted(errors.items()), columns=["subject", "error"]))

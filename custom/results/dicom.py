@@ -23,7 +23,7 @@ from custom import __version__
 from custom.data.dicom.attributes import open_dicom, quietly
 from custom.data.dicom.pixels import frames_in
 from custom.errors import InputError
-from custom.files import Ledger, atomic
+from custom.files import atomic, discard
 from custom.heart.measures import MEASURES
 from custom.heart.structures import STRUCTURES
 from custom.results.outlined import Outlined, fingerprint
@@ -48,10 +48,7 @@ def export_dicom(
     folder: Path, scans: Sequence[Outlined], row: Mapping[str, Any], segments: Sequence[Mapping[str, Any]]
 ) -> None:
     """Write each scan's Segmentations, and the TID 1500 report of `row`, in place of any earlier export."""
-    ledger = Ledger.over(folder / "any")
-    for file in folder.glob("*.dcm"):
-        if ledger and ledger.wrote(file):
-            file.unlink()
+    discard(folder)
     with quietly():
         for number, scan in enumerate(scans):
             sources = _read_sources(scan)

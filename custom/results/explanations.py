@@ -80,12 +80,13 @@ class MedIDLExplanations(Results):
         self.places, levels = inputs.get("coordinates"), network.design.levels if hasattr(network, "design") else []
         self.findings = Findings(inputs, target, levels)
 
-    def expect(self, subjects: Sequence[Subject]) -> None:
+    def choose(self, subjects: Sequence[Subject]) -> list[str]:
         waiting = defaultdict(list)
         for subject in sorted(subjects, key=lambda one: hashlib.sha256(one["subject"].encode()).digest()):
             if "error" not in subject and subject.get("label", ...) != self.target.control:
                 waiting[subject.get("label")].append(subject["subject"])
         self.chosen = [name for turn in zip_longest(*waiting.values()) for name in turn if name][: self.limit]
+        return self.chosen
 
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
         (sample,), reference, names = samples, self.network.eval().control_mean, self.target.names

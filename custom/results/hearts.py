@@ -9,14 +9,14 @@ import numpy as np
 from custom.data.body import body_of
 from custom.data.outlines import given_of, slices_last
 from custom.data.subject import Subject
-from custom.files import write_json
+from custom.files import discard, write_json
 from custom.heart.cycle import Clock
 from custom.heart.shapes import volume_curves
 from custom.heart.study import Findings, examine
 from custom.heart.wall import SEGMENTS
 from custom.results.outlined import Outlined
 
-RECORD = "heart.json"
+RECORD, PAGE = "heart.json", "report.html"
 Rows = list[dict[str, Any]]
 
 
@@ -52,6 +52,7 @@ def write_record(
         from custom.results.dicom import export_dicom  # highdicom is slow to load, and seldom needed
 
         export_dicom(folder / "dicom", exported, row, tables["segments"])
+    discard(folder / PAGE)  # the report draws those that are missing
     entries = [scan.as_json() for scan in scans]
     write_json(
         folder / RECORD, {"person": person, "scans": entries, "reasons": found.reasons, "tables": tables | {**scored}}

@@ -21,7 +21,7 @@ from custom.heart.structures import LONG_AXES, VENTRICLES
 from custom.metrics.overlap import dice, hd95, present_structures
 from custom.metrics.scores import interval, patient_weights
 from custom.results.base import Record, Results, pool_table
-from custom.results.edits import users_file, with_mask
+from custom.results.edits import save_mask
 from custom.results.hearts import RECORD, Rows, examine_scans, person_of, write_record
 from custom.results.outlined import Outlined, dicom_source, fingerprint
 from custom.results.previews import write_preview
@@ -66,7 +66,7 @@ class SegmentationResults(Results):
         source = dicom_source(scan["source"])
         found = Outlined(stem, scan.get("view"), scan.get("phase"), image, voxels, sample["uncertainty"].tolist())
         found = replace(found, scanned=fingerprint(image.array), drawn=fingerprint(voxels))
-        found = _saved(own, replace(found, source=source) if self.dicom else found)
+        found = save_mask(own, replace(found, source=source) if self.dicom else found)
         if source:
             whole = image.array.astype(np.int16)
             write_like(own / f"{stem}.nii.gz", whole if np.array_equal(whole, image.array) else image.array, image)
@@ -137,18 +137,6 @@ def write_tables(folder: Path, subjects: Iterable[str]) -> None:
         tables["scores"] = _subject_scores(tables["structure_scores"])
     for name, table in tables.items():
         write_csv(folder / f"{name}.csv", table.round(5))
-
-
-def _saved(own: Path, found: Outlined) -> Outlined:
-    """Write the model's mask, unless a user has edited the last one, which then stays in use."""
-    file = users_file(own, found.stem)
-    if not file:
-        write_like(own / f"{found.stem}_seg.nii.gz", found.voxels, found.image)
-        return found
-    before = read_json(own / RECORD)["scans"] if (own / RECORD).is_file() else []
-    if not any(entry["stem"] == found.stem and entry["scanned"] == found.scanned for entry in before):
-        raise InputError(f"{file} was edited, but not for this scan as it now is. It is kept; move it away to go on.")
-    return with_mask(found, file)
 
 
 def _scored(scans: Sequence[tuple[Outlined, Original]], person: Mapping[str, Any]) -> dict[str, Rows]:

@@ -1,5 +1,6 @@
 """What a run's scores are about, and the warnings that follow from it."""
 
+from collections.abc import Sized
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -26,3 +27,8 @@ class About:
             )
         known = {key: value for key, value in asdict(self).items() if value is not None}
         return known | {"warnings": warnings + self.warnings}
+
+
+def failures(errors: Sized) -> list[str]:
+    """The warning about failed subjects, if any failed."""
+    return [f"{len(errors)} subjects have no result: see errors.csv."] if errors else []

@@ -15,6 +15,8 @@ from custom.weights.storage import CHECKPOINT, WEIGHTS
 # Looked for before the long work. The ledger guards every other file when its turn comes.
 RESULTS: tuple[str, ...] = ("run.json", "metrics.json", "report.html", "cohort.csv", "errors.csv", "embeddings.npz")
 RESULTS += ("predictions.csv", "measurements.csv", "volumes.csv", "scores.csv", "anatomy.csv", "explanations.csv")
+# What a repeated prediction leaves in place: its own record, and what `check` wrote.
+KEPT = ("run.json", "cohort.csv", "check.html", "series.csv", "series_new.csv")
 TRAINED = (CHECKPOINT, str(WEIGHTS), "history.csv", "splits.csv", "LICENSE", "docs/README.md", "configs/train.json")
 
 
@@ -46,8 +48,8 @@ def hold(folder: Path, **inputs: str | None) -> Iterator[Ledger]:
 def require_room(ledger: Ledger, names: Iterable[str], subjects: Iterable[Subject]) -> None:
     """Refuse a folder in which one of `names` is a user's file, or a subject's results would land among its scans."""
     for subject in subjects:
-        own = ledger.folder / safe_name(subject["subject"])
-        if own.is_dir() and any(Path(file).resolve().is_relative_to(own) for file in files_of(subject)):
-            raise InputError(f"{own} holds scans, and inputs are never written to. Choose another output_dir.")
+        folder = ledger.folder / safe_name(subject["subject"])
+        if folder.is_dir() and any(Path(file).resolve().is_relative_to(folder) for file in files_of(subject)):
+            raise InputError(f"{folder} holds scans, and inputs are never written to. Choose another output_dir.")
     for name in names:
         ledger.check(ledger.folder / name)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from monai.bundle import ConfigWorkflow
 
@@ -17,6 +18,8 @@ from custom.errors import InputError, root_cause
 from custom.files import read_csv, read_npz
 from custom.runs.config import literal
 from custom.runs.job import Job
+from custom.runs.steps import job_of
+from custom.runs.wiring import read_wiring
 
 logging.getLogger("monai.bundle.workflows").addFilter(lambda record: "is set to False" not in str(record.msg))
 
@@ -36,41 +39,43 @@ def predict(bundle_root: str | Path, inputs: Any, output_dir: str | Path | None 
     folder = Path(output_dir or tempfile.mkdtemp(prefix="clinical-bundles-"))
     try:
         subjects = _subjects(inputs)
-        run_inference(Path(bundle_root), subjects, folder, report=output_dir is not None)
+        source = {"dataset_dir": inputs} if isinstance(inputs, str | Path) else {}
+        settings: Any = {"report": output_dir is not None, "subjects": subjects, "output_dir": folder} | source
+        run_bundle(Path(bundle_root), "inference.json", **settings)
         return results_table(subjects, folder)
     finally:
         if output_dir is None and not any(folder.glob("*/*_seg.nii.gz")):
             shutil.rmtree(folder)
 
 
-def run_inference(bundle: Path, subjects: Sequence[Subject], folder: Path, report: bool = False) -> None:
-    """Run the bundle's own `inference.json` on `subjects`, so that the results are the command line's."""
-    run_bundle(bundle, "inference.json", report=report, subjects=subjects, output_dir=folder)
+def run_bundle(bundle: Path, *configs: str, **settings: Any) -> None:
+    """`python -m monai.bundle run` in this process, with `open_bundle`'s arguments. A mistake is an `InputError`."""
+    try:
+        open_bundle(bundle, *configs, **settings).run()
+    except RuntimeError as error:  # as MONAI wraps whatever a step raises
+        if isinstance(cause := root_cause(error), InputError):
+            raise InputError(*cause.problems) from None
+        raise
 
 
-def run_bundle(
+def open_bundle(
     bundle: Path, *configs: str, report: bool = True, subjects: Sequence[Subject] | None = None, **settings: Any
-) -> None:
-    """`python -m monai.bundle run` in this process. Settings are taken literally, and a mistake is an `InputError`."""
+) -> Job:
+    """The job of a bundle's configs, which has taken no step yet. Settings are taken literally."""
     files = [bundle / "configs" / name for name in configs]
     if missing := [file.name for file in files if not file.is_file()]:
         raise InputError(f"{bundle} is no bundle: it has no configs/{missing[0]}.")
     workflow = ConfigWorkflow([str(file) for file in files], logging_file=False)  # the caller's logging stays
     for name, value in (settings | {"bundle_root": bundle}).items():
         workflow.parser.get()[name] = literal(str(value) if isinstance(value, Path) else value)
-    try:
-        workflow.initialize()
-        job = Job.of(workflow)
-        if subjects is not None:
-            # Not as content, which the run would record with every path.
-            job.parser.globals["given_subjects"], job.parser["subjects"] = list(subjects), "$given_subjects"
-        if not report:
-            job.parser["report"] = None
-        job.run()
-    except RuntimeError as error:  # as MONAI wraps whatever a step raises
-        if isinstance(cause := root_cause(error), InputError):
-            raise InputError.listing(cause.problems) from None
-        raise
+    workflow.initialize()
+    wiring = read_wiring(workflow)
+    if subjects is not None:
+        # Not as content, which the run would record with every path.
+        wiring.parser.globals["given_subjects"], wiring.parser["subjects"] = list(subjects), "$given_subjects"
+    if not report:
+        wiring.parser["report"] = None
+    return job_of(wiring)
 
 
 def results_table(subjects: Sequence[Subject], folder: Path) -> pd.DataFrame:
@@ -88,8 +93,12 @@ def results_table(subjects: Sequence[Subject], folder: Path) -> pd.DataFrame:
 
 
 def _subjects(inputs: Any) -> list[Subject]:
+    if isinstance(inputs, np.ndarray):  # MLflow's server makes an array of each value, even of one path
+        inputs = inputs.tolist() if inputs.ndim == 0 else inputs.ravel().tolist()
     if isinstance(inputs, dict):
-        inputs = pd.DataFrame(inputs if all(map(pd.api.types.is_list_like, inputs.values())) else [inputs])
+        inputs = pd.DataFrame({name: pd.Series(np.ravel(values)) for name, values in inputs.items()})
+    elif isinstance(inputs, list) and inputs and isinstance(inputs[0], dict):
+        inputs = pd.DataFrame(inputs)
     if isinstance(inputs, pd.DataFrame):
         if inputs.shape[1] > 1 or inputs.columns[0] in VIEWS:
             return _of_table(inputs)

@@ -20,7 +20,8 @@ Rule = tuple[Callable[[Any], bool], str]  # a test, and what passes it in words
 
 _ENTRY_POINTS = {"_meta_", "imports", "initialize", "finalize"}
 # Scripts pass these to every command alike.
-_ALWAYS_WELCOME = {"bundle_root", "output_dir", "tracking_uri", "device", "num_workers", "cache_dir", "seed"}
+_ALWAYS_WELCOME = {"bundle_root", "dataset_dir", "output_dir", "tracking_uri", "device", "num_workers", "cache_dir"}
+_ALWAYS_WELCOME |= {"seed"}
 _WORDS = {"true": True, "false": False, "null": None}
 _TEXT_SETTINGS = ("_dir", "_root", "_class", "_uri", "_table", "pretrained", "group")
 

@@ -12,21 +12,33 @@ from contextlib import ExitStack, contextmanager, nullcontext
 import torch
 from monai.bundle import ConfigWorkflow
 
-from custom.errors import InputError, failure, root_cause
+from custom.errors import DISK_FULL, InputError, failure, root_cause
 from custom.processes import sharing_subjects
 from custom.runs.job import Job
+from custom.runs.prediction import Prediction
+from custom.runs.settings import refuse_ignored
 from custom.runs.stock_label import adopt_request, publish_weights
+from custom.runs.training import Training
+from custom.runs.wiring import Wiring, read_wiring
 
 
 def run_steps(steps: str, within: str | None = None) -> None:
     """Run the config's `steps`, in which `job` is this run's `Job`. Configs of format 1 also pass `within`."""
     workflow = _running_workflow()
     with plain_errors(), nullcontext() if "train" in workflow.parser else sharing_subjects():
-        job = Job.of(workflow)
-        requested = adopt_request(job)
+        wiring = read_wiring(workflow)
+        requested = adopt_request(wiring)
+        job = job_of(wiring, steps)
         job.run(steps)
         if requested:
             publish_weights(job)
+
+
+def job_of(wiring: Wiring, steps: str = "steps") -> Job:
+    """A training if the `steps` begin one, and otherwise a prediction."""
+    if steps == "steps":
+        refuse_ignored(wiring.config, steps, wiring.shipped)
+    return (Training if "job.begin_training" in str(wiring.config[steps]) else Prediction)(wiring)
 
 
 def _running_workflow() -> ConfigWorkflow:
@@ -66,7 +78,7 @@ def _mend(cause: BaseException) -> str | None:
         return "The loader processes ran out of shared memory. Add --shm-size 8g in Docker, or lower num_workers."
     if isinstance(cause, torch._dynamo.exc.BackendCompilerFailed):
         return " ".join(f"Compiling failed, so run with --compile false. The cause: {cause.inner_exception}".split())
-    if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+    if isinstance(cause, OSError) and cause.errno in DISK_FULL:
         return "The disk is full. Free some space; the same command then goes on from the last checkpoint."
     if isinstance(cause, OSError) and cause.errno in (errno.EACCES, errno.EROFS):
         return f"No permission to use {cause.filename}. Change its permissions, or choose another place."

@@ -12,19 +12,20 @@ from custom.files import atomic, copy_file, read_json
 from custom.heart.structures import VENTRICLES
 from custom.runs.config import literal
 from custom.runs.job import Job
+from custom.runs.wiring import Wiring
 from custom.weights.storage import WEIGHTS
 
 _FINE_TUNING_RATE = 0.001
 
 
-def adopt_request(job: Job) -> bool:
+def adopt_request(wiring: Wiring) -> bool:
     """If the stock app started this training, make it an ordinary run in `BUNDLE/output`, on the app's files."""
-    config = job.config
-    if not isinstance(job.parser.get("train#dataset#data"), list):
+    config = wiring.config
+    if not isinstance(wiring.parser.get("train#dataset#data"), list):
         return False
     train, validate = config["train"], config["validate"]
     parts = {"train": train["dataset"]["data"], "validation": validate["dataset"]["data"]}
-    root, declared = Path(job.get("bundle_root")), read_json(job.source / "train.json")
+    root, declared = Path(wiring.get("bundle_root")), read_json(wiring.source / "train.json")
     rows = [
         {"subject": stem_of(item["image"]), "image": item["image"], "mask": item["label"], "split": part}
         for part, items in parts.items()
@@ -49,7 +50,7 @@ def adopt_request(job: Job) -> bool:
         config[section]["dataset"]["data"] = declared[section]["dataset"]["data"]
     config |= literal({"dataset_dir": str(folder / "subjects.csv"), "output_dir": str(folder / "run")})
     config |= {"epochs": epochs, "labels": dict(VENTRICLES), "columns": None, "official_split": False}
-    job.parser.parse(reset=True)
+    wiring.parser.parse(reset=True)
     return True
 
 

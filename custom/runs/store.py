@@ -4,7 +4,7 @@ import os
 import shutil
 import sqlite3
 import tempfile
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -69,7 +69,7 @@ def _sqlite_uri(path: Path) -> str:
 
 
 def _carry_over(database: Path) -> bool:
-    """Move release 0.1's store out of the cache folder. Links stay behind, for scripts that name it there."""
+    """Copy release 0.1's store out of the cache folder. Links take its place, for scripts that name it there."""
     old, new = (Path.home() / ".cache" / "clinical-bundles").resolve(), database.parent
     if "CLINICAL_BUNDLES_HOME" in os.environ or new != _folder().resolve() or not (old / _DATABASE).is_file():
         return False
@@ -86,8 +86,9 @@ def _carry_over(database: Path) -> bool:
             for column in columns:
                 copy.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", moved)
         copy.commit()
-    (old / _DATABASE).unlink()
-    shutil.rmtree(old / ARTIFACTS, ignore_errors=True)
-    for name in (_DATABASE, ARTIFACTS):
-        (old / name).symlink_to(new / name)
+    with suppress(OSError):  # Windows withholds links, and the old store then stays as it is
+        for name in (_DATABASE, ARTIFACTS):
+            (link := old / f"{name}.link").symlink_to(new / name)
+            shutil.rmtree(old / name, ignore_errors=True)
+            link.replace(old / name)
     return True

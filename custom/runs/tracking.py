@@ -96,8 +96,9 @@ class Tracker:
             with self._guarded():
                 self._send()
 
-    def log_results(self, folder: Path, metrics: dict[str, Any], report: Any, trained: bool) -> None:
-        """The scores, and for a `trained` folder the bundle: nothing that shows or names a patient."""
+    def log_results(self, folder: Path, metrics: dict[str, Any], report: Any) -> None:
+        """The scores, and after a training the bundle: nothing that shows or names a patient."""
+        trained = "trained_on" in metrics["about"]
         if not self._live or not self._may_try():
             return
         with self._guarded(), tempfile.TemporaryDirectory() as scratch:

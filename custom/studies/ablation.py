@@ -16,10 +16,11 @@ from custom.files import read_json
 from custom.reports import Report
 from custom.results.comparison import compare_runs
 from custom.runs.config import literal
-from custom.runs.job import Job
 from custom.runs.steps import plain_errors
-from custom.studies.cross_validation import Folds, cross_validate, plan_folds, seen_in, subjects_of
+from custom.runs.wiring import Wiring, read_wiring
+from custom.studies.cross_validation import cross_validate, plan_folds
 from custom.studies.rows import Row, read_rows
+from custom.studies.study import Folds, Study
 from custom.weights.storage import weights_file
 
 # A pretraining bundle takes these from its row, whose folds and encoder it must match.
@@ -54,18 +55,23 @@ class Ablation(ConfigWorkflow):
 
     def run(self) -> None:
         with plain_errors():
-            self._job = Job.of(self)
-            self._root = self._job.folder
-            check_cohort(self._job.get("scans"))
+            wiring = read_wiring(self)
+            only, self._root = wiring.get("fold"), Path(wiring.get("output_dir"))
+            check_cohort(wiring.get("scans"))
             names, tests = self._plan()
-            if self._job.get("fold") is not None:
-                self._run_variants()
+            study = Study(wiring.having(fold=None), reuse=only is not None)
+            if only is not None:
+                self._run_variants(study)
                 if not all((folder / "metrics.json").exists() for folder in self._variants):
                     print("The rows are compared when all their folds are finished.")
                     return
-                self._job.config["fold"], self._job.reuse = None, True
-                self._variants.clear()
-            self._study(names, tests)
+            with study.holding_folder():
+                study.begin(tests)
+                if only is None and not study.done:
+                    self._run_variants(study)
+                if study.writes and not study.done:
+                    study.include([self._root / safe_name(name) for name in names], compare_runs(self._root, names))
+                    study.report(Report("ablation"))
 
     def _plan(self) -> tuple[list[str], Folds]:
         """Check every row, and list the cross-validations."""
@@ -93,24 +99,24 @@ class Ablation(ConfigWorkflow):
         if missing := [name for name in configs if not Path(name).is_file()]:
             raise InputError(f"There is no config {missing[0]}. Correct its name.")
         settings = given | row.get("settings", {}) | {"output_dir": literal(str(folder))}
-        job = Job.of(ConfigWorkflow(configs, **settings))
-        tests = plan_folds(job)
+        wiring = read_wiring(ConfigWorkflow(configs, **settings))
+        tests = plan_folds(wiring)
         # A pretraining's weights do not exist yet, so such a row is checked without any.
-        start = None if "pretrain" in row else job.get("pretrained")
+        start = None if "pretrain" in row else wiring.get("pretrained")
         if start and (Path(start) / f"fold{min(tests)}").is_dir():
             start = str(Path(start) / f"fold{min(tests)}")
         if start:
             weights_file(start)
         if not (folder / "metrics.json").exists():
             # A network's and a loss's own settings are checked by building them, as one fold would.
-            fold = job.part(fold=min(tests), pretrained=literal(start))
+            fold = wiring.having(fold=min(tests), pretrained=start)
             fold.get("network_def"), fold.get("loss")
         if "pretrain" in row:
-            settings["pretrained"] = literal(str(self._add_pretraining(row["pretrain"], job, tests)))
+            settings["pretrained"] = literal(str(self._add_pretraining(row["pretrain"], wiring, tests)))
         self._variants[folder] = _Variant(title, configs, settings)
         return tests
 
-    def _add_pretraining(self, entry: Row, row: Job, tests: Folds) -> Path:
+    def _add_pretraining(self, entry: Row, row: Wiring, tests: Folds) -> Path:
         bundle = self.config_root_path.resolve().parents[1] / entry["bundle"]
         configs = [str(bundle / "configs" / name) for name in ("train.json", *entry.get("overlays", ()))]
         if not Path(configs[0]).is_file():
@@ -121,30 +127,18 @@ class Ablation(ConfigWorkflow):
         recipe = json.dumps([entry, inherited.get("size")], sort_keys=True)
         folder = self._root / f"pretraining-{bundle.name}-{digest(recipe)[:6]}"
         given["bundle_root"] = literal(str(bundle))
-        own = _members(self._add(folder, f"Pretraining with {bundle.name}", configs, given, entry), "patient")
-        everyone = set().union(*own.values())
-        if any(fold not in own or (held & everyone) - own[fold] for fold, held in _members(tests, "patient").items()):
+        held_out = _members(self._add(folder, f"Pretraining with {bundle.name}", configs, given, entry), "patient")
+        everyone, tested = set().union(*held_out.values()), _members(tests, "patient")
+        if any(fold not in held_out or (tested[fold] & everyone) - held_out[fold] for fold in tested):
             raise InputError("Its pretraining has other folds, and would see its test patients. Give both the same.")
         return folder
 
-    def _run_variants(self) -> None:
+    def _run_variants(self, study: Study) -> None:
         for number, variant in enumerate(self._variants.values(), 1):
             print(f"{variant.title} ({number} of {len(self._variants)})", flush=True)
-            cross_validate(Job.of(ConfigWorkflow(variant.configs, **variant.settings), self._job))
+            cross_validate(read_wiring(ConfigWorkflow(variant.configs, **variant.settings)), study.tracker)
             if dist.is_available() and dist.is_initialized():
                 dist.barrier()  # the next one may start from weights that the first process is still writing
-
-    def _study(self, names: list[str], tests: Folds) -> None:
-        job = self._job
-        with job.holding_folder():
-            job.begin(subjects_of(tests), "out-of-fold")
-            if job.done:
-                return
-            self._run_variants()
-            if job.writes:
-                job.about.seen_in_training = seen_in([self._root / safe_name(name) for name in names])
-                job.metrics = compare_runs(self._root, names)
-                job.report(Report("ablation"))
 
 
 def _members(folds: Folds, key: str) -> dict[int, set[Any]]:

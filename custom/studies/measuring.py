@@ -4,50 +4,46 @@ from pathlib import Path
 
 from custom.data.names import safe_name
 from custom.errors import InputError
-from custom.files import Ledger, read_csv, read_json, write_json
+from custom.files import discard, read_csv, read_json, write_json
 from custom.reports import Report
-from custom.results.edits import adopt_masks, measure_again
-from custom.results.hearts import RECORD, person_of
+from custom.results.collecting import SubjectsFailed, write_errors
+from custom.results.edits import measure_again
+from custom.results.hearts import RECORD
 from custom.results.segmentation import TABLES, SegmentationResults, write_tables
+from custom.runs.about import failures
 from custom.runs.folder import hold
+from custom.runs.older_results import adopt_results
 
 
 def measure_folder(folder: Path) -> None:
-    """No mask is written to, and no network or scan is needed."""
-    if not ((folder / "measurements.csv").is_file() and (folder / "metrics.json").is_file()):
+    """No mask is written to, and no network or scan is needed. A subject whose folder was deleted is left out."""
+    outlines = (folder / "measurements.csv").is_file() or any(folder.glob(f"*/{RECORD}"))
+    if not (outlines and (folder / "metrics.json").is_file()):
         raise InputError(f"{folder} holds no finished segmentation. Give the output folder of segment.")
-    table = read_csv(folder / "measurements.csv")
-    if "fold" in table:
+    if (folder / "fold0" / "run.json").is_file():
         raise InputError(f"{folder} is a cross-validation, whose masks lie in its folds. Give one of those.")
     with hold(folder) as ledger:
-        if "edited" not in table:
-            _adopt(folder, ledger)
-        problems = []
-        for subject in table["subject"]:
-            try:
-                measure_again(folder / safe_name(subject))
-            except InputError as error:
-                problems += error.problems
-        if problems:
-            raise InputError(*problems)
-        write_tables(folder, table["subject"])
-        metrics = SegmentationResults().score(folder) | {"about": read_json(folder / "metrics.json")["about"]}
-        Report("segmentation")(folder, metrics)
-        write_json(folder / "metrics.json", metrics)
-    edited = read_csv(folder / "measurements.csv")["edited"].sum()
-    print(f"{len(table)} subjects measured, {edited} with edited masks.\nReport: {folder / 'report.html'}")
-
-
-def _adopt(folder: Path, ledger: Ledger) -> None:
-    """Results of format 1 have neither records nor a ledger."""
-    tables = {name: read_csv(file) for name in (*TABLES, "cohort") if (file := folder / f"{name}.csv").is_file()}
-    own = [*(folder / f"{name}.csv" for name in TABLES), folder / "metrics.json", folder / "report.html"]
-    for file in filter(Path.is_file, [*own, *folder.glob("figures/*.svg"), *folder.glob("*/*_preview.npz")]):
-        ledger.add(file, file)
-    for subject in tables["measurements"]["subject"]:
-        rows = {name: table[table["subject"] == subject].to_dict("records") for name, table in tables.items()}
-        known = {name: value for name, value in rows["cohort"][0].items() if value == value}  # not NaN
-        phases = {phase: int(known[key]) - 1 for phase in ("ED", "ES") if (key := f"{phase.lower()}_frame") in known}
-        if not (folder / safe_name(subject) / RECORD).is_file():
-            person = person_of({"subject": subject, "patient": "", "scans": [], "covariates": known, "phases": phases})
-            adopt_masks(folder / safe_name(subject), person, rows)
+        adopt_results(ledger)
+        cohort = read_csv(folder / "cohort.csv")["subject"]
+        outlined = [name for name in cohort if (folder / safe_name(name) / RECORD).is_file()]
+        if not outlined:
+            raise InputError(f"{folder} has none of its subjects' folders left. Run segment again.")
+        errors = measure_again(folder, outlined)
+        earlier = dict(read_csv(file).to_numpy()) if (file := folder / "errors.csv").is_file() else {}
+        failed = {name: reason for name, reason in earlier.items() if name not in outlined} | errors
+        write_errors(folder, failed)
+        discard(*(folder / f"{name}.csv" for name in TABLES), folder / "figures", folder / "report.html")
+        if measured := [name for name in outlined if name not in errors]:
+            write_tables(folder, measured)
+            about = read_json(folder / "metrics.json")["about"]
+            warnings = [text for text in about["warnings"] if not text.endswith("see errors.csv.")] + failures(failed)
+            about |= {"subjects": len(measured), "warnings": warnings}
+            metrics = SegmentationResults().score(folder) | {"about": about}
+            Report("segmentation")(folder, metrics)
+            write_json(folder / "metrics.json", metrics)
+            if gone := [name for name in cohort if name not in outlined and name not in failed]:
+                print(f"Left out, because their results were deleted: {', '.join(gone)}.")
+            edited = read_csv(folder / "measurements.csv")["edited"].sum()
+            print(f"{len(measured)} subjects measured, {edited} with edited masks.\nReport: {folder / 'report.html'}")
+    if errors:
+        raise SubjectsFailed(folder, errors)

@@ -64,11 +64,11 @@ def test_key_follows_nested_transforms_and_the_readers_that_they_import(tmp_path
     assert digest(steps="class Load:\n  def __call__(self, data):\n    from . import reader as other\n") != first
 
 
-def test_key_follows_a_configs_lambda_and_a_nested_file(tmp_path):
-    def digest(text):
-        return recipe_digest(Compose([Compose([Lambdad("image", eval(text, {"torch": torch, "k": torch.ones(2)}))])]))
+def test_a_configs_lambda_is_never_served_from_the_cache(tmp_path):
+    assert [fetch(SampleCache(tmp_path, Lambdad("image", eval("lambda x: x")))) for _ in range(2)] == [True, True]
 
-    assert digest("lambda x: torch.abs(x) * k") == digest("lambda x: torch.abs(x) * k") != digest("lambda x: x * k")
+
+def test_key_follows_a_nested_file(tmp_path):
     (atlas := tmp_path / "atlas.txt").write_text("1")
     first = recipe_digest({"inner": [{"atlas": str(atlas)}]})
     atlas.write_text("22")

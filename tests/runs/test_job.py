@@ -15,6 +15,7 @@ from custom.__main__ import main
 from custom.data import read_cohort
 from custom.data.identity import already_seen, read_seen, remember
 from custom.files import read_csv, read_npz
+from custom.results import ClassifierResults
 from tests.commands import evaluate, infer, metrics_of, study, train
 from tests.toy import NO_PLOTS, TOY, LoadVectord, ToyNet, write_cohort
 
@@ -36,7 +37,7 @@ def run(data, tmp_path_factory):
 def test_a_trained_bundle_predicts_alone_what_it_predicted_in_training(run, data, tmp_path):
     before = read_csv(run / "predictions.csv").set_index("subject")
     after = read_csv(infer(run, data, tmp_path) / "predictions.csv").set_index("subject")
-    assert list(after) == ["prediction", "p_$1+1", "p_<b>grade#1", "label", "warning"]
+    assert list(after) == ["prediction", "p_$1+1", "p_<b>grade#1", "candidates", "label", "warning"]
     pd.testing.assert_frame_equal(after.loc[before.index], before)
     assert torch.load(run / "models" / "model.pt", weights_only=True)["head.weight"].shape == (2, 9)
     assert json.loads((run / "configs" / "metadata.json").read_text())["format_version"] == 3
@@ -137,7 +138,10 @@ def test_inference_goes_on_with_the_new_changed_and_failed_subjects_and_keeps_th
     table[1:7].to_csv(copy / "subjects.csv", index=False)
     infer(run, copy, out)
     assert read == ["s1", "s2", "s5", "s6"] and not (out / "errors.csv").exists()
-    pd.testing.assert_frame_equal(read_csv(out / "predictions.csv").set_index("subject"), whole[:7])
+    pd.testing.assert_frame_equal(read_csv(out / "predictions.csv").set_index("subject"), whole[1:7])
+    table[7:8].to_csv(copy / "more.csv", index=False)
+    infer(run, copy / "more.csv", out)
+    pd.testing.assert_frame_equal(read_csv(out / "predictions.csv").set_index("subject"), whole[1:8])
     assert metrics_of(out)["about"]["subjects"] == len(read_npz(out / "embeddings.npz")["disease"]) == 7
 
     with pytest.raises(SystemExit, match="began with other settings: precision"):
@@ -146,6 +150,14 @@ def test_inference_goes_on_with_the_new_changed_and_failed_subjects_and_keeps_th
     torch.save({k: v * 2 for k, v in torch.load(run / "models" / "model.pt").items()}, other / "models" / "model.pt")
     with pytest.raises(SystemExit, match="began with another model"):
         infer(other, copy, out)
+
+
+def test_a_fault_in_writing_one_subjects_results_spares_the_others(run, data, tmp_path, monkeypatch):
+    add = ClassifierResults.add
+    monkeypatch.setattr(ClassifierResults, "add", lambda *given: {}[0] if given[1]["subject"] == "s3" else add(*given))
+    with pytest.raises(SystemExit, match=r"1 subjects failed.* s3: KeyError"):
+        infer(run, data, tmp_path)
+    assert len(read_csv(tmp_path / "predictions.csv")) == 29
 
 
 def test_stopped_inference_loses_only_the_subject_in_hand(run, data, tmp_path, monkeypatch):

@@ -1,17 +1,20 @@
 """Runs as MLflow shows them, in a real SQLite store and on a real server."""
 
 import json
+import os
 import re
 import shutil
 import socket
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import mlflow
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from mlflow.pyfunc import scoring_server
 
 from custom.errors import InputError
 from custom.files import read_csv
@@ -118,18 +121,35 @@ def test_logged_model_predicts_from_paths_after_the_run_is_deleted(store, cohort
     assert (tmp_path / "kept" / "report.html").is_file()
     with pytest.raises(InputError, match="absent"):
         model.predict([str(tmp_path / "absent.npy")])
+    one, two = str(cohort / "s0.npy"), str(cohort / "s1.npy")
+    for body, names in [
+        ({"inputs": one}, ["s0"]),
+        ({"inputs": [one, two]}, ["s0", "s1"]),
+        ({"inputs": {"image": one}}, ["s0"]),
+        ({"inputs": {"subject": ["a", "b"], "image": [two, one]}}, ["s1", "s0"]),
+        ({"instances": [{"subject": "a", "image": two}]}, ["s1"]),
+        ({"dataframe_records": [{"subject": "a", "image": two}]}, ["s1"]),
+    ]:
+        answer = scoring_server.invocations(json.dumps(body), "application/json", model, None).response
+        assert [row["p_sick"] for row in json.loads(answer)["predictions"]] == expected["p_sick"][names].tolist()
     files = Path(store.client.get_logged_model(model.model_id).artifact_location.removeprefix("file://"))
     assert (files / "MLmodel").is_file() and not list(files.rglob("*.pkl"))
 
 
-def test_the_store_moves_out_of_the_cache_folder_with_its_runs(cohort, tmp_path, monkeypatch):
-    cache = tmp_path / ".cache" / "clinical-bundles"
+@pytest.mark.parametrize("links", [True, False], ids=["with links", "as on Windows"])
+def test_the_store_moves_out_of_the_cache_folder_with_its_runs(links, store, cohort, home, tmp_path, monkeypatch):
+    (cache := tmp_path / ".cache" / "clinical-bundles").mkdir(parents=True)
+    connect(store.uri)
+    shutil.copyfile(home / "mlflow.db", cache / "mlflow.db")  # spares it its migrations
+    if not links:
+        monkeypatch.setattr(os, "symlink", Mock(side_effect=OSError("A required privilege is not held")))
     train(TOY, cohort, tmp_path / "old", epochs=1, tracking_uri=f"sqlite:///{cache / 'mlflow.db'}", **QUICK)
     monkeypatch.setenv("HOME", str(tmp_path))
     for name in ("CLINICAL_BUNDLES_HOME", "MLFLOW_TRACKING_URI", "XDG_DATA_HOME"):
         monkeypatch.delenv(name, raising=False)
-    moved = Store(open_default_store(), "toy")
-    assert (cache / "mlflow.db").resolve() == tmp_path / ".local/share/clinical-bundles/mlflow.db"
+    moved = Store(open_default_store(), store.experiment)
+    assert (cache / "mlflow.db").samefile(tmp_path / ".local/share/clinical-bundles/mlflow.db") == links
+    assert any((cache / "mlartifacts").iterdir())
     shutil.rmtree(cache)
     [run] = moved.runs()
     assert moved.curve(run) == history(tmp_path / "old")

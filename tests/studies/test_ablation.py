@@ -9,8 +9,8 @@ from sklearn.metrics import roc_auc_score
 
 from custom.files import read_csv, read_json, write_csv, write_json
 from custom.results.comparison import compare_runs
-from custom.runs.job import Job
 from custom.runs.tracking import Tracker
+from custom.studies.study import Study
 from tests.commands import metrics_of, study
 from tests.evidence import write_bundle, write_cohort
 
@@ -92,7 +92,7 @@ def test_a_finished_study_is_not_overwritten(root, finished):
 
 
 def test_a_stopped_study_goes_on_as_one_mlflow_family_and_ends_as_cluster_jobs_do(root, tmp_path, monkeypatch):
-    uri, real = f"sqlite:///{tmp_path / 'runs.db'}", Job.part
+    uri, real = f"sqlite:///{tmp_path / 'runs.db'}", Study.part
     monkeypatch.setattr(Tracker, "_log_model", lambda *_: None)  # slow, and tested elsewhere
 
     def stop_at_last_fold(self, **settings):
@@ -101,7 +101,7 @@ def test_a_stopped_study_goes_on_as_one_mlflow_family_and_ends_as_cluster_jobs_d
         return real(self, **settings)
 
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="Stopped"):
-        patch.setattr(Job, "part", stop_at_last_fold)
+        patch.setattr(Study, "part", stop_at_last_fold)
         ablate(root, tmp_path / "out", [PLAIN], tracking_uri=uri)
     weights = tmp_path / "out" / "plain" / "fold0" / "models" / "model.pt"
     written = weights.stat().st_mtime_ns
