@@ -16,6 +16,13 @@ def disc_heart(shape=(70, 56), centre=(40, 25), radii=(11, 11, 10, 9, 7, 4), wal
     return np.select([distance < radii, distance < radii + wall, beside < radii + 1], [3, 2, 1]).astype(np.uint8)
 
 
+def beating_heart(frames=20):
+    """Labels (X, Y, 7, T), at their largest in the first frame and their smallest after 40% of the beat."""
+    squeeze = np.sin(np.pi / 2 * np.interp(np.arange(frames), [0, 0.4 * frames, frames], [0, 1, 2])) ** 2
+    radii = np.array([13, 13, 12.5, 12, 10, 8, 5])
+    return np.stack([disc_heart((70, 56), (45, 28), radii * (1 - 0.3 * s), 4 + s) for s in squeeze], axis=3)
+
+
 def examine_heart(masks, spacing, phases=None, height=None, weight=None, confirmed=(), **timing):
     """The findings for one stack of labels (X, Y, Z) or (X, Y, Z, T) on a straight grid."""
     view = View(masks.reshape(*masks.shape[:3], -1), np.diag([*spacing, 1]), **timing)

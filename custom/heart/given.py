@@ -15,6 +15,7 @@ class Given:
     height: float | None = None  # cm
     weight: float | None = None  # kg
     confirmed: frozenset[str] = frozenset()  # flags that a reader has looked into: they stay listed, and blank nothing
+    rejected: bool = False  # the reader has found the study unusable
 
     @property
     def surface(self) -> float:

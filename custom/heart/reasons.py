@@ -21,6 +21,7 @@ class Reason(NamedTuple):
 
 # Reasons to distrust the scan or its masks. These appear in the column `flags`.
 FLAGS = {
+    "rejected": Reason("The reader has rejected the study.", "lv rv beat long_axes"),
     "no_heart": Reason("No heart was found: no ring of myocardium lies around an LV. Check the scan.", "lv rv beat"),
     "single_slice": Reason("One slice gives no volumes.", "lv rv beat"),
     "single_frame": Reason("One frame shows no heartbeat.", "beat"),
@@ -108,7 +109,7 @@ GAPS = {
 }
 REASONS = FLAGS | GAPS
 # A reader may confirm the values that any other flag has blanked. After these, there is no possible value to confirm.
-FINAL = {"no_heart", "single_slice", "single_frame", "phases_outside", "out_of_range", "wrong_size"}
+FINAL = {"rejected", "no_heart", "single_slice", "single_frame", "phases_outside", "out_of_range", "wrong_size"}
 
 
 def blanked(raised: Raised, confirmed: Collection[str] = ()) -> set[str]:

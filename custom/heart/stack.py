@@ -9,9 +9,10 @@ import numpy as np
 
 from custom.heart import cycle
 from custom.heart.checks import curve_flags, shape_flags, value_flags
+from custom.heart.corrections import find_phases, followed_curves, spare_corrected
 from custom.heart.given import Given
 from custom.heart.reasons import blanked
-from custom.heart.shapes import around_heart, extreme_frames, shows_heart, volume_curves
+from custom.heart.shapes import around_heart, shows_heart
 from custom.heart.structures import LONG_AXES, LV, MYOCARDIUM
 from custom.heart.view import View
 from custom.heart.wall import SEGMENTS, measure_wall, ray_angles, strains
@@ -29,23 +30,25 @@ class Measured(NamedTuple):
 
 
 def measure_stack(view: View, given: Given) -> Measured:
-    """The phases are the `given` ones, else the frames of the largest and smallest LV.
+    """The phases are the `given` ones, else those that `find_phases` finds.
 
     Of a single slice or a long axis, only the phases are found.
     """
     view = replace(view, masks=np.where(view.masks > LV, 0, view.masks)) if view.masks.max() > LV else view
     masks, spacing, long_axis = view.masks, view.spacing, view.kind in LONG_AXES
-    frames, curves = masks.shape[3], volume_curves(masks, spacing)
+    frames = masks.shape[3]
     stated = dict(given.phases) if frames > 1 else {}
     raised = {"single_slice": long_axis or masks.shape[2] == 1, "single_frame": frames == 1}
     raised["phases_outside"] = not all(0 <= frame < frames for frame in stated.values())
-    phases = extreme_frames(masks) | ({} if raised["phases_outside"] else stated)
+    phases = find_phases(view) | ({} if raised["phases_outside"] else stated)
     chosen = [phases["ED"], phases["ES"]]
-    pair, hand = masks[..., chosen], view.hand
+    curves, pair, hand = followed_curves(view, chosen), masks[..., chosen], view.hand
     if view.apex_first(chosen):
         pair, hand = pair[:, :, ::-1], hand and -hand
     clock = cycle.Clock.believed(view.frame_seconds, view.beat_seconds, frames)
 
+    if frames > 1 and len(set(chosen) & set(view.corrected)) == 2:  # a reader who outlines both phases has chosen them
+        stated = phases
     used = chosen if len(stated) == 2 else slice(None)
     raised["empty_mask"] = not curves["lv"][used].all()
     outlined = (pair == MYOCARDIUM).any() or not (pair == LV).any()  # a model may outline the cavities alone
@@ -60,6 +63,7 @@ def measure_stack(view: View, given: Given) -> Measured:
         return Measured({}, raised, phases, np.full((len(SEGMENTS), 2), np.nan))
 
     raised |= shape_flags(pair, spacing) | curve_flags(curves, chosen, clock)
+    raised |= spare_corrected(view, chosen, raised)
     raised["rv_empty_mask"] = not curves["rv"][used].all()
     wall, gaps, segments = _wall(around_heart(pair), spacing, hand)
     values = _volumes(curves, chosen, clock) | wall

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from custom.heart.corrections import find_phases, overruled
 from custom.heart.given import Given
 from custom.heart.long_axes.measuring import LongAxes, Stack, matches_stack, measure_long_axes
 from custom.heart.long_axes.tracing import Trace
@@ -33,10 +34,13 @@ class Findings(NamedTuple):
 def examine(views: Sequence[View], given: Given) -> Findings:
     """Measure a study from all its outlined scans, check the values, and leave blank those in doubt."""
     view, stated = main_view(views, given.phases)
+    planes = (overruled(other, {}) for other in views if other.kind in LONG_AXES)
+    given = replace(given, confirmed=given.confirmed.union(overruled(view, stated), *planes))
     stack = measure_stack(view, replace(given, phases=stated))
     long_axes = _long_axes(views, view, stack, given)
     measured, phases, segments = stack.values | long_axes.values, stack.phases, stack.segments
     raised = ({"no_stack": True} if view.kind in LONG_AXES else stack.raised) | long_axes.raised
+    raised["rejected"] = given.rejected
 
     blank, reasons = blanked(raised, given.confirmed), explain(raised, given.confirmed)
     values = {name: math.nan if name in blank else measured.get(name, math.nan) for name in (*MAIN, *MEASURES)}
@@ -71,7 +75,9 @@ def _long_axes(views: Sequence[View], main: View, stack: Measured, given: Given)
         if planes := [view for view in views if view.kind == kind and view.masks.shape[2] == 1]:
             # Stated frames are those of the main view, and fit only a cine of its length.
             fitting = any(view.frames or view.masks.shape[3] in (1, main.masks.shape[3]) for view in planes)
-            chosen.append(main_view(planes, given.phases if fitting else {}))
+            plane, stated = main_view(planes, given.phases if fitting else {})
+            corrected = {phase: frame for phase, frame in find_phases(plane).items() if frame in plane.corrected}
+            chosen.append((plane, corrected | dict(stated)))
     if not chosen:
         return LongAxes({}, {"no_long_axis": main.kind in LONG_AXES}, {})
     reference = _reference(main, stack)
@@ -120,7 +126,10 @@ def main_view(views: Sequence[View], stated: Mapping[str, int]) -> tuple[View, M
     if best.masks.shape[3] == 1 and set(PHASES) <= set(stills):
         masks = np.concatenate([stills[phase].masks for phase in PHASES], axis=3)
         frames = tuple(stated.get(phase, math.nan) for phase in PHASES)
-        return replace(stills["ED"], masks=masks, frames=frames, **untimed), {"ED": 0, "ES": 1}
+        corrected = tuple(index for index, phase in enumerate(PHASES) if stills[phase].corrected)
+        drafted = [*stills["ED"].drafted, *stills["ES"].drafted] if all(stills[p].drafted for p in PHASES) else ()
+        pair = replace(stills["ED"], masks=masks, frames=frames, corrected=corrected, drafted=drafted, **untimed)
+        return pair, {"ED": 0, "ES": 1}
     if best.frames:  # whoever outlines only some frames has picked the two phases
         among = {phase: best.frames.index(frame) for phase, frame in stated.items() if frame in best.frames}
         return replace(best, **untimed), extreme_frames(best.masks) | among

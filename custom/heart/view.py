@@ -1,11 +1,13 @@
 """One scan's masks, and where and when they lie."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from custom.heart.direction import TOWARDS_APEX, apex_first, true_normal
-from custom.heart.shapes import shows_heart
+from custom.heart.shapes import shows_heart, volume_curves
 from custom.heart.structures import LV
 
 
@@ -23,6 +25,13 @@ class View:
     phase: str | None = None  # "ED" or "ES", for a frame that is stored by itself
     frames: tuple[float, ...] = ()  # which of the cine's frames `masks` holds, if not all. NaN is unknown.
     edited: bool = False  # whether a reader has changed the masks
+    corrected: tuple[int, ...] = ()  # which of the frames in `masks` the reader has changed
+    drafted: Sequence[Sequence[int]] = ()  # the `voxel_counts` of the model's masks, if they are known
+
+    @cached_property
+    def curves(self) -> dict[str, np.ndarray]:
+        """Each structure's millilitres (T,)."""
+        return volume_curves(self.masks, self.spacing)
 
     @property
     def spacing(self) -> list[float]:
