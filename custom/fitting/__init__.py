@@ -1,6 +1,7 @@
 """What is fitted beside a run's training: discriminant, erasure, calibration, a refined segmenter."""
 
 from custom.fitting.calibration import Calibrator
+from custom.fitting.choices import VoteTrials
 from custom.fitting.discriminant import fit_anatomy
 from custom.fitting.medidl import (
     CondensedDataset,
@@ -17,6 +18,7 @@ __all__ = [
     "CondensedDataset",
     "PrepareCovariates",
     "RefitErasure",
+    "VoteTrials",
     "align_views",
     "count_views",
     "find_starter",

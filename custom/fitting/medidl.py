@@ -1,7 +1,8 @@
 """What MedIDL fits without gradients, on the training subjects alone."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from monai.engines import PrepareBatch
 from torch import Tensor
 from tqdm import tqdm
 
+from custom.data.cache import SampleCache
 from custom.data.datasets import SubjectDataset
 from custom.data.samplers import Draw
+from custom.fitting.choices import SHRINKAGES, VoteTrials, linear_merit
 from custom.metrics.calibration import fit_scale_and_bias
 from custom.networks.medidl.logistic import LogisticBaseline
 from custom.networks.medidl.model import MedIDL
@@ -81,21 +84,49 @@ def _fit_inputs(network: Any, dataset: SubjectDataset) -> torch.device:
     return next(network.parameters()).device
 
 
-def _fit_features(network: MedIDL, dataset: SubjectDataset, **modules: Any) -> dict[str, Tensor]:
-    device = network.control_mean.device
-    found = _encode(dataset, device, z=network.eval().encode, **modules)
+def _patient_numbers(dataset: SubjectDataset, device: torch.device) -> Tensor:
+    """(N,): they count through one class after another, so that dealing them out gives stratified folds."""
     ordered = dict.fromkeys(s["patient"] for s in sorted(dataset.data, key=lambda s: (s["label"], s["patient"])))
     numbers = {patient: place for place, patient in enumerate(ordered)}
-    patients = torch.tensor([numbers[subject["patient"]] for subject in dataset.data], device=device)
-    found["evidence"] = network.fit_features(found["z"], found["covariate_values"], found["target"], patients)
+    return torch.tensor([numbers[subject["patient"]] for subject in dataset.data], device=device)
+
+
+def _remembering(network: MedIDL, dataset: SubjectDataset) -> Callable[[Tensor], Tensor]:
+    """The network's `encode`. A pretrained encoder is slow and the same in every fold, so its output is cached."""
+    if dataset.cache is None or not hasattr(network.encoder, "repository"):
+        return network.encode
+    cache = SampleCache(dataset.cache.root, network.encoder)
+
+    def encode(image: Tensor) -> Tensor:
+        digest = hashlib.sha256(image.cpu().numpy().tobytes()).hexdigest()
+        return cache.fetch({"pixels": digest}, lambda: {"features": network.encode(image[None]).cpu()})["features"]
+
+    return lambda images: torch.cat([encode(image) for image in images]).to(images.device)
+
+
+def _fit_features(network: MedIDL, dataset: SubjectDataset, **modules: Any) -> dict[str, Tensor]:
+    device = network.control_mean.device
+    found = _encode(dataset, device, z=_remembering(network.eval(), dataset), **modules)
+    found["patient"] = _patient_numbers(dataset, device)
+    found["evidence"] = network.fit_features(found["z"], found["covariate_values"], found["target"], found["patient"])
     return found
+
+
+def _choose_shrinkage(network: MedIDL, dataset: SubjectDataset) -> None:
+    merits = []
+    for shrinkage in SHRINKAGES:
+        network.encoder.shrinkage.fill_(shrinkage)
+        device = _fit_inputs(network, dataset)
+        found, patients = _encode(dataset, device, z=network.encode), _patient_numbers(dataset, device)
+        merits.append(linear_merit(network, found["z"], found["covariate_values"], found["target"], patients))
+    network.encoder.shrinkage.fill_(SHRINKAGES[int(np.argmax(merits))])
 
 
 def _fit_control_mean(network: MedIDL, dataset: SubjectDataset, control: str | None) -> None:
     """Few controls' mean would show them, and beside the mean of all, so would few patients'. Then all are averaged."""
     healthy = [subject["label"] == control for subject in dataset.data]
-    groups = [{s["patient"] for s, own in zip(dataset.data, healthy, strict=True) if own == kind} for kind in (0, 1)]
-    chosen = [index for index, own in enumerate(healthy) if own or min(map(len, groups)) < FEWEST]
+    groups = [{s["patient"] for s, well in zip(dataset.data, healthy, strict=True) if well == kind} for kind in (0, 1)]
+    chosen = [index for index, well in enumerate(healthy) if well or min(map(len, groups)) < FEWEST]
     images = _Images(dataset)
     network.control_mean.zero_()
     for index in chosen if len(groups[0] | groups[1]) >= FEWEST else ():
@@ -104,21 +135,34 @@ def _fit_control_mean(network: MedIDL, dataset: SubjectDataset, control: str | N
 
 @torch.no_grad()
 def fit_medidl(
-    network: MedIDL, training: CondensedDataset, validation: CondensedDataset, control: str | None = None
+    network: MedIDL,
+    training: CondensedDataset,
+    validation: CondensedDataset,
+    control: str | None = None,
+    trials: VoteTrials | None = None,
 ) -> list[str]:
-    """Fit the network's buffers on `training`. With a fixed encoder, condense both datasets. Returns warnings."""
+    """Fit the network's buffers on `training`. With a fixed encoder, condense both datasets. Returns warnings.
+
+    A vote that is left to training is chosen by the `trials`.
+    """
+    if getattr(network.encoder, "chooses", False) and network.discriminant is not None:
+        _choose_shrinkage(network, training)
     device, condensed = _fit_inputs(network, training), {"original": network.original} if network.fixed else {}
     _fit_control_mean(network, training, control)
     found = _fit_features(network, training, **condensed)
-    if network.vote is not None:
+    if trials is not None and network.vote is not None and network.vote.chooses:
+        trials.choose(network, found["z"], found["covariate_values"], found["target"], found["patient"])
+    if network.graph_encoder is not None and network.discriminant is not None:
+        network.graph_encoder.start_from(network.discriminant.weight)
+    if network.vote is not None and network.crossed is not None:
         labels = found["target"].cpu().numpy()
-        scale, bias = fit_scale_and_bias(found["evidence"].cpu().numpy(), labels, np.bincount(labels) / len(labels))
+        scale, bias = fit_scale_and_bias(network.crossed.cpu().numpy(), labels, np.bincount(labels) / len(labels))
         network.vote.scale.fill_(scale)
         network.vote.bias.copy_(torch.from_numpy(bias))
     if network.fixed:
         training.condensed = found
     if network.fixed and len(validation):
-        others = validation.condensed = _encode(validation, device, z=network.encode, **condensed)
+        others = validation.condensed = _encode(validation, device, z=_remembering(network, validation), **condensed)
         others["z"] = network.adjust(others["z"], others["covariate_values"])
         others["evidence"] = network.evidence(others["z"])
     return _inseparable(network, found["covariate_values"], found["target"]) + _too_few(training)

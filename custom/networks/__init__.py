@@ -11,6 +11,7 @@ from custom.networks.cine.mamba import MambaUNet
 from custom.networks.cine.movid import MoViDNet, MoViDTraining
 from custom.networks.cine.stems import Stem
 from custom.networks.cine.unet import SliceUNet
+from custom.networks.medidl.dino import DinoEncoder
 from custom.networks.medidl.fixed_encoders import EdgeEncoder, ImageNetEncoder, PixelEncoder, TangentEncoder
 from custom.networks.medidl.learned_encoders import GINEncoder, ResidualEncoder, SwinEncoder, ViTEncoder
 from custom.networks.medidl.logistic import LogisticBaseline
@@ -25,6 +26,7 @@ __all__ = [
     "Calibration",
     "CineEncoder",
     "ConvUNetR",
+    "DinoEncoder",
     "Discriminant",
     "EdgeEncoder",
     "GINEncoder",

@@ -37,7 +37,6 @@ from custom.explain.saliency import (
     substitution,
 )
 from custom.files import atomic, read_csv, read_npz, write_csv, write_npz
-from custom.networks.medidl.fixed_encoders import ImageNetEncoder
 from custom.results.base import Record, Results, pool_table
 from custom.results.findings import FDR, Findings, map_name
 from custom.targets import Target
@@ -167,7 +166,7 @@ class MedIDLExplanations(Results):
         if self.regions is MeasureRegions:
             return substitution(classify, image, target, self.network.control_mean)
         # A deep network's pixel gradients are mostly noise.
-        explain = occlusion if isinstance(self.network.encoder, ImageNetEncoder) else saliency
+        explain = occlusion if hasattr(self.network.encoder, "repository") else saliency
         return explain(classify, image, target, self.network.control_mean)
 
     def _target(self, subject: Subject, sample: dict[str, Any]) -> int:
@@ -218,7 +217,9 @@ def _write_heat(folder: Path, subject: Subject, sample: dict[str, Any], heat: np
     scan, picture = subject["scans"][0], sample["image"][0].cpu().numpy()
     stem = folder / safe_name(subject["subject"]) / f"{scan['stem']}_saliency"
     if heat.ndim == 2:
-        full = resized(heat, *read_radiograph(scan["source"]).shape)
+        top, bottom, left, right = sample["film"].tolist()
+        full = np.zeros(read_radiograph(scan["source"]).shape)
+        full[top:bottom, left:right] = resized(heat, bottom - top, right - left)
         with atomic(f"{stem}.png") as path:
             PIL.Image.fromarray((255 * full.clip(0, 1)).round().astype(np.uint8)).save(path)
         return np.stack([picture, heat]).astype(np.float16)

@@ -12,6 +12,7 @@ from custom.data.image import Image
 from custom.data.radiographs import read_radiograph
 from custom.data.volumes import read_image
 from custom.errors import InputError
+from custom.transforms.borders import inside_borders
 from custom.transforms.graphs import source_of
 from custom.transforms.registration import SIDE, register, resample, template, without_noisy_air
 from custom.transforms.tissue import grey_matter
@@ -23,14 +24,20 @@ def resized(picture: np.ndarray, rows: int, columns: int) -> np.ndarray:
 
 
 class LoadXRayd(Transform):
-    """Sets `image` to (1, rows, columns) of the size in `inputs`, from 0 to 1."""
+    """Sets `image` to (1, rows, columns) of the size in `inputs`, from 0 to 1.
 
-    def __init__(self, inputs: Mapping[str, Any]) -> None:
-        self.size = list(inputs["shape"][1:])
+    With `cut_borders` it shows only the `film`, whose top, bottom, left and right in the file's pixels are added.
+    """
+
+    def __init__(self, inputs: Mapping[str, Any], cut_borders: bool = False) -> None:
+        self.size, self.cut_borders = list(inputs["shape"][1:]), cut_borders
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        picture = resized(read_radiograph(source_of(data)), *self.size)
-        return {**data, "image": torch.from_numpy((picture - picture.min()) / (np.ptp(picture) or 1))[None]}
+        picture = read_radiograph(source_of(data))
+        rows, columns = inside_borders(picture) if self.cut_borders else (slice(0, length) for length in picture.shape)
+        picture = resized(picture[rows, columns], *self.size)
+        image = torch.from_numpy((picture - picture.min()) / (np.ptp(picture) or 1))[None]
+        return {**data, "image": image, "film": torch.tensor([rows.start, rows.stop, columns.start, columns.stop])}
 
 
 def central_slices(volume: np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ ENCODERS = {
     "connectome": ("edges", "gin", "tangent", *_GRAPH_ENCODERS),
     "freesurfer": ("measures", "measures"),
     "t1": ("pixels", "vit", "swin", "cnn", "grey_matter"),
-    "xray": ("imagenet", "cnn", "pixels", "vit", "swin"),
+    "xray": ("imagenet", "cnn", "pixels", "vit", "swin", "dino"),
 }
 MAX_REGIONS = 1200
 _SAMPLED = 16

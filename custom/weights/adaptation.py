@@ -19,6 +19,8 @@ State = Mapping[str, Tensor]
 MARK = "encoder.transformer.cls_token"  # every network with a `CineEncoder` has a key that ends so
 UNET_ENTRY, MAMBA_ENTRY = "down.0.0.0.weight", "down.0.0.cells.weight"  # their first kernels
 
+_PUBLISHED = {"conv1.weight": "imagenet", "embeddings.cls_token": "dino"}  # a tensor by which each encoder is known
+
 
 @dataclass
 class Match:
@@ -115,6 +117,11 @@ def describe_segmenter(state: State) -> dict[str, Any] | None:
     return None
 
 
+def describe_picture_encoder(state: State) -> dict[str, Any] | None:
+    """MedIDL's `encoder` that these published weights, or a run that started from them, are for."""
+    return next(({"encoder": name} for key, name in _PUBLISHED.items() if {key, f"encoder.{key}"} & state.keys()), None)
+
+
 def _refusal(source: State, target: State, misfit: str) -> str:
     theirs, ours = describe_encoder(source) or {}, describe_encoder(target) or {}
     if theirs == ours:
@@ -145,12 +152,12 @@ def _match_encoders(source: State, network: nn.Module, owner: str, match: Match)
 def _match_parts(source: State, network: nn.Module) -> Match:
     """MedIDL's `encoder` must fit, and each head is taken if it does. A network without one must fit whole."""
     match, target, headed = Match(), network.state_dict(), hasattr(network, "encoder")
-    if headed and "conv1.weight" in source:  # an ImageNet ResNet, with a head of its own
+    if headed and source.keys() & _PUBLISHED.keys():  # with a head or further blocks, which are left
         source = {name: value for key, value in source.items() if (name := f"encoder.{key}") in target}
     for part in dict.fromkeys(key.split(".")[0] for key in [*target, *source]):
         if headed and part == "calibration":  # fitted after training
             continue
-        misfit = _take(source, target, part, match)
+        misfit = _take(source, target, part, match, ignored="encoder.shrinkage")  # each training has its own
         if misfit and (part == "encoder" or not headed):
             raise InputError(f"The pretrained weights don't fit: {misfit}. Build the network as they were trained.")
     if not match.state:

@@ -9,14 +9,20 @@ from torch import nn
 
 from custom.errors import InputError
 from custom.processes import rank_and_world
-from custom.weights.adaptation import Match, describe_encoder, describe_segmenter, match_weights
+from custom.weights.adaptation import (
+    Match,
+    describe_encoder,
+    describe_picture_encoder,
+    describe_segmenter,
+    match_weights,
+)
 from custom.weights.storage import download, read_weights
 
 
 def pretrained_setting(pretrained: str | Path | None, name: str, default: Any) -> Any:
     """What the shapes in `pretrained` tell of a setting such as `size`, for a config to follow; else `default`."""
     state = read_weights(pretrained) if pretrained else {}
-    value = (describe_encoder(state) or describe_segmenter(state) or {}).get(name)
+    value = (describe_encoder(state) or describe_segmenter(state) or describe_picture_encoder(state) or {}).get(name)
     return default if value is None else value
 
 

@@ -170,6 +170,19 @@ def test_erasure_holds_where_a_site_shortcut_turns_round(tmp_path):
     assert plain < ours - 0.2
 
 
+def test_the_graph_encoder_gets_the_vote_where_no_linear_model_sees_the_disease(run, tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for index in range(200):
+        matrix = rng.normal(20, 1, (8, 8))
+        matrix[:4, :4] += index % 2 * rng.choice([-5, 5])
+        np.save(tmp_path / f"{index}.npy", np.triu(matrix, 1))
+        rows.append((index, f"{index}.npy", index % 2))
+    pd.DataFrame(rows, columns=["subject", "image", "label"]).to_csv(tmp_path / "subjects.csv", index=False)
+    curved = train(BUNDLE, tmp_path / "subjects.csv", tmp_path / "run", **QUICK | {"epochs": 6})
+    shares = [torch.load(folder / "models" / "model.pt")["vote.share"] for folder in (run, curved)]
+    assert shares[0] < shares[1] and metrics_of(curved)["auroc"] > 0.9
+
+
 def test_nothing_is_fitted_on_test_subjects(tmp_path):
     data = write_connectomes(tmp_path / "data", 24, test_fraction=0.25)
     first = train(BUNDLE, data, tmp_path / "first", **QUICK | {"epochs": 1})
@@ -218,7 +231,7 @@ def xrays(tmp_path_factory):
     return folder
 
 
-def test_xrays_offline(xrays, tmp_path, monkeypatch):
+def test_xrays_offline_with_the_encoder_that_the_given_weights_are_for(xrays, tmp_path, monkeypatch):
     def offline(*arguments):
         raise OSError
 
@@ -243,6 +256,20 @@ def test_xrays_offline(xrays, tmp_path, monkeypatch):
     out = infer(run, xrays / "1.png", tmp_path / "out", report=BRIEF["report"], explain=1)
     heat = np.array(PIL.Image.open(out / "1" / "1_saliency.png"))
     assert heat[:30, 40:].max() == heat.max() > heat[40:].max()
+
+
+def test_dino_is_the_default_and_a_margin_changes_neither_the_answer_nor_the_heat(xrays, tmp_path):
+    run = train(BUNDLE, xrays, tmp_path / "run", image_side=56, **QUICK | {"epochs": 1})
+    assert metrics_of(run)["auroc"] > 0.9
+    assert "encoder.embeddings.cls_token" in torch.load(run / "models" / "model.pt")
+    (new := tmp_path / "new").mkdir()
+    shutil.copy(xrays / "1.png", new / "bare.png")
+    PIL.Image.fromarray(np.pad(PIL.Image.open(xrays / "1.png"), ((30, 5), (20, 40)))).save(new / "framed.png")
+    out = infer(run, new, tmp_path / "out", report=BRIEF["report"], explain=2)
+    assert predictions(out)["p_nodule"].nunique() == 1
+    bare, framed = (np.array(PIL.Image.open(out / name / f"{name}_saliency.png")) for name in ("bare", "framed"))
+    assert bare[:30, 40:].max() == bare.max() > bare[40:].max()
+    np.testing.assert_array_equal(framed, np.pad(bare, ((30, 5), (20, 40))))
 
 
 def test_a_learned_encoder_is_erased_too_and_its_heat_lies_on_the_lesion(xrays, tmp_path):

@@ -17,7 +17,7 @@ class RidgeDiscriminant(nn.Module):
     """Reduces features (B, `width`) to `outputs` scores by ridge regression, and erases covariates in three steps.
 
     1. The covariates are unpenalised regressors beside the features, so the weights gain nothing by reading them.
-    2. The weights are projected off the covariates' directions, which would add noise to a new subject's scores.
+    2. The features are projected off the covariates' directions, which would add noise to a new subject's scores.
     3. A disease may still move the features as a covariate does. So the scores are cross-fitted, and what they share
        with the covariates at equal outcomes is cancelled by subtracting the covariates' own ridge predictions.
 
@@ -25,8 +25,6 @@ class RidgeDiscriminant(nn.Module):
 
     Args:
         noise_cost: of the noise that cancelling adds, against what is left of a covariate that is no shortcut.
-        erase_first: take step 2 before the regression too, so that the weights are the best of those that are left.
-            That matters where the covariates' directions are many of the few in which the features vary.
         sharpen: for graphs, improves the weights (width, outputs). Then what `steer` needs is stored too.
     """
 
@@ -36,16 +34,10 @@ class RidgeDiscriminant(nn.Module):
     directions: Tensor
 
     def __init__(
-        self,
-        width: int,
-        outputs: int,
-        penalty: float,
-        noise_cost: float = 0.02,
-        sharpen: Callable | None = None,
-        erase_first: bool = False,
+        self, width: int, outputs: int, penalty: float, noise_cost: float = 0.02, sharpen: Callable | None = None
     ) -> None:
         super().__init__()
-        self.penalty, self.noise_cost, self.sharpen, self.erase_first = penalty, noise_cost, sharpen, erase_first
+        self.penalty, self.noise_cost, self.sharpen = penalty, noise_cost, sharpen
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("weight", torch.zeros(width, outputs))
         self.register_buffer("cancelled", torch.zeros(width, outputs), persistent=sharpen is not None)
@@ -109,8 +101,7 @@ class RidgeDiscriminant(nn.Module):
 
         def weights(coefficients: Tensor) -> Tensor:
             found = (adjusted(coefficients).T.contiguous() @ features).T
-            if self.erase_first:
-                found[:, :outputs] -= basis.T @ (basis @ found[:, :outputs])
+            found[:, :outputs] -= basis.T @ (basis @ found[:, :outputs])
             return found
 
         def multiply(coefficients: Tensor) -> Tensor:
@@ -118,8 +109,9 @@ class RidgeDiscriminant(nn.Module):
 
         tolerance = 1e-5 if self.sharpen is None else 1e-3  # sharpening changes more than that
         found = weights(_conjugate(multiply, adjusted(targets), tolerance))
-        sharp = found[:, :outputs] if self.sharpen is None else self.sharpen(found[:, :outputs])
-        found[:, :outputs] = sharp - basis.T @ (basis @ sharp)
+        if self.sharpen is not None:
+            sharp = self.sharpen(found[:, :outputs])
+            found[:, :outputs] = sharp - basis.T @ (basis @ sharp)
         return found
 
     def forward(self, features: Tensor) -> Tensor:

@@ -27,7 +27,7 @@ def covariate_directions(features: Tensor, design: Tensor, outcomes: Tensor, use
 
     Where a site has most of the patients, its mean also holds the disease's effect, which must be spared. But that
     effect is estimated from the few subjects whose site and outcome (N, J) disagree, and sparing their noise would
-    let the site back in. So only the share of the effect that exceeds chance is spared.
+    let the site back in. So it is spared only as far as it is real, or as the site has its patients by chance.
     """
 
     def effects(contrasts: Tensor) -> Tensor:
@@ -36,16 +36,23 @@ def covariate_directions(features: Tensor, design: Tensor, outcomes: Tensor, use
         return padded.T @ features
 
     design, outcomes = design[used].double(), outcomes[used].double()
-    covariates = span(design - design.mean(0))
-    if not covariates.shape[1]:
+    covariates, unexplained = span(design - design.mean(0)), residuals(outcomes, design)
+    count, rank = covariates.shape
+    if not rank:
         return features[:0]
-    disease = torch.linalg.pinv(residuals(outcomes, design), atol=1e-4).T @ (outcomes.T @ covariates)
-    main = torch.linalg.svd(disease, full_matrices=False)[0][:, :1] * disease.any()
-    signs = torch.randint(2, (len(main), _CHANCE_DRAWS), generator=torch.Generator().manual_seed(0)).to(main) * 2 - 1
-    by_chance = functional.normalize(residuals(main * signs, torch.cat([design, outcomes], dim=1)), dim=0)
-    sizes = effects(torch.cat([main, by_chance], dim=1)).square().sum(1)
-    real = (1 - (sizes[1:].mean() + 2 * sizes[1:].std()) / sizes[0].clamp(min=1e-12)).clamp(min=0)
-    directions, sizes, _ = torch.linalg.svd(effects(covariates - real * disease).T, full_matrices=False)
+    explained = outcomes.T @ covariates
+    disease = torch.linalg.pinv(unexplained, atol=1e-4).T @ explained
+
+    # The disease's contrast is compared with copies whose signs are drawn at random, which can find only noise.
+    contrast = torch.linalg.svd(disease, full_matrices=False)[0][:, :1] * disease.any()
+    signs = torch.randint(2, (count, _CHANCE_DRAWS), generator=torch.Generator().manual_seed(0)).to(design) * 2 - 1
+    copies = functional.normalize(residuals(contrast * signs, torch.cat([design, outcomes], dim=1)), dim=0)
+    size, noise = effects(torch.cat([contrast, copies], dim=1)).square().sum(1).split([1, _CHANCE_DRAWS])
+    real = float(1 - noise.mean() / size) if size > noise.mean() + 3 * noise.std() else 0.0
+    chance = unexplained.square().sum() * rank / max(count - 1 - rank, 1) / explained.square().sum().clamp(min=1e-12)
+    spared = max(real, min(float(chance) ** 2, 1))
+
+    directions, sizes, _ = torch.linalg.svd(effects(covariates - spared * disease).T, full_matrices=False)
     return directions.T[sizes > 1e-5 * sizes[0]][: features.shape[1] // 2]
 
 
@@ -61,7 +68,8 @@ class BlockScaling(nn.Module):
         self.register_buffer("mean", torch.zeros(sum(self.lengths)))
         self.register_buffer("gain", torch.ones(sum(self.lengths)))
 
-    def fit_features(self, features: Tensor) -> None:
+    def fit_in_place(self, features: Tensor) -> None:
+        """Fit on (N, D), and scale them. A large cohort's features have no room for a copy."""
         spreads, mean = torch.std_mean(features, dim=0, correction=0)
         self.mean.copy_(mean)
         for gain, spread, share in zip(
@@ -70,6 +78,8 @@ class BlockScaling(nn.Module):
             # The floor keeps a feature that hardly varied in training from swamping a new subject's others.
             gain.copy_(torch.where(spread > 1e-6, 1 / (spread + 0.1 * spread.mean()), 0))
             gain *= share**0.5 / (gain * spread).norm().clamp(min=1e-6)
+        for rows in features.split(256):
+            rows.copy_(self(rows))
 
     def forward(self, features: Tensor) -> Tensor:
         return functional.normalize((features - self.mean) * self.gain, dim=1)
@@ -86,12 +96,13 @@ class CovariateEraser(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("basis", torch.zeros(min(directions, width // 2), width))
 
-    def fit_features(self, features: Tensor, design: Tensor, outcomes: Tensor) -> None:
-        """Fit on features (N, width), covariates as a design matrix (N, K), and outcomes (N, J)."""
+    def fit_features(self, features: Tensor, design: Tensor, outcomes: Tensor, used: Tensor | None = None) -> None:
+        """Fit on features (N, width), a design matrix (N, K) and outcomes (N, J), of all or of the `used` (N,)."""
         self.mean.copy_(features.mean(0))
         self.basis.zero_()
         if len(self.basis):
-            directions = covariate_directions(features, design, outcomes, torch.ones_like(outcomes[:, 0]).bool())
+            used = torch.ones_like(outcomes[:, 0]).bool() if used is None else used
+            directions = covariate_directions(features, design, outcomes, used)
             self.basis[: len(directions)] = directions[: len(self.basis)]
 
     def forward(self, features: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from torch.nn import functional
 from custom.errors import InputError
 
 _NODE_SHARE = 0.15  # the variance of all node features, as a share of the edges'
+_SHRINKAGE = 0.6
 _CENTRAL_BLOCKS = ((25, 0.3), (9, 0.3), (25, 1.0), (9, 1.0), (1, 0.4), (1, 0.4))  # cells, and share of the variance
 _IMAGENET_COLOURS = ((0.485, 0.229), (0.456, 0.224), (0.406, 0.225))
 
@@ -83,21 +84,25 @@ class TangentEncoder(EdgeEncoder):
 
     Args:
         shape: the graph's, (1, N, N + F).
-        shrinkage: the identity's share in each matrix, which makes even a short series' invertible.
+        shrinkage: the identity's share in each matrix, which makes even a short series' invertible. With None,
+            training chooses it.
         geometric_steps: steps from the arithmetic mean towards the geometric one.
         nodes: whether the node features count.
     """
 
+    shrinkage: Tensor
     whitening: Tensor
     identity: Tensor
 
     def __init__(
-        self, shape: Sequence[int], shrinkage: float = 0.6, geometric_steps: int = 0, nodes: bool = True
+        self, shape: Sequence[int], shrinkage: float | None = _SHRINKAGE, geometric_steps: int = 0, nodes: bool = True
     ) -> None:
         super().__init__(shape, nodes=nodes)
-        if not isinstance(shrinkage, int | float) or not 0 <= shrinkage < 1:
+        if not isinstance(shrinkage, int | float | None) or not 0 <= (shrinkage or 0) < 1:
             raise InputError(f"shrinkage is {shrinkage!r}, but must be a number from 0 to below 1.")
-        self.shrinkage, self.geometric_steps = float(shrinkage), geometric_steps
+        self.chooses, self.geometric_steps = shrinkage is None, geometric_steps
+        start = torch.tensor(_SHRINKAGE if shrinkage is None else float(shrinkage))
+        self.register_buffer("shrinkage", start, persistent=self.chooses)
         self.register_buffer("whitening", torch.eye(self.regions))
         # A buffer, since a traced network remembers the device of any tensor that it creates.
         self.register_buffer("identity", torch.eye(self.regions), persistent=False)
@@ -129,6 +134,11 @@ class PixelEncoder(FixedEncoder):
 
     def forward(self, image: Tensor) -> Tensor:
         return functional.interpolate(image, size=self.grid, mode="area").flatten(1)
+
+
+def imagenet_colours(image: Tensor) -> Tensor:
+    """From grey (B, 1, rows, columns) to the three standardised channels that pretrained networks expect."""
+    return torch.cat([(image - mean) / spread for mean, spread in _IMAGENET_COLOURS], dim=1)
 
 
 def _window(maps: Tensor) -> Tensor:
@@ -167,8 +177,7 @@ class ImageNetEncoder(FixedEncoder):
         return super().train(False)
 
     def forward(self, image: Tensor) -> Tensor:
-        colours = torch.cat([(image - mean) / spread for mean, spread in _IMAGENET_COLOURS], dim=1)
-        stem = self.bn1(self.conv1(colours.contiguous(memory_format=torch.channels_last))).relu()
+        stem = self.bn1(self.conv1(imagenet_colours(image).contiguous(memory_format=torch.channels_last))).relu()
         second = self.layer2(self.layer1(self.maxpool(stem)))
         cells = []
         for stage in (second, self.layer3(second)):

@@ -17,7 +17,7 @@ from custom.networks.medidl.learned_encoders import NodeFeatures, mlp
 from custom.networks.medidl.measures import MeasureEncoder
 from custom.networks.medidl.paths import BatchStandardisation, PrincipalComponents, Vote
 
-_INNER_FOLDS, _ROWS = 8, 256
+INNER_FOLDS, _ROWS = 8, 256
 # The graph encoder's output beside the linear paths, whose inputs are unit vectors and unit variances.
 _COVARIATE_GAIN, _INDIVIDUAL_GAIN = 0.01, 0.1
 
@@ -43,10 +43,11 @@ class MedIDL(nn.Module):
         noise_cost: see `RidgeDiscriminant`.
         scores_decide: without `graph_encoder`, the logits are the linear path's scores. Otherwise they pass through the
             disease head, which can learn to turn any trace of a site in them to its advantage.
+        graph_vote: the `graph_encoder`'s share of the vote on the disease. With None, training chooses it.
     """
 
     control_mean: Tensor
-    _crossed: Tensor | None = None  # the training subjects' cross-fitted scores, which are never saved
+    crossed: Tensor | None = None  # the training subjects' cross-fitted scores or vote, which are never saved
 
     def __init__(
         self,
@@ -64,10 +65,13 @@ class MedIDL(nn.Module):
         graph_encoder: Any = None,
         noise_cost: float = 0.02,
         scores_decide: bool = False,
+        graph_vote: float | None = 1 / 3,
     ) -> None:
         super().__init__()
         if type(ridge_penalty) not in (int, float) or ridge_penalty < 0:
             raise InputError(f"ridge_penalty is {ridge_penalty!r}, but must be a number, 0 or more.")
+        if graph_vote is not None and (type(graph_vote) not in (int, float) or not 0 <= graph_vote <= 1):
+            raise InputError(f"graph_vote is {graph_vote!r}, but must be a number from 0 to 1.")
         learned = graph_encoder is not None
         scores = classes if learned and ridge_penalty else 0
         if type(latent_size) is not int or latent_size <= scores:
@@ -89,7 +93,7 @@ class MedIDL(nn.Module):
         if learned:
             self.disease = nn.Sequential(self.disease, BatchStandardisation(d - scores))
         self.classifier, self.classes = mlp(d - scores, d, classes), classes
-        self.vote = Vote(classes) if scores else Vote(classes, 0) if linear and scores_decide else None
+        self.vote = Vote(classes, graph_vote) if scores else Vote(classes, 0) if linear and scores_decide else None
         self.offset = CovariateOffset(sum(self.design.widths), classes) if erasure and covariates else None
 
         self.others = nn.ModuleDict()
@@ -127,24 +131,29 @@ class MedIDL(nn.Module):
                 return self.discriminant(z.float())
             return self.eraser(z.float())[:, : self.evidence_width]
 
+    def fit_design(self, covariates: Tensor, labels: Tensor, patients: Tensor) -> tuple[Tensor, Tensor]:
+        """The training subjects' design matrix (N, columns) and outcomes (N, classes); see `fit_features`."""
+        covariates = self.design.without_rare_levels(covariates, patients)
+        self.design.fit_values(covariates)
+        return self.design(covariates), functional.one_hot(labels, self.classes).float()
+
+    def erased_columns(self, design: Tensor) -> Tensor:
+        return design if self.erasure else design[:, :0]
+
     def fit_features(self, encoded: Tensor, covariates: Tensor, labels: Tensor, patients: Tensor) -> Tensor:
         """Fit all that lies between the encoder and the heads, and return the `evidence` to train on.
 
         The arguments are the training subjects' (N, width), which become z in place, (N, K), (N,) and patients'
         numbers (N,), which count from 0 through one class after another.
         """
-        covariates = self.design.without_rare_levels(covariates, patients)
-        self.design.fit_values(covariates)
-        design, z, outcomes = self.design(covariates), encoded, functional.one_hot(labels, self.classes).float()
+        (design, outcomes), z = self.fit_design(covariates, labels, patients), encoded
         if self.offset is not None:
             self.offset.fit_features(design, outcomes)
         if self.harmoniser is not None:
             self.harmoniser.fit_features(z, design)
             z.copy_(self.harmoniser(z, design))
         if isinstance(self.scaling, BlockScaling):
-            self.scaling.fit_features(z)
-            for rows in z.split(_ROWS):
-                rows.copy_(self.scaling(rows))
+            self.scaling.fit_in_place(z)
         if self.discriminant is None or self.graph_encoder is not None:
             self.eraser.fit_features(z, design, outcomes)
         if self.components is not None:
@@ -155,21 +164,21 @@ class MedIDL(nn.Module):
         if self.discriminant is None:
             return torch.cat([self.evidence(rows).clone() for rows in z.split(_ROWS)])
         widths = self.design.widths if self.erasure else []
-        crossed = self.discriminant.fit_features(z, design[:, : sum(widths)], widths, outcomes, patients % _INNER_FOLDS)
+        crossed = self.discriminant.fit_features(
+            z, self.erased_columns(design), widths, outcomes, patients % INNER_FOLDS
+        )
         if self.vote is not None:
             self.vote.spread.copy_((z @ self.discriminant.weight).std(0))
-        if self.graph_encoder is not None:
-            self.graph_encoder.start_from(self.discriminant.weight)
-        self._crossed = crossed
+        self.crossed = crossed
         return crossed
 
     def cross_fitted(self) -> Tensor | None:
-        """The training subjects' logits from their cross-fitted scores. The linear path stands in for a vote."""
-        if self._crossed is None:
+        """The training subjects' logits from fits without them. With a fixed vote, they are the linear path's."""
+        if self.crossed is None:
             return None
         if self.vote is not None:
-            return self.vote.scale * self._crossed + self.vote.bias
-        return self.classifier(self.disease(self._crossed))
+            return self.vote.scale * self.crossed + self.vote.bias
+        return self.classifier(self.disease(self.crossed))
 
     def forward(self, image: Tensor) -> Tensor:
         z = self.adjust(self.encode(image))

@@ -5,7 +5,6 @@ from torch import Tensor, nn
 
 from custom.networks.statistics import global_moments
 
-_LEARNED_SHARE = 1 / 3
 FEWEST = 5  # patients behind anything that is stored, since a trained bundle is shared
 
 
@@ -60,21 +59,27 @@ class PrincipalComponents(nn.Module):
 class Vote(nn.Module):
     """Logits (B, classes) from a weighted mean of the linear path's class scores and the learned classifier's logits.
 
-    The learned logits, whose weight is `share`, first get the spread that the scores have among the training subjects.
-    How sure the vote may be is fitted on the cross-fitted scores. In training the classifier stands alone.
+    The learned logits first get the spread that the scores have among the training subjects. Their weight is `share`;
+    with None, training chooses it. How sure the vote may be is fitted on inner folds. In training the classifier
+    stands alone.
     """
 
+    share: Tensor
     spread: Tensor
     scale: Tensor
     bias: Tensor
 
-    def __init__(self, classes: int, share: float = _LEARNED_SHARE) -> None:
+    def __init__(self, classes: int, share: float | None) -> None:
         super().__init__()
-        self.standardise, self.share = BatchStandardisation(classes), share
+        self.standardise, self.chooses = BatchStandardisation(classes), share is None
+        self.register_buffer("share", torch.tensor(float(share or 0)), persistent=self.chooses)
         self.register_buffer("spread", torch.ones(classes))
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("bias", torch.zeros(classes))
 
+    def matched(self, logits: Tensor) -> Tensor:
+        return self.spread * self.standardise(logits.float() - logits.float().mean(1, keepdim=True))
+
     def forward(self, scores: Tensor, logits: Tensor) -> Tensor:
-        learned = self.spread * self.standardise(logits.float() - logits.float().mean(1, keepdim=True))
+        learned = self.matched(logits)
         return logits if self.training else self.scale * torch.lerp(scores, learned, self.share) + self.bias
