@@ -83,8 +83,7 @@ class MedIDL(nn.Module):
         self.harmoniser = Harmoniser(harmonisation, width, self.design) if harmonisation else None
         self.scaling = BlockScaling(encoder.blocks) if self.fixed else nn.Identity()
         linear, sharpen = self.fixed and ridge_penalty, graph_encoder.sharpen if learned else None
-        ridge = (width, classes, ridge_penalty, noise_cost, sharpen, "measures" in inputs)
-        self.discriminant = RidgeDiscriminant(*ridge) if linear else None
+        self.discriminant = RidgeDiscriminant(width, classes, ridge_penalty, noise_cost, sharpen) if linear else None
         self.eraser = CovariateEraser(width, self.design.rank if erasure and (learned or not linear) else 0)
         self.erasure, self.graph_encoder = erasure, graph_encoder
         self.evidence_width = classes if linear else 0 if learned else width
