@@ -13,7 +13,7 @@ from custom.startup import OPTIONAL, import_monai
 
 _SHIPPED = {"movid": "movid_classification", "medidl": "medidl_classification", "mae": "mae_pretraining"}
 _SHIPPED |= {"segmentation": SEGMENTATION.name}
-_PATHS = ("_dir", "_root", "_table", "pretrained", "atlas", "atlas_labels", "rows")
+_PATHS = ("_dir", "_root", "_table", "pretrained", "segmenter", "atlas", "atlas_labels", "rows")
 _TEXTS = (*_PATHS, "_class", "_uri", "group")
 _EVERYDAY = ("epochs", "batch_size", "learning_rate", "seed", "size", "pretrained", "device", "tracking_uri")
 

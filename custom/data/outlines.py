@@ -45,7 +45,8 @@ def outlined_scans(scans: Sequence[Scan]) -> list[Scan]:
 
 def read_scan(scan: Scan) -> Image:
     """A long-axis view has one slice, so its third axis is time."""
-    return require_voxel_size(read_image(scan["source"], cine=scan.get("view") in LONG_AXES and "phase" not in scan))
+    cine = (scan.get("view") in LONG_AXES or scan.get("cine", False)) and "phase" not in scan
+    return require_voxel_size(read_image(scan["source"], cine=cine))
 
 
 def slices_last(array: np.ndarray, image: Image) -> np.ndarray:

@@ -45,6 +45,7 @@ class Scan(TypedDict):
     stem: str  # names its outputs; safe as a file name
     view: NotRequired[str]  # "sax", "2ch", "3ch" or "4ch", where known
     phase: NotRequired[str]  # "ED" or "ES" for a single frame stored by itself; such a scan is no cine
+    cine: NotRequired[bool]  # whether a file of three axes is known to be one slice over time
     masks: NotRequired[list[Mask]]
 
 

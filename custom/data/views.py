@@ -15,9 +15,8 @@ from custom.data.volumes import read_image
 from custom.data.voxels import require_voxel_size
 from custom.errors import InputError
 from custom.heart.direction import apex_first, true_normal
-from custom.heart.structures import LONG_AXES
+from custom.heart.structures import LEVELS, LONG_AXES
 
-LEVELS = {"basal": 0.13, "mid": 0.45, "apical": 0.77}  # of the way from a stack's first slice to its last
 UNNAMED = "cine"  # a single slice whose view nothing tells
 VIEWS = (*LEVELS, *LONG_AXES, UNNAMED)
 

@@ -3,7 +3,8 @@
 from custom.engines.batches import PrepareTargets, PrepareViews
 from custom.engines.distributed import GlobalBatchLoss, distribute, join_processes, leave_processes, local_device
 from custom.engines.epochs import BestEpoch, EpochSeed
-from custom.engines.heart_signs import IndexToBodyd, MeasureHeartd
+from custom.engines.format2 import IndexToBodyd, MeasureHeartd
+from custom.engines.heart_signs import HeartSignsd, OutlineHeartd, use_anatomy
 from custom.engines.loaders import ReadAheadLoader, default_workers, on_gpu
 from custom.engines.muon import Muon
 from custom.engines.parameter_groups import parameter_groups
@@ -20,10 +21,12 @@ __all__ = [
     "EpochSeed",
     "GlobalBatchLoss",
     "HeartInferer",
+    "HeartSignsd",
     "IndexToBodyd",
     "MeasureHeartd",
     "Muon",
     "OutlineDice",
+    "OutlineHeartd",
     "PrepareTargets",
     "PrepareViews",
     "ReadAheadLoader",
@@ -40,4 +43,5 @@ __all__ = [
     "on_gpu",
     "parameter_groups",
     "train",
+    "use_anatomy",
 ]

@@ -9,10 +9,13 @@ from torch import Tensor
 
 
 class PrepareTargets(PrepareBatch):
-    """Gives an engine the batch's `image`, and as its targets a dictionary of those `keys` that the batch has."""
+    """Gives an engine the batch's `image`, and as its targets a dictionary of those `keys` that the batch has.
 
-    def __init__(self, keys: Sequence[str] = ()) -> None:
-        self.keys = keys
+    Those of `inputs` that the batch has are the network's further arguments.
+    """
+
+    def __init__(self, keys: Sequence[str] = (), inputs: Sequence[str] = ()) -> None:
+        self.keys, self.inputs = keys, inputs
 
     def __call__(self, batchdata: Any, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
         def move(value: Tensor) -> Tensor:
@@ -20,7 +23,9 @@ class PrepareTargets(PrepareBatch):
             plain = value.as_tensor() if isinstance(value, MetaTensor) else value
             return plain.to(device, non_blocking=non_blocking, **kwargs)
 
-        return move(batchdata["image"]), {key: move(batchdata[key]) for key in self.keys if key in batchdata} or None
+        pair = move(batchdata["image"]), {key: move(batchdata[key]) for key in self.keys if key in batchdata} or None
+        others = tuple(move(batchdata[key]) for key in self.inputs if key in batchdata)
+        return (*pair, others, {}) if others else pair
 
 
 class PrepareViews(PrepareTargets):

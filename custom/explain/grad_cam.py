@@ -17,9 +17,7 @@ def grad_cam(network: MoViDNet, image: Tensor, classes: Tensor) -> Tensor:
     It is taken on the stem's last map, in each of the network's poses, and turned back.
     """
     present = network.present(image)
-    heat = in_pieces(
-        partial(_clip_heat, network), image[:, : network.views][present], classes[present.nonzero()[:, :1]]
-    )
+    heat = in_pieces(partial(_clip_heat, network), image[present], classes[present.nonzero()[:, :1]])
     heat = spread_over_views(heat, present)
     return heat / heat.amax(dim=(1, 2, 3, 4), keepdim=True).clamp(min=1e-20)
 
@@ -50,8 +48,8 @@ class Explained(nn.Module):
         super().__init__()
         self.network, self.heat_maps = network, heat_maps
 
-    def forward(self, image: Tensor) -> dict[str, Tensor]:
-        outputs = self.network.outputs(image)
+    def forward(self, image: Tensor, signs: Tensor | None = None) -> dict[str, Tensor]:
+        outputs = self.network.outputs(image, signs)
         if self.heat_maps:
             called = (outputs["logits"].softmax(dim=1) / self.network.calibration.operating_point).argmax(dim=1)
             outputs["heat"] = grad_cam(self.network, image, called)

@@ -1,4 +1,4 @@
-"""What is fitted beside a run's training: discriminant, erasure, calibration, a refined segmenter."""
+"""What is fitted beside a run's training: discriminant, erasure, calibration."""
 
 from custom.fitting.calibration import Calibrator
 from custom.fitting.choices import VoteTrials
@@ -10,7 +10,6 @@ from custom.fitting.medidl import (
     fit_baseline,
     fit_medidl,
 )
-from custom.fitting.segmenter import find_starter, refine_segmenter, use_anatomy
 from custom.fitting.views import align_views, count_views
 
 __all__ = [
@@ -21,10 +20,7 @@ __all__ = [
     "VoteTrials",
     "align_views",
     "count_views",
-    "find_starter",
     "fit_anatomy",
     "fit_baseline",
     "fit_medidl",
-    "refine_segmenter",
-    "use_anatomy",
 ]

@@ -66,8 +66,8 @@ class Calibrator:
         calibration.reset()
         with eval_mode(network):
             crossed = network.cross_fitted() if hasattr(network, "cross_fitted") else None
-            images = _images(dataset, self.parts["validation"] if crossed is None or self.required else [])
-            rows = [network(image.to(calibration.bias.device))[0].tolist() for image in images]
+            inputs = _inputs(dataset, self.parts["validation"] if crossed is None or self.required else [])
+            rows = [network(*(part.to(calibration.bias.device) for part in one))[0].tolist() for one in inputs]
         validated = np.reshape(rows, (-1, len(self.names)))
         logits = validated if crossed is None else crossed.double().cpu().numpy()
         if not (np.isfinite(logits).all() and np.isfinite(validated).all()):
@@ -76,7 +76,7 @@ class Calibrator:
         train = sorted(self.parts["train"], key=lambda subject: subject["subject"])
         chosen = [train[index] for index in np.random.default_rng(0).permutation(len(train))[:_DESCRIBED]]
         doubts: list[Any] = []
-        fit_familiarity(calibration.familiarity, _images(dataset, chosen, doubts))
+        fit_familiarity(calibration.familiarity, (image for image, *_ in _inputs(dataset, chosen, doubts)))
         calibration.cines_only.fill_(2 * sum(map(bool, doubts)) <= len(doubts))
 
     def _fit_classes(self, calibration: Calibration, logits: np.ndarray, part: str, validated: np.ndarray) -> None:
@@ -107,17 +107,17 @@ class Calibrator:
         return self.target.encode(self.parts[part]).numpy()
 
 
-def _images(
+def _inputs(
     dataset: SubjectStream, subjects: Sequence[Subject], doubts: list[Any] | None = None
-) -> Iterator[torch.Tensor]:
-    """Each subject's input as a batch. Its `doubt`, or None, is added to `doubts`."""
+) -> Iterator[list[torch.Tensor]]:
+    """Each subject's image, and any signs, as a batch. Its `doubt`, or None, is added to `doubts`."""
     samples: Any = copy.copy(dataset.samples)
     samples.data = subjects
     for index in range(len(subjects)):
         sample = samples[index]
         if doubts is not None:
             doubts.append(sample.get("doubt"))
-        yield torch.as_tensor(sample["image"]).as_subclass(torch.Tensor)[None]
+        yield [torch.as_tensor(sample[k]).as_subclass(torch.Tensor)[None] for k in ("image", "signs") if k in sample]
 
 
 def fit_familiarity(familiarity: Familiarity, images: Iterable[torch.Tensor]) -> None:

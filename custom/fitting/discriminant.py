@@ -7,23 +7,23 @@ import torch
 from torch import Tensor
 
 from custom.data.datasets import SubjectDataset
-from custom.heart.signs import list_signs
-from custom.networks.cine.discriminant import Discriminant, read_signs
+from custom.heart.signs import describe_sign
+from custom.networks.cine.discriminant import FEWEST_PEOPLE, Discriminant
 from custom.networks.cine.movid import MoViDNet
 
 _PRIOR_SUBJECTS = 200  # correlations are shrunk as if this many more subjects had shown none
-_LEAST_SHARE = 0.25  # of every class must have a measurement, and at least two subjects
+_LEAST_SHARE = 0.25  # of every class must have a measurement
 _FOLDS = 8
 _CONFIDENCES = torch.linspace(0.02, 1, 50)
 
 
-def fit_anatomy(network: MoViDNet, dataset: SubjectDataset, views: Sequence[str], classes: Sequence[str]) -> list[str]:
-    """Fit the network's discriminant to the measured `dataset`. Returns a warning if it has nothing to go on."""
+def fit_anatomy(network: MoViDNet, dataset: SubjectDataset, names: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """Fit the network's discriminant to the measured `dataset`. Returns warnings of what it cannot describe."""
     if network.anatomy is None:
         return []
-    listed = list_signs(views)
+    listed = [describe_sign(name) for name in names]
     samples: Any = (dataset[index] for index in range(len(dataset)))
-    signs = torch.stack([read_signs(sample["image"][-1], len(listed)) for sample in samples])
+    signs = torch.stack([sample["signs"] for sample in samples])
     labels = torch.tensor([classes.index(subject["label"]) for subject in dataset.data])
     patients = {name: number for number, name in enumerate(dict.fromkeys(s["patient"] for s in dataset.data))}
     model = Discriminant(len(listed), len(classes))
@@ -31,9 +31,14 @@ def fit_anatomy(network: MoViDNet, dataset: SubjectDataset, views: Sequence[str]
     numbers = torch.tensor([patients[subject["patient"]] for subject in dataset.data])
     network.crossed = fit_discriminant(model, signs, labels, numbers)
     network.anatomy.load_state_dict(model.state_dict())
-    if model.fitted.any():
-        return []
-    return ["Too few training hearts of some class could be measured, so the images alone decide. See anatomy.csv."]
+    if not model.fitted.any():
+        return [f"The images alone decide: too few training hearts could be measured. A class needs {FEWEST_PEOPLE}."]
+    return [
+        f"The class {name} has under {FEWEST_PEOPLE} training patients, so the bundle stores none of their "
+        "measurements, and only the images speak for it."
+        for name, means in zip(classes, model.means, strict=True)
+        if not means.any()
+    ]
 
 
 def fit_discriminant(model: Discriminant, signs: Tensor, labels: Tensor, patients: Tensor) -> Tensor | None:
@@ -42,37 +47,44 @@ def fit_discriminant(model: Discriminant, signs: Tensor, labels: Tensor, patient
     It is as confident as held-out `patients` (N,) bear out: hardly at all where the anatomy says nothing. Returns
     their logits (N, classes), or None where it says nothing.
     """
-    logits = torch.zeros(len(labels), len(model.means))
+    members = labels == torch.arange(len(model.means))[:, None]  # (classes, N)
+    person = patients == patients.unique()[:, None]  # (people, N)
+    described = torch.stack([person[:, rows].any(1).sum() for rows in members]) >= FEWEST_PEOPLE
+    if described.sum() < 2:
+        return None
+    usable, measured = torch.ones_like(model.fitted), signs.isfinite().float()
+    for rows in members[described]:
+        people = (person[:, rows].float() @ measured[rows] > 0).sum(0)
+        usable &= (people >= FEWEST_PEOPLE) & (measured[rows].mean(0) >= _LEAST_SHARE)
+    used = described[labels]  # no statistic, not even the cohort's mean, may rest on the others
+    signs, logits = signs.where(usable, torch.nan), torch.zeros(len(labels), len(described))
     for fold in (patients % _FOLDS).unique():
         held = patients % _FOLDS == fold
-        _fit_gaussians(model, signs[~held], labels[~held])
+        _fit_gaussians(model, signs[used & ~held], labels[used & ~held], described)
         logits[held] = torch.cat([model(rows)["logits"] for rows in signs[held].split(256)])
-    fits = (_CONFIDENCES[:, None, None] * logits).log_softmax(dim=2)[:, torch.arange(len(labels)), labels]
-    _fit_gaussians(model, signs, labels)
-    confidence = _CONFIDENCES[(fits / labels.bincount()[labels]).sum(dim=1).argmax()]
+    fits = (_CONFIDENCES[:, None, None] * logits.where(described, -torch.inf)).log_softmax(dim=2)
+    fits = fits[:, torch.arange(len(labels)), labels] / labels.bincount()[labels]
+    _fit_gaussians(model, signs[used], labels[used], described)
+    confidence = _CONFIDENCES[fits[:, used].sum(dim=1).argmax()]
     model.covariance /= confidence
-    return confidence * logits if confidence > _CONFIDENCES[0] else None
+    return model.completed(confidence * logits) if confidence > _CONFIDENCES[0] else None
 
 
-def _fit_gaussians(model: Discriminant, signs: Tensor, labels: Tensor) -> None:
-    classes = [signs[labels == label] for label in range(len(model.means))]
-    counts = torch.stack([own.isfinite().sum(dim=0) for own in classes])
-    needed = torch.tensor([[max(_LEAST_SHARE * len(own), 2)] for own in classes])
+def _fit_gaussians(model: Discriminant, signs: Tensor, labels: Tensor, described: Tensor) -> None:
+    classes = [signs[labels == label] for label in range(len(described))]
+    counts = torch.stack([rows.isfinite().sum(dim=0) for rows in classes])
     centre, spread = _mean_and_sd(signs)
-    fitted = (counts >= needed).all(dim=0) & (spread > 1e-4)
+    fitted = (counts[described] >= 2).all(dim=0) & (spread > 1e-4)
     means, deviations = map(torch.stack, zip(*map(_mean_and_sd, classes), strict=True))
     residuals = torch.where(fitted, (signs - means[labels]) / spread, 0).nan_to_num()
     residuals /= counts.sum(dim=0).clamp(min=1).sqrt()
     covariance = residuals.T @ residuals
     shrinkage = _PRIOR_SUBJECTS / (_PRIOR_SUBJECTS + len(labels))
     variance = covariance.trace() / fitted.sum().clamp(min=1)
-    model.covariance.copy_((1 - shrinkage) * covariance + (shrinkage * variance + 1e-3) * torch.eye(len(fitted)))
-    model.fitted.copy_(fitted)
-    model.centre.copy_(torch.where(fitted, centre, 0))
-    model.spread.copy_(torch.where(fitted, spread, 1))
-    model.means.copy_(torch.where(fitted, (means - centre) / spread, 0))
-    ranges = means[..., None] + deviations[..., None] * torch.tensor([-2, 2])
-    model.ranges.copy_(torch.where(fitted[:, None], ranges, 0))
+    model.covariance = (1 - shrinkage) * covariance + (shrinkage * variance + 1e-3) * torch.eye(len(fitted))
+    model.centre, model.spread, model.means = centre, spread, (means - centre) / spread
+    model.ranges = means[..., None] + deviations[..., None] * torch.tensor([-2, 2])
+    model.keep(described, fitted)
 
 
 def _mean_and_sd(values: Tensor) -> tuple[Tensor, Tensor]:

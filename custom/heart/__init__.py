@@ -5,3 +5,7 @@ what is `Given` of it into its measurements. `measures` lists those, and `reason
 
 A new measure needs a row in `measures`, and a value from `examine`. Tables, pages and DICOM then show it.
 """
+
+from custom.heart.signs import sign_names
+
+__all__ = ["sign_names"]

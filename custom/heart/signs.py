@@ -4,14 +4,18 @@ A sign that cannot be measured is NaN.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from custom.heart.given import Given
+from custom.heart.measures import MEASURES
+from custom.heart.reasons import FLAGS, GAPS
 from custom.heart.shapes import CLOSED, ring_shares
-from custom.heart.structures import LV, MYOCARDIUM, RV
-from custom.heart.study import Findings
+from custom.heart.structures import LEVELS, LONG_AXES, LV, MYOCARDIUM, RV
+from custom.heart.study import Findings, examine
+from custom.heart.view import View
 from custom.heart.wall import sector_thickness
 
 PHASES = ("ed", "es")
@@ -26,19 +30,13 @@ class Sign(NamedTuple):
     unless: str | None = None  # a sign that says it better; where that is known, this one is not used
 
 
-SIZES = {
-    "lv_edv_ml": "LV end-diastolic volume, ml",
-    "lv_esv_ml": "LV end-systolic volume, ml",
-    "rv_edv_ml": "RV end-diastolic volume, ml",
-    "rv_esv_ml": "RV end-systolic volume, ml",
-    "lv_mass_g": "LV mass, g",
-}
+SIZES = ("lv_edv_ml", "lv_esv_ml", "rv_edv_ml", "rv_esv_ml", "lv_mass_g")
+_TITLES = {name: f"{measure.title}, {measure.unit}" for name, measure in MEASURES.items()}
 _WALL = {"mean": "Mean wall", "max": "Thickest segment", "sd": "Wall's SD over segments"}
 _OF_HEART = (
-    *(Sign(name, title, True, f"{name}_m2") for name, title in SIZES.items()),
-    *(Sign(f"{name}_m2", f"{title}/m²", True) for name, title in SIZES.items()),
-    Sign("lv_ef", "LV ejection fraction, %"),
-    Sign("rv_ef", "RV ejection fraction, %"),
+    *(Sign(name, _TITLES[name], True, f"{name}_m2") for name in SIZES),
+    *(Sign(f"{name}_m2", f"{_TITLES[name]}/m²", True) for name in SIZES),
+    *(Sign(name, _TITLES[name]) for name in ("lv_ef", "rv_ef")),
     *(Sign(f"rv_over_lv_{phase}", f"RV over LV at {phase.upper()}", True) for phase in PHASES),
     *(Sign(f"mass_over_lv_{phase}", f"LV mass over volume at {phase.upper()}, g/ml", True) for phase in PHASES),
     *(
@@ -60,23 +58,67 @@ _OF_SLICE = {
 }
 
 
-def list_signs(views: Sequence[str]) -> list[Sign]:
-    """Those of a model with these views, in the order in which its weights are saved.
+def sign_names(views: Sequence[str]) -> list[str]:
+    """The signs of a new model with these views. A trained bundle stores its list, so this one may grow."""
+    return [sign.name for sign in _OF_HEART] + [f"{view}_{name}" for view in views for name in _OF_SLICE]
 
-    A slice near the base or the apex changes much with its place, so it only stands in for a missing volume.
+
+def format_2_signs(views: Sequence[str]) -> list[str]:
+    """The signs of a bundle of format 2, which did not store them. Later ones are added at the two tables' ends."""
+    return [sign.name for sign in _OF_HEART[:23]] + [f"{v}_{name}" for v in views for name in list(_OF_SLICE)[:16]]
+
+
+def describe_sign(name: str) -> Sign:
+    if found := next((sign for sign in _OF_HEART if sign.name == name), None):
+        return found
+    view, _, of_slice = name.partition("_")
+    # A slice near the base or the apex changes much with its place, so it only stands in for a missing volume.
+    unless = "lv_ef" if view in ("basal", "apical") else None
+    return Sign(name, f"{view.capitalize()} slice: {_OF_SLICE[of_slice]}", unless=unless)
+
+
+def study_signs(
+    views: Sequence[View], given: Given, slices: Mapping[str, tuple[str | None, int]]
+) -> tuple[dict[str, float], list[str]]:
+    """A study's signs by name, and why any are absent.
+
+    `slices` has, for each of the model's views that the study shows, the kind of its scan and the slice's number.
     """
-    return [*_OF_HEART] + [
-        Sign(f"{view}_{name}", f"{view.capitalize()} slice: {title}", False, "lv_ef" if rough else None)
-        for view in views
-        for rough in [view in ("basal", "apical")]
-        for name, title in _OF_SLICE.items()
-    ]
+    study, signs, notes = examine(views, given), {}, []
+    for kind in dict.fromkeys(kind for kind, _ in slices.values()):
+        found = study if kind == study.view.kind else examine([view for view in views if view.kind == kind], Given())
+        numbers = {name: number for name, (of_scan, number) in slices.items() if of_scan == kind}
+        spoiled = [FLAGS[name].text for name in FLAGS if found.reasons.get(name) and kind not in LONG_AXES]
+        if not found.phases or "wrong_size" in found.reasons:
+            notes += spoiled or [FLAGS["empty_mask"].text]
+            continue
+        notes += spoiled
+        pair = found.view.masks[..., [found.phases["ED"], found.phases["ES"]]]
+        pair = np.where(pair > LV, 0, pair)
+        if LEVELS.keys() & numbers.keys() and pair.shape[2] > 1:
+            signs |= heart_signs(found)
+            notes += [GAPS[name].text for name in ("no_septum", "few_rings") if name in found.reasons]
+            if not math.isnan(signs["lv_ef"]):
+                numbers |= {name: number for name, number in _levels(found).items() if name in numbers}
+        for name, number in numbers.items():
+            of_slice = slice_signs(pair[:, :, min(number, pair.shape[2] - 1)], found.view.spacing)
+            signs |= {f"{name}_{key}": value for key, value in of_slice.items()}
+            if np.isnan(list(of_slice.values())).any():
+                notes.append(f"The {name} slice has no closed ring of myocardium, or the picture cuts the heart.")
+    return signs, notes
+
+
+def _levels(found: Findings) -> dict[str, int]:
+    """The slices of a whole heart that stand for the levels, however far the stack goes on beyond it."""
+    inside = np.flatnonzero((found.view.masks[..., found.phases["ED"]] == LV).any((0, 1)))
+    inside = inside[::-1] if found.view.apex_first(list(found.phases.values())) else inside
+    return {name: int(inside[round(share * (len(inside) - 1))]) for name, share in LEVELS.items()}
 
 
 def heart_signs(findings: Findings) -> dict[str, float]:
-    """From what `examine_heart` found, and so absent wherever its checks speak against a value."""
+    """From what `examine` found, and so absent wherever its checks speak against a value."""
     row = findings.row
-    signs = {name: row[name] for name in (*SIZES, "lv_ef", "rv_ef")}
+    signs = {sign.name: row[sign.name] for sign in _OF_HEART if sign.name in row}
     for phase, wall in zip(PHASES, findings.segments.T, strict=True):
         signs[f"rv_over_lv_{phase}"] = row[f"rv_{phase}v_ml"] / row[f"lv_{phase}v_ml"]
         signs[f"mass_over_lv_{phase}"] = row["lv_mass_g"] / row[f"lv_{phase}v_ml"]

@@ -7,6 +7,7 @@ VENTRICLES = {"rv": RV, "myocardium": MYOCARDIUM, "lv": LV}
 STRUCTURES = VENTRICLES | {"la": LA, "ra": RA}  # each one's value in our masks
 WORDS = {"rv": "RV cavity", "myocardium": "LV myocardium", "lv": "LV cavity", "la": "left atrium", "ra": "right atrium"}
 LONG_AXES = ("2ch", "3ch", "4ch")
+LEVELS = {"basal": 0.13, "mid": 0.45, "apical": 0.77}  # of the way from a stack's first slice to its last
 OF_VIEW = {
     "sax": ("rv", "myocardium", "lv"),
     "2ch": ("myocardium", "lv", "la"),

@@ -19,7 +19,7 @@ from custom.reports.medidl import alignment_pictures, kendall_table, saliency_ma
 from custom.reports.page import STYLE, Page, with_interval
 from custom.reports.patient import patient_pages
 from custom.reports.reconstruction import reconstruction_errors, reconstruction_frames
-from custom.reports.segmentation import bland_altman, measurement_table, overlap_scores, volume_plots
+from custom.reports.segmentation import bland_altman, measured_hearts, measurement_table, overlap_scores, volume_plots
 from custom.reports.signs import explanations
 from custom.reports.training import learning_curves
 
@@ -30,7 +30,17 @@ _KINDS: dict[str, tuple[str, list[Section]]] = {
     "classifier": ("Classification", [*_SCORES, audit_details, *_PROBES]),
     "movid": (
         "MoViD: disease from cine MRI",
-        [*_SCORES, view_scores, explanations, crop_examples, area_curves, heat_maps, audit_details, *_PROBES],
+        [
+            *_SCORES,
+            view_scores,
+            explanations,
+            measured_hearts,
+            crop_examples,
+            area_curves,
+            heat_maps,
+            audit_details,
+            *_PROBES,
+        ],
     ),
     "medidl": (
         "MedIDL: disease apart from covariates",

@@ -11,6 +11,7 @@ from custom.heart.measures import MAIN, MEASURES
 from custom.heart.reasons import FLAGS
 from custom.reports.contours import COLOURS, NAMES, doubtful_first, examples, folder_of
 from custom.reports.page import Link, Page, with_interval
+from custom.reports.patient import patient_pages
 from custom.results.segmentation import COMPARED, measurement_pairs
 
 TITLES = {name: MEASURES[name].heading for name in MAIN}
@@ -60,6 +61,13 @@ def measurement_table(page: Page) -> None:
     for name, reason in FLAGS.items():
         if count := sum(name in raised.split() for raised in flags):
             page.note(f"{name} ({count}): {reason.text}")
+
+
+def measured_hearts(page: Page) -> None:
+    """For a classifier that outlines hearts: the patients' pages, and the table that links to them."""
+    if (page.folder / "measurements.csv").exists():
+        patient_pages(page)
+        measurement_table(page)
 
 
 def volume_plots(page: Page) -> None:

@@ -9,11 +9,13 @@ from custom.results.cines import CineResults
 from custom.results.classification import ClassifierResults
 from custom.results.declining import another_kind_of_scan, doubted_on_reading, no_heartbeat
 from custom.results.explanations import MedIDLExplanations
+from custom.results.segmentation import HeartResults
 from custom.targets import Target
 
 
-def movid_results(target: Target, views: Sequence[str]) -> ClassifierResults:
-    return ClassifierResults(target, ["disease", "view"], [CineResults(views, target.names)], checks=[no_heartbeat])
+def movid_results(target: Target, views: Sequence[str], signs: Sequence[str] = ()) -> ClassifierResults:
+    extras = [CineResults(views, target.names, signs), HeartResults()]
+    return ClassifierResults(target, ["disease", "view"], extras, checks=[no_heartbeat])
 
 
 def medidl_results(

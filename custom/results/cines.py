@@ -49,8 +49,8 @@ class CineResults(Results):
     `SUBJECT/STEM_gradcam.nii.gz` and, where there are masks, `heat.csv`; and a few subjects' pictures for the report.
     """
 
-    def __init__(self, views: Sequence[str], classes: Sequence[str]) -> None:
-        self.views, self.classes = list(views), classes
+    def __init__(self, views: Sequence[str], classes: Sequence[str], signs: Sequence[str] = ()) -> None:
+        self.views, self.classes, self.signs = list(views), classes, signs
         self.shown: list[str] = []
 
     def choose(self, subjects: Sequence[Subject]) -> list[str]:
@@ -67,12 +67,12 @@ class CineResults(Results):
         for view in present:
             _tabulate(rows, {"subject": subject["subject"], "view": self.views[view]}, outputs, view)
         if "signs" in outputs:
-            rows |= sign_rows(subject["subject"], outputs, sample["unmeasured"], self.views, self.classes)
+            rows |= sign_rows(subject["subject"], outputs, sample["unmeasured"], self.signs, self.classes)
             if outputs["anatomy_used"].any():
                 heart = {"subject": subject["subject"], "view": "heart", "branch": "anatomy"}
                 rows["view_logits.csv"].append(heart | _columns(outputs["anatomy_logits"]))
         shown = subject["subject"] in self.shown
-        example = {"subject": np.array(subject["subject"]), "clips": _bytes(sample["image"][: len(self.views)].cpu())}
+        example = {"subject": np.array(subject["subject"]), "clips": _bytes(sample["image"].cpu())}
         example |= {"overview": np.zeros((len(self.views), OVERVIEW_SIDE, OVERVIEW_SIDE), np.uint8)}
         example |= {"box": np.zeros((len(self.views), 4), np.float32)}
         if "heat" in outputs:

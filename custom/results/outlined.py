@@ -1,8 +1,10 @@
 """A scan together with its mask, as the results keep it."""
 
 import hashlib
+import io
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +63,19 @@ class Outlined:
         }
         facts = {name: value for name, value in entry.items() if name not in ("shape", "grid", "measured")}
         return cls(**facts, image=Image(empty, **grid, name=f"the scan {entry['stem']}"), voxels=empty)
+
+
+def pack(scans: Sequence[Outlined]) -> bytes:
+    """Masks and their grids, without the pictures, in a form that caches and batches take."""
+    entries = json.dumps([scan.as_json() for scan in scans], default=lambda value: value.tolist())
+    np.savez_compressed(content := io.BytesIO(), np.array(entries), *(scan.voxels for scan in scans))
+    return content.getvalue()
+
+
+def unpack(content: bytes) -> list[Outlined]:
+    entries, *masks = np.load(io.BytesIO(content)).values()
+    scans = map(Outlined.from_json, json.loads(entries.item()))
+    return [replace(scan, voxels=voxels) for scan, voxels in zip(scans, masks, strict=True)]
 
 
 def fingerprint(voxels: np.ndarray) -> str:

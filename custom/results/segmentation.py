@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from custom.data.names import safe_name
-from custom.data.outlines import is_long_axis, other_weights, slices_last
+from custom.data.outlines import is_long_axis, other_weights, read_scan, slices_last
 from custom.data.subject import Subject
 from custom.data.volumes import write_like
 from custom.errors import InputError
@@ -23,7 +23,7 @@ from custom.metrics.scores import interval, patient_weights
 from custom.results.base import Record, Results, pool_table
 from custom.results.edits import save_mask
 from custom.results.hearts import RECORD, Rows, examine_scans, person_of, write_record
-from custom.results.outlined import Outlined, dicom_source, fingerprint
+from custom.results.outlined import Outlined, dicom_source, fingerprint, unpack
 from custom.results.previews import write_preview
 from custom.transforms.hearts import Original
 
@@ -48,24 +48,30 @@ class SegmentationResults(Results):
 
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
         """Write the subject's files. Its rows stay in its folder, where `measure` brings them up to date."""
+        return self.write(subject, [(self.outlined(sample), sample["original"]) for sample in samples], folder)
+
+    def write(self, subject: Subject, drawn: Sequence[tuple[Outlined, Original]], folder: Path) -> Record:
         own, person = folder / safe_name(subject["subject"]), person_of(subject)
-        scans = [(self._add_scan(sample, own), sample["original"]) for sample in samples]
+        scans = [(self._add_scan(found, original, own), original) for found, original in drawn]
         write_record(own, person, [found for found, _ in scans], _scored([s for s in scans if s[1].outlines], person))
         return {"subject": subject["subject"]}
 
-    def _add_scan(self, sample: dict[str, Any], own: Path) -> Outlined:
+    def outlined(self, sample: dict[str, Any]) -> Outlined:
+        """A sample's mask, unless its scan shows a view that the weights don't know."""
         original: Original = sample["original"]
-        scan, image = original.scan, original.image
-        voxels, stem = np.moveaxis(np.asarray(sample["pred"]), 0, 3), scan["stem"]
+        scan, image, voxels = original.scan, original.image, np.moveaxis(np.asarray(sample["pred"]), 0, 3)
         unstated = "view" not in scan and not original.outlines and not set(self.trained_views) & set(LONG_AXES)
         if unstated and is_long_axis(image, voxels):
             raise InputError(
                 f"{image.name} shows no heart in short axis, so it gets no mask. If it does, set --views sax. "
                 + other_weights(self.trained_views, ["long-axis"])
             )
-        source = dicom_source(scan["source"])
-        found = Outlined(stem, scan.get("view"), scan.get("phase"), image, voxels, sample["uncertainty"].tolist())
-        found = replace(found, scanned=fingerprint(image.array), drawn=fingerprint(voxels))
+        found = Outlined(scan["stem"], scan.get("view"), scan.get("phase"), image, voxels)
+        fingerprints: Any = {"scanned": fingerprint(image.array), "drawn": fingerprint(voxels)}
+        return replace(found, uncertainty=sample["uncertainty"].tolist(), **fingerprints)
+
+    def _add_scan(self, found: Outlined, original: Original, own: Path) -> Outlined:
+        image, stem, source = original.image, found.stem, dicom_source(original.scan["source"])
         found = save_mask(own, replace(found, source=source) if self.dicom else found)
         if source:
             whole = image.array.astype(np.int16)
@@ -115,6 +121,20 @@ class SegmentationResults(Results):
                 result["intervals"]["error"],
             )
         return metrics
+
+
+class HeartResults(SegmentationResults):
+    """An extra of a classifier's results: what `segment` writes, from the `outlines` that it has measured."""
+
+    for_declined = True
+
+    def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
+        scans, drawn = {scan["stem"]: scan for scan in subject["scans"]}, []
+        for found in unpack(samples[0]["outlines"]) if "outlines" in samples[0] else ():
+            scan: Any = scans[found.stem] | {"cine": found.voxels.shape[3] > 1}
+            image = read_scan(scan)
+            drawn.append((replace(found, image=image), Original(scan, image, {}, ())))
+        return self.write(subject, drawn, folder) if drawn else {}
 
 
 def measurement_pairs(folder: Path) -> pd.DataFrame:

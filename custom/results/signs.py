@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from custom.heart.signs import list_signs
+from custom.heart.signs import describe_sign
 from custom.networks.calibration import RECORD
 
 # The two rows of an explanation that are no measurement. The rest is calibration, and an ensemble's other members.
@@ -14,19 +14,23 @@ IMAGES, REST = "images", "rest"
 
 
 def sign_rows(
-    subject: str, outputs: Mapping[str, Tensor], notes: str, views: Sequence[str], classes: Sequence[str]
+    subject: str, outputs: Mapping[str, Tensor], notes: str, names: Sequence[str], classes: Sequence[str]
 ) -> dict[str, list[dict[str, Any]]]:
     """From a `MoViDNet`'s outputs for one subject. Its `evidence` adds up to the log odds against the runner-up."""
-    signs = list_signs(views)
+    signs = [describe_sign(name) for name in names]
     logarithmic = torch.tensor([sign.logarithmic for sign in signs])
     values = torch.where(logarithmic, outputs["signs"].exp(), outputs["signs"]).tolist()
     ranges = torch.where(logarithmic[:, None], outputs["anatomy_ranges"].exp(), outputs["anatomy_ranges"]).clamp(min=0)
 
     logits = outputs["logits"]
-    first, second = (logits - outputs.get("operating_point", torch.ones(1)).log()).topk(2).indices.tolist()
+    first, *others = (logits - outputs.get("operating_point", torch.ones(1)).log()).argsort(descending=True).tolist()
+    described = outputs["anatomy_ranges"].flatten(1).any(1)  # a class of under five people is not
+    second = next((index for index in others if described[index]), others[0])
+    ranges[~described] = torch.nan
     scale = 1 / float(outputs["calibration"][RECORD.index("temperature")]) if "calibration" in outputs else 1.0
     weights, offsets, share = (outputs[key] for key in ("anatomy_weights", "anatomy_offsets", "image_share"))
     evidence = scale * (weights[first] - weights[second]) * (offsets[first] + offsets[second]) / 2
+    evidence *= described[first]
     images = scale * float(share[first] - share[second])
     reasons = [
         {"measurement": signs[index].name, "value": values[index], "evidence": float(evidence[index])}

@@ -11,6 +11,7 @@ from monai.bundle import ConfigParser
 from torch import Tensor
 
 from custom import __version__
+from custom.data.identity import SEEN, read_seen
 from custom.errors import InputError
 from custom.files import copy_file, read_json, write_json, write_text
 from custom.runs.config import CHOICE, LOCAL, Config, literal, needed_by, references
@@ -36,7 +37,8 @@ def export_bundle(
     Args:
         frozen: the ids that were inferred from the cohort, with their values.
         data_format: what this training changes in the metadata's `network_data_format`.
-        carry: ids that name a file which inference needs, with their values. The files are copied. Those that are no
+        carry: ids that name a file or a bundle which inference needs, with their values. These are copied.
+            Those that are no
             settings are made by training, which would make them again.
     """
     train: Config = {key: LOCAL.get(key, value) for key, value in config.items() if key != "_meta_"}
@@ -71,9 +73,20 @@ def require_configs(source: Path) -> None:
 
 
 def _carried(folder: Path, key: str, file: Path) -> str:
-    name = "models/" + key + re.sub(r"[^\w.]", "", "".join(file.suffixes[-2:]))
-    copy_file(file, folder / name)
+    if file.is_dir():
+        name = f"models/{key}"
+        copy_model(file, folder / name)
+    else:
+        name = "models/" + key + re.sub(r"[^\w.]", "", "".join(file.suffixes[-2:]))
+        copy_file(file, folder / name)
     return f"$@bundle_root + '/{name}'"
+
+
+def copy_model(bundle: Path, target: Path) -> None:
+    """Copy what a bundle needs to predict, without the digests of its patients' IDs."""
+    for file in (file for pattern in ("configs/*.*", "models/*.*", "LICENSE") for file in bundle.glob(pattern)):
+        copy_file(file, target / file.relative_to(bundle))
+    write_json(target / SEEN, read_seen(bundle) | {"names": []})
 
 
 def _inference(shipped: Config, train: Config) -> Config:

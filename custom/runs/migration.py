@@ -32,6 +32,16 @@ _WITH_TARGET = ("custom.targets.EncodeTargetd", "custom.results.ClassifierResult
 # Networks that still predict, but whose training recipe is gone.
 _RETIRED = ("custom.networks.MoViD",)
 
+# A MoViD of format 2 trained a segmenter, whose file it keeps, and gave its network the measurements as pixels.
+_RENEWED_IN_MOVID = (
+    *("steps", "start_from", "starter", "outlines", "measured", "dataset", "evaluator", "results", "frozen"),
+    "data_format",
+)
+_MOVID_OF_FORMAT_2 = {
+    "segmenter": "$@bundle_root + '/models/segmenter.pt' if @with_anatomy else None",
+    "sign_names": "$metrics.list_signs(@view_names)",
+}
+
 # Format 1 spelt out all of this plumbing.
 _RENEWED_IN_FORMAT_1 = (
     *("run", "steps", "check", "check_steps", "folder", "handlers", "report", "results", "listed", "cohort", "parts"),
@@ -69,6 +79,10 @@ def migrate(saved: Config, folder: Path) -> tuple[Config, Path]:
     config = today | old | {"imports": list(dict.fromkeys([*today["imports"], *old["imports"]]))}
     config["_desc_"] = today["_desc_"] | {key: text for key, text in old["_desc_"].items() if key not in today}
     renewed = _RENEWED + _RENEWED_IN_FORMAT_1 * (version == 1)
+    if version == 2 and source.parent.name == "movid_classification":
+        renewed += _RENEWED_IN_MOVID
+        config |= _MOVID_OF_FORMAT_2 | {"measuring": config.pop("indexing")}
+        config |= {"carried": "@segmenter"} if "train" in config else {}
     for name in renewed:
         _take(name, today, config)
     if version == 1:
@@ -110,7 +124,7 @@ def _keep_format_1_model(old: Config, today: Config, config: Config) -> None:
             config["train"]["trainer"]["network"] = "$engines.distribute(@network)"
         config["network"] = old["train"].get("network", old["network"])
     if old["_meta_"]["task"] == "movid_classification":  # it measures inside the network
-        config |= {"clips": "@preprocessing", "indexing": None, "segmenter": None}
+        config |= {"clips": "@preprocessing", "measuring": None, "segmenter": None}
     if "ensemble" not in today and config.get("ensemble") is None:
         config.pop("ensemble", None)
         config["_desc_"].pop("ensemble", None)

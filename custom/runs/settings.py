@@ -23,7 +23,7 @@ _ENTRY_POINTS = {"_meta_", "imports", "initialize", "finalize"}
 _ALWAYS_WELCOME = {"bundle_root", "dataset_dir", "output_dir", "tracking_uri", "device", "num_workers", "cache_dir"}
 _ALWAYS_WELCOME |= {"seed"}
 _WORDS = {"true": True, "false": False, "null": None}
-_TEXT_SETTINGS = ("_dir", "_root", "_class", "_uri", "_table", "pretrained", "group")
+_TEXT_SETTINGS = ("_dir", "_root", "_class", "_uri", "_table", "pretrained", "segmenter", "group")
 
 
 def _whole(least: int) -> Rule:

@@ -9,7 +9,8 @@ from custom.files import copy_file, read_json, write_json
 from custom.runs.export import export_bundle
 from custom.runs.migration import migrate
 from custom.runs.summary import write_card
-from custom.weights.storage import WEIGHTS, read_weights
+from custom.weights.small_groups import without_small_groups
+from custom.weights.storage import WEIGHTS, read_weights, save_tensors
 
 _SCORES = ("intervals", "declined_as_errors", "classes", "rows")
 _ABOUT = ("bundle", "part", "subjects", "synthetic", "trained_on", "ensemble")
@@ -22,7 +23,8 @@ def share_bundle(run: Path, target: Path) -> None:
     if target.exists() and any(target.iterdir()):
         raise InputError(f"{target} is not empty. Choose a new folder.")
     config, metadata = (read_json(run / "configs" / name) for name in ("train.json", "metadata.json"))
-    patterns = [f"models/{name}.*" for name in config]  # files that the config names, such as an atlas
+    # What the config names, such as an atlas or a segmenter.
+    patterns = [f"models/{name}{rest}" for name in config for rest in (".*", "/*", "/*/*")]
     if metadata.get("format_version") == 1:
         config, source = migrate(config | {"_meta_": metadata}, run / "configs")
         export_bundle(target, source, config, read_weights(run), {}, {}, {})
@@ -30,8 +32,13 @@ def share_bundle(run: Path, target: Path) -> None:
             write_card(target, metadata, {}, impersonal(read_json(run / "metrics.json")))
     else:
         patterns += [str(WEIGHTS), "configs/*.json", "configs/*.conf", "docs/README.md", "LICENSE"]
-    for file in (file for pattern in patterns for file in run.glob(pattern)):
+    for file in (file for pattern in patterns for file in run.glob(pattern) if file.is_file()):
         copy_file(file, target / file.relative_to(run))
+    if metadata.get("format_version") == 2 and "anatomy.means" in (state := read_weights(run)):
+        kept = without_small_groups(state)
+        if not kept["anatomy.means"].equal(state["anatomy.means"]):
+            save_tensors(target / WEIGHTS, kept)
+            print("Statistics of under five people were left out, so the copy may diagnose differently. Evaluate it.")
     # An ID can be guessed from its digest; a scan cannot.
     write_json(target / SEEN, read_seen(run) | {"names": []})
 

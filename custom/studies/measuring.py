@@ -22,6 +22,8 @@ def measure_folder(folder: Path) -> None:
         raise InputError(f"{folder} holds no finished segmentation. Give the output folder of segment.")
     if (folder / "fold0" / "run.json").is_file():
         raise InputError(f"{folder} is a cross-validation, whose masks lie in its folds. Give one of those.")
+    if (folder / "predictions.csv").is_file():
+        raise InputError(f"{folder} holds diagnoses, which corrected masks change. Run its predict command again.")
     with hold(folder) as ledger:
         adopt_results(ledger)
         cohort = read_csv(folder / "cohort.csv")["subject"]

@@ -13,7 +13,6 @@ from torch.nn import functional
 from custom.data.image import Image
 from custom.data.outlines import (
     check_labels,
-    is_long_axis,
     outlined_scans,
     read_outlines,
     read_scan,
@@ -21,9 +20,8 @@ from custom.data.outlines import (
     slices_last,
 )
 from custom.data.subject import Scan
-from custom.data.views import UNNAMED
 from custom.errors import InputError
-from custom.heart.structures import LONG_AXES, VENTRICLES
+from custom.heart.structures import VENTRICLES
 
 MAX_FIELD_MM = 1500
 MIN_FIELD_MM = 30
@@ -81,7 +79,6 @@ class LoadOutlinesd(Transform):
         spacing: the network's pixel size in mm. Only scans with much finer pixels are resampled here.
         labels: the masks' values of `rv`, `myocardium` and `lv`, where the layout doesn't fix them.
         views: the views to use; all if not given.
-        complete: keep only what `_complete` leaves, which may be nothing, and count the other frames in `_incomplete`.
     """
 
     def __init__(
@@ -89,26 +86,19 @@ class LoadOutlinesd(Transform):
         spacing: float,
         labels: Mapping[str, int] = VENTRICLES,
         views: str | Sequence[str] | None = None,
-        complete: bool = False,
     ) -> None:
-        self.spacing, self.labels, self.views, self.complete = spacing, check_labels(labels), views, complete
+        self.spacing, self.labels, self.views = spacing, check_labels(labels), views
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        stacks, incomplete = [], 0
+        stacks = []
         for scan in outlined_scans(scans_of(data, self.views)):
             image = read_scan(scan)
             for frame, mask in read_outlines(scan, image, self.labels).items():
                 planes = slices_last(image.array, image)[..., [frame]]
-                view = scan.get("view") or (
-                    UNNAMED if self.complete and is_long_axis(image, slices_last(mask, image)) else "sax"
-                )
-                parts = _complete(mask, view) if self.complete else [slice(None)]
-                incomplete += not parts
-                for part in parts:
-                    stacks.append(self._stack(planes[:, :, part], mask[..., part], _field_mm(image)) | {"view": view})
-        if not stacks and not self.complete:
+                stacks.append(self._stack(planes, mask, _field_mm(image)) | {"view": scan.get("view", "sax")})
+        if not stacks:
             raise InputError("No frame is outlined. Give a mask that is not empty, or leave this subject out.")
-        return {**data, "_outlined": stacks, "_incomplete": incomplete}
+        return {**data, "_outlined": stacks}
 
     def _stack(self, frame: np.ndarray, mask: np.ndarray, field: np.ndarray) -> dict[str, Any]:
         image, labels = scale_frames(frame), torch.from_numpy(mask.copy()).movedim(2, 0)
@@ -124,16 +114,6 @@ class LoadOutlinesd(Transform):
             "centre": ((inside.min(0) + inside.max(0) + 1) / 2 / mask.shape[:2] * field).tolist(),
             "structures": np.stack([(mask == label).any((0, 1)) for label in VENTRICLES.values()], axis=1).tolist(),
         }
-
-
-def _complete(mask: np.ndarray, view: str) -> list[slice]:
-    """The runs of slices of labels (X, Y, Z) from which a trained segmenter would not unlearn what nobody drew."""
-    needed = [label for name, label in VENTRICLES.items() if name != "rv" or view not in (*LONG_AXES, UNNAMED)]
-    if not all((mask == label).any() for label in needed):
-        return []
-    drawn = np.flatnonzero(mask.any((0, 1)))
-    whole = len(drawn) == mask.shape[2] or (len(drawn) > 3 and np.diff(drawn).max() == 1)
-    return [slice(None)] if whole else [slice(index, index + 1) for index in drawn]
 
 
 class LoadHeartd(Transform):

@@ -44,7 +44,7 @@ class LoadViewsd(Transform):
                 if any(found[name]["image"].any() for name in slices):  # a blank scan is an absent view
                     doubt = doubt_heartbeat(cine.planes(cine.image.array), cine.pixel_size)
                     doubts += [f"{cine.scan['stem']} {doubt}"] if doubt else []
-            data = {**data, "doubt": "; ".join(doubts)}
+            data = {**data, "scans": scans, "doubt": "; ".join(doubts)}
             some = next(iter(found.values()))
             absent = {key: torch.zeros_like(value[:0] if key[0] == "_" else value) for key, value in some.items()}
             absent["placement"][0] = -1

@@ -28,5 +28,5 @@ def test_a_saved_inference_config_names_little_of_the_library(run, tmp_path_fact
     config = read_json(demo_folder(tmp_path_factory) / run / "configs" / "inference.json")
     text = str({key: value for key, value in config.items() if key not in ("_desc_", "imports")})
     names = set(re.findall(r"\b(?:custom\.\w+|job|data|results|runs|engines|transforms)\.\w+", text))
-    assert 10 < len(names) <= 25
+    assert 10 < len(names) <= 26
     assert "_mode_" not in text  # only the encoder and the loader that were trained

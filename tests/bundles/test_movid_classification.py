@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import expit
 
 from custom.__main__ import main
 from custom.data import write_phantom
 from custom.studies.rows import read_rows
-from custom.weights.segmenter import Segmenter
 from tests.browser import faults_of
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, section, train
 
@@ -25,7 +25,7 @@ NO_REPORT = {"report#sections": []}
 @pytest.fixture(scope="module")
 def cohort(tmp_path_factory):
     """A stack and a four-chamber view, with some of each missing, and masks for half of the patients."""
-    folder = write_phantom(tmp_path_factory.mktemp("c") / "cohort", 10, views=("sax", "4ch"), missing=0.2, frames=4)
+    folder = write_phantom(tmp_path_factory.mktemp("c") / "cohort", 16, views=("sax", "4ch"), missing=0.15, frames=4)
     table = pd.read_csv(folder / "subjects.csv")
     table.loc[::2, table.columns.str.startswith("mask")] = None
     table.to_csv(folder / "subjects.csv", index=False)
@@ -33,8 +33,17 @@ def cohort(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(cohort, tmp_path_factory):
-    return train(NAME, cohort, tmp_path_factory.mktemp("r") / "run", **QUICK, anatomy_steps=20)
+def segmenter(tmp_path_factory):
+    """The starter in one pose, as a user's own bundle."""
+    bundle = shutil.copytree(BUNDLES / "cardiac_segmentation", tmp_path_factory.mktemp("s") / "segmenter")
+    config = bundle / "configs" / "inference.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"poses": 1}))
+    return bundle
+
+
+@pytest.fixture(scope="module")
+def run(cohort, segmenter, tmp_path_factory):
+    return train(NAME, cohort, tmp_path_factory.mktemp("r") / "run", **QUICK, segmenter=str(segmenter))
 
 
 ignore_masks = shutil.ignore_patterns("*_gt.nii.gz")
@@ -53,8 +62,7 @@ def test_training_measures_the_hearts_by_default_and_reports_it(run, cohort):
     found, truth = (pd.read_csv(file, index_col="subject") for file in (run / "anatomy.csv", cohort / "truth.csv"))
     found = found.dropna(subset="lv_ef")
     assert len(found)
-    for name in ("lv_edv_ml", "rv_edv_ml"):  # the starter misses a phantom's RV until the masks have refined it
-        np.testing.assert_allclose(found[name], truth.loc[found.index, name], rtol=0.2)
+    np.testing.assert_allclose(found["lv_edv_ml"], truth.loc[found.index, "lv_edv_ml"], rtol=0.2)
 
 
 def test_the_evidence_adds_up_to_the_predicted_odds(run):
@@ -64,38 +72,45 @@ def test_the_evidence_adds_up_to_the_predicted_odds(run):
         odds = predicted.loc[subject, f"p_{called}"] / predicted.loc[subject, f"p_{other}"]
         assert own["evidence"].sum() == pytest.approx(np.log(odds), abs=1e-3)
     # With two classes, the calibration adds the same to everyone's odds of disease, and then tempers them.
-    rest, state = reasons.query("measurement == 'rest'").set_index("subject"), torch.load(run / "models/model.pt")
-    tempered = predicted.loc[rest.index].to_numpy()
-    plain = tempered - (state["calibration.humility"] * state["calibration.operating_point"]).numpy()
-    expected = state["calibration.bias"].diff().item() + np.diff(np.log(tempered / plain))[:, 0]
-    np.testing.assert_allclose(rest["evidence"] * np.where(rest["prediction"] == "control", -1, 1), expected, atol=0.02)
+    named, state = reasons.query("measurement != 'rest'"), torch.load(run / "models/model.pt")
+    odds = (named["evidence"] * np.where(named["prediction"] == "control", -1, 1)).groupby(named["subject"]).sum()
+    plain, humility = expit(odds + state["calibration.bias"].diff().item()), state["calibration.humility"].item()
+    expected = (1 - humility) * plain + humility * state["calibration.operating_point"][1].item()
+    np.testing.assert_allclose(predicted.loc[odds.index].iloc[:, 1], expected, atol=1e-3)
 
 
-def test_a_shared_copy_has_the_segmenter_and_names_its_licence(run, tmp_path):
+def test_a_shared_copy_has_the_segmenter_and_names_its_licence(run, segmenter, tmp_path):
     main(["share", str(run), str(tmp_path / "shared")])
-    assert (tmp_path / "shared/models/segmenter.pt").read_bytes() == (run / "models/segmenter.pt").read_bytes()
+    for name in ("models/model.pt", "configs/inference.json"):
+        assert (tmp_path / "shared/models/segmenter" / name).read_bytes() == (segmenter / name).read_bytes()
     assert "CC BY-NC-SA 4.0" in (tmp_path / "shared/docs/README.md").read_text()
-    assert not any(str(folder) in file.read_text() for file in (run / "configs").iterdir() for folder in (run, BUNDLES))
+    assert not any(
+        str(folder) in file.read_text() for file in (run / "configs").iterdir() for folder in (run, segmenter, BUNDLES)
+    )
 
 
-@pytest.mark.parametrize("as_bundle", [True, False])
-def test_a_trained_bundle_hands_its_segmenter_on_to_be_refined(run, cohort, tmp_path, as_bundle):
-    table = pd.read_csv(cohort / "subjects.csv").filter(regex="^(?!mask.*4ch)")
-    table.to_csv(cohort / "short_axis_masks.csv", index=False)
-    settings = QUICK | NO_REPORT | {"epochs": 1, "explain": False, "anatomy_steps": 1, "views": ["mid", "4ch"]}
-    bundle, start = (run, {"views": metrics_of(run)["views"]}) if as_bundle else (NAME, {"pretrained": str(run)})
-    again = train(bundle, cohort / "short_axis_masks.csv", tmp_path / "run", **settings | start)
-    before, after = (Segmenter.read(folder / "models/segmenter.pt") for folder in (run, again))
-    assert before.long_axes == after.long_axes == {"4ch"}
-    changes = [(a - b).abs().max() for a, b in zip(*(s.network.parameters() for s in (before, after)), strict=True)]
-    assert 0 < max(changes) < 0.002
+def test_predict_writes_what_segment_does_and_diagnoses_from_it(run, segmenter, cohort, tmp_path):
+    pd.read_csv(cohort / "subjects.csv").dropna(subset="sax").head(2).to_csv(table := cohort / "two.csv", index=False)
+    ours, theirs = infer(run, table, tmp_path / "ours", explain=False), infer(segmenter, table, tmp_path / "theirs")
+    names = ["measurements.csv", "volumes.csv", "segments.csv", "*/report.html", "*/*_seg.nii.gz"]
+    files = [file.relative_to(theirs) for name in names for file in theirs.glob(name)]
+    assert len(files) == 7 and all((ours / file).read_bytes() == (theirs / file).read_bytes() for file in files)
+    signs, measured = (pd.read_csv(ours / name)["lv_edv_ml"] for name in ("anatomy.csv", "measurements.csv"))
+    assert signs.notna().any() and signs.tolist() == pytest.approx(measured.tolist(), rel=1e-5, nan_ok=True)
+    assert f'href="{files[3].as_posix()}"' in (ours / "report.html").read_text()
+
+
+def test_a_bundle_keeps_its_own_list_of_signs(run, monkeypatch):
+    monkeypatch.setattr("custom.heart.sign_names", lambda views: ["a_later_sign"])
+    network = monai.bundle.load("run", bundle_dir=run.parent, workflow_type="inference")
+    assert torch.equal(network.anatomy.means, torch.load(run / "models/model.pt")["anatomy.means"])
 
 
 def test_diagnoses_alone_give_the_segmentation_bundles_measurements(real_data, tmp_path):
-    for number in (1, 3, 4, 61, 63, 64):
+    for number in (1, 3, 4, 5, 6, 7, 61, 63, 64, 65, 67, 68):
         name = f"patient{number:03}"
         shutil.copytree(real_data / "cardiac/acdc/training" / name, tmp_path / "data" / name, ignore=ignore_masks)
-    settings = QUICK | {"epochs": 1, "explain": False, "validation_fraction": 0.3}
+    settings = QUICK | {"epochs": 1, "explain": False, "validation_fraction": 0.17}
     run = train(
         NAME, tmp_path / "data", tmp_path / "run", **settings, **{"report#sections": [section("signs.explanations")]}
     )
@@ -105,7 +120,7 @@ def test_diagnoses_alone_give_the_segmentation_bundles_measurements(real_data, t
     out = infer(BUNDLES / "cardiac_segmentation", tmp_path / "data" / ours.index[0], tmp_path / "out", report=False)
     theirs = pd.read_csv(out / "measurements.csv").iloc[0]
     names = ["lv_edv_ml", "lv_esv_ml_m2", "lv_ef", "rv_ef", "lv_mass_g_m2"]
-    np.testing.assert_allclose(ours.iloc[0][names].astype(float), theirs[names].astype(float), rtol=0.01)
+    np.testing.assert_allclose(ours.iloc[0][names].astype(float), theirs[names].astype(float), rtol=1e-5)
 
 
 def test_the_report_renders_offline(run):
@@ -153,7 +168,7 @@ def test_a_scan_that_is_no_heartbeat_gets_no_diagnosis(run, cohort, tmp_path, wi
     assert np.isnan(np.load(out / "embeddings.npz")["disease"][:3]).all()
     assert [file.parent.name for file in out.glob("*/*_gradcam.nii.gz")] == ["heart"] * with_a_heart
     assert list(metrics_of(out)["undiagnosed"]) == ["ball", "still", "repeated"]
-    assert "No diagnosis is given or scored for 3" in (out / "report.html").read_text()
+    assert "gives no answer for 3" in (out / "report.html").read_text()
 
 
 def test_a_model_that_was_trained_on_other_scans_than_heartbeats_diagnoses_them(tmp_path):
@@ -168,7 +183,7 @@ def test_a_model_that_was_trained_on_other_scans_than_heartbeats_diagnoses_them(
 def test_neither_loader_workers_nor_anatomy_change_the_image_branch(run, cohort, tmp_path):
     again = train(NAME, cohort, tmp_path / "run", **IMAGES_ALONE, **NO_REPORT, num_workers=2, explain=False)
     np.testing.assert_array_equal(*(np.load(folder / "embeddings.npz")["disease"] for folder in (again, run)))
-    assert not (again / "models/segmenter.pt").exists() and "CC BY" not in (again / "docs/README.md").read_text()
+    assert not (again / "models/segmenter").exists() and "CC BY" not in (again / "docs/README.md").read_text()
 
 
 @pytest.mark.parametrize("overlays", [["paper.json"], ["backbone.json", "vit.json"]])
@@ -188,6 +203,7 @@ def test_the_shipped_metadata_fits_the_network():
 @pytest.mark.parametrize(("focal_alpha", "weight"), [(0, 0), (1, 0.3)])
 def test_a_focal_weight_brings_the_disease_term_with_it(focal_alpha, weight):
     config = json.loads((CONFIGS / "train.json").read_text()) | {"focal_alpha": focal_alpha, "imports": []}
+    config["classes"] = {"names": ["a", "b"], "positive": "b", "control": "a"}
     assert monai.bundle.ConfigParser(config).get_parsed_content("loss").weights["disease"] == weight
 
 
@@ -224,3 +240,16 @@ def test_a_real_dicom_study_gives_every_view(run, real_data, tmp_path):
     out = infer(run, tmp_path / "dicom", tmp_path / "out", **NO_REPORT)
     assert np.isfinite(np.load(out / "embeddings.npz")["disease"]).all()
     assert len(list(out.glob("*/*_gradcam.nii.gz"))) == 2
+
+
+def test_predicting_again_diagnoses_from_a_corrected_mask(run, cohort, tmp_path):
+    row = pd.read_csv(cohort / "subjects.csv").dropna(subset="sax").head(1)
+    row.to_csv(table := cohort / "one.csv", index=False)
+    name, settings = row["subject"].item(), {"explain": False} | NO_REPORT
+    before = pd.read_csv(infer(run, table, tmp_path, **settings) / "anatomy.csv")["lv_edv_ml"].item()
+    shutil.copy(cohort / name / "sax_gt.nii.gz", tmp_path / name / "sax_seg.nii.gz")
+    with pytest.raises(SystemExit, match="predict command again"):
+        main(["measure", str(tmp_path)])
+    infer(run, table, tmp_path, **settings)
+    signs, measured = (pd.read_csv(tmp_path / file).iloc[0] for file in ("anatomy.csv", "measurements.csv"))
+    assert measured["edited"] and signs["lv_edv_ml"] == pytest.approx(measured["lv_edv_ml"], rel=1e-5) != before

@@ -49,7 +49,7 @@ def runs(request, tmp_path_factory):
         "movid": (
             "movid_classification",
             cines,
-            {"train#sampler#draws": 4, "poses": 1, "explain": False, "anatomy_steps": 2} | SMALL_CLIPS,
+            {"train#sampler#draws": 4, "poses": 1, "explain": False} | SMALL_CLIPS,
         ),
         "segmentation": (
             "cardiac_segmentation",
@@ -88,12 +88,6 @@ def test_gradients_statistics_and_validation_equal_one_processs(runs, name):
     learned = [{key: value for key, value in state.items() if not re.match(FITTED, key)} for state in weights]
     torch.testing.assert_close(*learned, rtol=1e-3, atol=1e-4)
     pd.testing.assert_frame_equal(*(pd.read_csv(run / "history.csv") for run in (two, one)), rtol=1e-3, atol=1e-4)
-
-
-def test_the_segmenter_is_refined_as_by_one_process(runs):
-    torch.testing.assert_close(
-        *(torch.load(runs / count / "movid/models/segmenter.pt") for count in ("one", "two")), rtol=0.05, atol=2e-3
-    )
 
 
 def test_inference_shares_the_subjects_out_into_one_folder(runs, tmp_path):

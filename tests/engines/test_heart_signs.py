@@ -1,21 +1,21 @@
-"""Measuring for the classifier, with a stand-in for the segmenter that reads the labels off the picture."""
+"""Measuring for the classifier, from scans whose pictures are their own masks."""
 
+import hashlib
 import math
+import shutil
 
 import nibabel as nib
 import numpy as np
 import pytest
-import torch
 
-from custom.data import SubjectDataset
-from custom.engines import IndexToBodyd, MeasureHeartd
+from custom.data import write_phantom
+from custom.data.outlines import read_scan
+from custom.engines import HeartSignsd, OutlineHeartd, use_anatomy
 from custom.errors import InputError
-from custom.fitting import find_starter, use_anatomy
-from custom.heart.signs import slice_signs
-from custom.metrics import list_signs
-from custom.networks.cine.discriminant import read_signs
-from custom.transforms import LoadOutlinesd, LoadViewsd, ResampleCined, RestoreMaskd
-from custom.weights.segmenter import Segmenter
+from custom.heart.signs import describe_sign, format_2_signs, sign_names, slice_signs
+from custom.results.outlined import Outlined, pack
+from custom.transforms import LoadViewsd, ResampleCined
+from tests.commands import BUNDLES
 
 SHORT = ["basal", "mid", "apical"]
 X, Y = np.mgrid[:100, :100] * 1.6 - np.array([90, 80])[:, None, None]
@@ -42,27 +42,22 @@ def saved(folder, name, labels, **fields):
     return {"source": str(folder / f"{name}.nii"), "stem": name, **fields}
 
 
-@pytest.fixture
-def measure(monkeypatch, tmp_path):
-    monkeypatch.setattr("custom.transforms.hearts.scale_frames", lambda frames: torch.tensor(frames).movedim(3, 0))
+def measure(scans, views=SHORT, known=(None, "sax"), **subject):
+    sample = LoadViewsd(views, ResampleCined("image", (32, 32), 5), 2)({"scans": scans, **subject})
+    images = [(scan, read_scan(scan)) for scan in scans if scan.get("view") in known]
+    outlined = [
+        Outlined(s["stem"], s.get("view"), s.get("phase"), one, one.array.astype(np.uint8)) for s, one in images
+    ]
+    sample = HeartSignsd(views, names := sign_names(views))(sample | {"outlines": pack(outlined), "unmeasured": ""})
+    values = dict(zip(names, sample["signs"].tolist(), strict=True))
+    found = {name: math.exp(v) if describe_sign(name).logarithmic else v for name, v in values.items()}
+    return {name: value for name, value in found.items() if not math.isnan(value)}, sample["unmeasured"]
 
-    def measure(scans, views=SHORT, outlined=(), **subject):
-        def inferer(frames, network):
-            measure.frames = frames.shape[1]
-            return torch.nn.functional.one_hot(frames.round().long(), 4).movedim(5, 2).float()
 
-        sample = LoadViewsd(views, ResampleCined("image", (32, 32), 5), 2)({"scans": scans, **subject})
-        weights = tmp_path / f"{'_'.join(outlined)}.pt"
-        Segmenter(Segmenter.read(find_starter()).network, outlined).write(weights)
-        measuring = MeasureHeartd(views, weights, 1.6)
-        measuring.inferer, measuring.postprocessing = inferer, RestoreMaskd()
-        sample = IndexToBodyd(views)(measuring(sample))
-        signs = list_signs(views)
-        values = read_signs(sample["image"][-1], len(signs)).tolist()
-        found = {sign.name: math.exp(v) if sign.logarithmic else v for sign, v in zip(signs, values, strict=True)}
-        return {name: value for name, value in found.items() if not math.isnan(value)}, sample["unmeasured"]
-
-    return measure
+def test_the_signs_of_format_2_keep_their_number_and_order():
+    names = format_2_signs(["mid", "4ch"])
+    assert len(names) == 55 and names[22:24] == ["thickening_sd_mm", "mid_rv_ed_cm2"]
+    assert hashlib.sha256(" ".join(names).encode()).hexdigest()[:8] == "a71b7800"
 
 
 def test_a_known_slice():
@@ -81,82 +76,61 @@ def test_what_runs_out_of_the_picture_or_is_no_heart_is_absent():
 
 
 @pytest.mark.parametrize("order", [1, -1])
-def test_a_whole_stack_gives_true_volumes_and_levels_whatever_lies_beyond_it(measure, tmp_path, order):
+def test_a_whole_stack_gives_true_volumes_and_levels_whatever_lies_beyond_it(tmp_path, order):
     body = {"covariates": {"height": 180.0, "weight": 80.0}}
     found, notes = measure([saved(tmp_path, "a", heart()[:, :, ::order])], **body)
     full = math.pi * 2.5**2 * np.square(WIDTHS).sum()
     expected = {"lv_edv_ml": full, "lv_edv_ml_m2": full / 2, "lv_ef": 100 - 100 * (16 / 25) ** 2}
     assert {name: found[name] for name in expected} == pytest.approx(expected, rel=0.02)
-    assert len(found) == len(list_signs(SHORT)) and notes == ""
+    assert len(found) == len(sign_names(SHORT)) and notes == ""
     longer, _ = measure([saved(tmp_path, "b", heart([*WIDTHS, 0, 0, 0, 0])[:, :, ::order] + 0.1)])
     assert longer == pytest.approx({name: value for name, value in found.items() if not name.endswith("_m2")})
 
 
-def test_known_phases_spare_the_other_frames_and_change_nothing(measure, tmp_path):
+def test_phases_that_are_stated_or_stored_by_themselves_give_the_cines_signs(tmp_path):
     cine = saved(tmp_path, "a", heart())
     stills = [saved(tmp_path, phase, heart()[..., t], phase=phase) for phase, t in (("ES", 6), ("ED", 2))]
     whole, _ = measure([cine])
-    assert measure.frames == 8
     for scans, known in (([cine], {"phases": {"ED": 2, "ES": 6}}), ([cine, *stills], {}), (stills, {})):
-        assert measure(scans, **known)[0] == pytest.approx(whole) and measure.frames == 2
+        assert measure(scans, **known)[0] == pytest.approx(whole)
 
 
-def test_a_partial_stack_gives_its_slices_and_no_volume(measure, tmp_path):
+def test_a_partial_stack_gives_its_slices_and_no_volume(tmp_path):
     found, notes = measure([saved(tmp_path, "a", heart([1, 0.9, 0.6]))], phases={"ED": 2, "ES": 6})
     assert {name.split("_")[0] for name in found} == set(SHORT) and "basal slices" in notes
     assert found["mid_lv_ed_cm2"] == pytest.approx(math.pi * 2.25**2, rel=0.02)
 
 
-def test_a_long_axis_is_measured_only_once_masks_have_taught_it(measure, tmp_path):
-    scans = [saved(tmp_path, "a", heart([1]), view="4ch")]
-    assert measure(scans, ["4ch"]) == ({}, "The segmenter has learned no masks of the view 4ch.")
-    assert {name.split("_")[0] for name in measure(scans, ["4ch"], ["4ch"])[0]} == {"4ch"}
+def test_a_long_axis_is_measured_only_if_the_segmenter_knows_it(tmp_path):
+    scans = [saved(tmp_path, "a", heart()), saved(tmp_path, "b", heart([1]), view="4ch")]
+    found, notes = measure(scans, ["mid", "4ch"])
+    assert "lv_ef" in found and "4ch_lv_ed_cm2" not in found and "not learned the view 4ch" in notes
+    assert {name.split("_")[0] for name in measure(scans, ["4ch"], [None, "4ch"])[0]} == {"4ch"}
 
 
-def test_short_axis_masks_do_not_make_an_unnamed_long_axis_a_short_one(measure, tmp_path):
-    short = heart([1])
-    long = short[:, np.arange(100) // 2 + 25]
-    for labels, view in ((short, "sax"), (long, "cine")):
-        mask = {"source": saved(tmp_path, "m", labels[..., 2])["source"], "frame": 2}
-        outlines = LoadOutlinesd(1.6, complete=True)({"scans": [saved(tmp_path, view, labels, masks=[mask])]})
-        assert [stack["view"] for stack in outlines["_outlined"]] == [view]
-    scans = [saved(tmp_path, "a", long)]
-    for views, outlined in ((SHORT, []), (SHORT, ["cine"]), (["cine"], [])):
-        assert measure(scans, views, outlined)[0] == {}
-    assert "cine_lv_ed_cm2" in measure(scans, ["cine"], ["cine"])[0]
+def test_one_slices_cine_may_have_time_as_its_third_axis(tmp_path):
+    write_phantom(tmp_path, 1, views=["sax"], frames=6)
+    stack, found = nib.load(tmp_path / "phantom001" / "sax.nii.gz"), []
+    for name, cine in (("flat", stack.get_fdata()[:, :, 3]), ("deep", stack.get_fdata()[:, :, 3:4])):
+        nib.save(nib.Nifti1Image(cine, np.diag([3.0, 3, 3 if name == "flat" else 10, 1])), tmp_path / f"{name}.nii")
+        sample = LoadViewsd(["cine"], ResampleCined("image", (32, 32), 5), 2)({"image": tmp_path / f"{name}.nii"})
+        sample = OutlineHeartd(None)(sample)
+        found.append(HeartSignsd(["cine"], ["cine_lv_ed_cm2", "cine_lv_es_cm2"])(sample)["signs"].tolist())
+    assert found[0] == found[1] and found[0][0] > found[0][1] > 0, sample["unmeasured"]
 
 
-def test_each_blank_has_its_reason(measure, tmp_path):
+def test_each_blank_has_its_reason(tmp_path):
     found, notes = measure([saved(tmp_path, "a", heart()[30:])], covariates={"height": 70.0, "weight": 170.0})
     assert "lv_edv_ml" in found and not {"lv_edv_ml_m2", "rv_edv_ml", "mid_rv_ed_cm2"} & found.keys()
     assert all(reason in notes for reason in ("RV touches the edge", "The mid slice", "in cm and kg"))
 
 
-def test_anatomy_is_on_wherever_the_segmenter_knows_a_view_or_can_learn_it(tmp_path):
-    def used(setting, view, structures):
-        labels = heart([1])[..., 2]
-        masks = [{"source": saved(tmp_path, "m", labels * np.isin(labels, structures))["source"]}] * bool(structures)
-        subject = {"subject": "a", "scans": [saved(tmp_path, "a", labels, view="4ch", masks=masks)]}
-        return use_anatomy(
-            setting, [view], find_starter(), SubjectDataset([subject], LoadOutlinesd(1.6, complete=True))
-        )
-
-    assert used(None, "mid", []) and used(None, "4ch", [2, 3])
-    assert not any(
-        [used(False, "mid", [2, 3]), used(None, "4ch", []), used(None, "4ch", [3]), used(None, "2ch", [2, 3])]
-    )
-    with pytest.raises(InputError, match="no training subject has a mask"):
-        used(True, "4ch", [3])
-
-
-@pytest.mark.parametrize(
-    ("kept", "structures", "slices"),
-    [(range(10), (1, 2, 3), [10]), ((2, 5), (1, 2, 3), [1, 1]), (range(10), (2, 3), []), ((), (1, 2, 3), [])],
-)
-def test_what_nobody_drew_is_not_learned_as_background(tmp_path, kept, structures, slices):
-    labels = heart()[..., 2]
-    mask = labels * np.isin(labels, structures) * np.isin(np.arange(10), kept)
-    scan = saved(tmp_path, "a", labels, masks=[{"source": saved(tmp_path, "m", mask)["source"]}])
-    assert [
-        len(stack["image"]) for stack in LoadOutlinesd(1.6, complete=True)({"scans": [scan]})["_outlined"]
-    ] == slices
+def test_anatomy_is_on_wherever_the_segmenter_knows_a_view(tmp_path):
+    shutil.copytree(BUNDLES / "cardiac_segmentation", tmp_path, dirs_exist_ok=True)
+    (tmp_path / "configs" / "inference.json").write_text('{"trained_views": ["sax", "4ch"]}')
+    used = [use_anatomy(None, [view], tmp_path) for view in ("mid", "4ch", "2ch")]
+    assert used == [True, True, False] and not use_anatomy(False, ["mid"], tmp_path)
+    with pytest.raises(InputError, match="--segmenter"):
+        use_anatomy(True, ["2ch"], tmp_path)
+    with pytest.raises(InputError, match="no segmentation bundle"):
+        use_anatomy(None, ["mid"], tmp_path / "configs")

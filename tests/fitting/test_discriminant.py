@@ -1,11 +1,9 @@
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
-from custom.fitting.discriminant import fit_discriminant
+from custom.fitting.discriminant import _fit_gaussians, fit_discriminant
 from custom.networks import Discriminant
-from custom.networks.cine.discriminant import append_signs, read_signs
+from custom.weights.small_groups import without_small_groups
 
 NAN = torch.nan
 
@@ -22,14 +20,6 @@ def fitted(signs, labels):
     model = Discriminant(signs.shape[1], 3)
     fit_discriminant(model, signs, labels, torch.arange(len(labels)))
     return model
-
-
-@given(st.lists(st.floats(-100, 100, width=32) | st.just(NAN), min_size=1, max_size=40))
-def test_measurements_travel_in_the_image_unchanged(values):
-    signs, clips = torch.tensor(values), torch.rand(2, 16, 16, 2)
-    image = append_signs(clips, signs)
-    assert torch.equal(image[:2], clips) and image.isfinite().all()
-    torch.testing.assert_close(read_signs(image[2], len(values)), signs, equal_nan=True, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(("shift", "low", "high"), [(4, 0.8, 1), (0, 0.28, 0.38)])
@@ -74,3 +64,52 @@ def test_a_stand_in_counts_only_where_the_better_measurement_is_absent():
     model.yields_to[1, 0] = 1
     used = model(torch.tensor([[10, 10, 10, 10, NAN], [NAN, 10, 10, 10, 10]]))["used"]
     assert used.int().tolist() == [[1, 0, 1, 1, 0], [0, 1, 1, 1, 1]]
+
+
+def with_a_rare_class(shift=0.0):
+    """Twenty subjects of the first two classes, and two of the last, whose measurements are moved by `shift`."""
+    signs, labels = cohort(60)
+    kept = (labels < 2) | (torch.arange(60) < 6)
+    return (signs + shift * (labels == 2)[:, None])[kept], labels[kept]
+
+
+def test_nothing_stored_rests_on_a_class_of_under_five_people_and_the_others_are_still_told_apart():
+    model, other = fitted(*with_a_rare_class()), fitted(*with_a_rare_class(shift=5))
+    torch.testing.assert_close(model.state_dict(), other.state_dict())
+    signs, labels = cohort(90, seed=1)
+    chances = model(signs)["logits"].softmax(1)
+    assert (chances.argmax(1) == labels)[labels < 2].float().mean() > 0.85
+    torch.testing.assert_close(chances[:, 2], torch.full((90,), 1 / 3))
+
+
+def test_people_are_counted_and_not_their_visits_and_so_for_each_measurement():
+    (signs, labels), model = cohort(30), Discriminant(5, 3)
+    signs[:18, 4] = NAN
+    fit_discriminant(model, signs, labels, torch.where(labels == 2, torch.arange(30) % 2, torch.arange(30) + 2))
+    assert model.means.any(1).tolist() == [True, True, False] and model.fitted.tolist() == [True] * 4 + [False]
+
+
+def as_format_2(signs, labels):
+    model = Discriminant(signs.shape[1], 3)
+    _fit_gaussians(model, signs, labels, torch.ones(3, dtype=torch.bool))
+    return {f"anatomy.{key}": value for key, value in model.state_dict().items()}
+
+
+def test_sharing_takes_a_small_class_out_of_older_weights_and_leaves_sound_ones():
+    sound = as_format_2(*cohort(60))
+    torch.testing.assert_close(without_small_groups(sound), sound, rtol=0, atol=0)
+    one, other = (without_small_groups(as_format_2(*with_a_rare_class(shift))) for shift in (0, 5))
+    assert one["anatomy.means"].any(1).tolist() == [True, True, False] and not one["anatomy.ranges"][2].any()
+    for name in ("centre", "spread", "means", "ranges"):
+        torch.testing.assert_close(one[f"anatomy.{name}"], other[f"anatomy.{name}"])
+    assert without_small_groups(one) is one
+    model, (signs, labels) = Discriminant(5, 3), cohort(90, seed=1)
+    model.load_state_dict({key.removeprefix("anatomy."): value for key, value in one.items()})
+    assert (model(signs)["logits"].argmax(1) == labels)[labels < 2].float().mean() > 0.85
+
+
+def test_sharing_takes_out_measurements_that_few_of_a_class_had():
+    signs, labels = cohort(30)
+    signs = torch.cat([signs, cohort(30, seed=2)[0]], dim=1)
+    signs[9:, 6:] = NAN
+    assert without_small_groups(as_format_2(signs, labels))["anatomy.fitted"].tolist() == [True] * 6 + [False] * 4

@@ -4,7 +4,6 @@ import torch
 from custom.fitting.views import agreeing_directions
 from custom.losses import MoViDLoss
 from custom.networks import CineEncoder, Discriminant, MoViDNet, MoViDTraining, PlainCNN, PlainViT, ResNet50
-from custom.networks.cine.discriminant import append_signs
 
 SHAPE = (32, 32, 4)
 
@@ -77,18 +76,17 @@ def measured(anatomy=True, **options):
 def test_without_measurements_the_images_decide_with_their_whole_weight():
     network, clips = measured(image_weight=0.5), torch.rand(3, *SHAPE)
     alone, nothing, some = network(clips[None]), torch.full((4,), torch.nan), torch.tensor([1, torch.nan, 0, -2])
-    torch.testing.assert_close(network(append_signs(clips, nothing)[None]), alone)
-    torch.testing.assert_close(
-        network(append_signs(clips, some)[None]), alone / 2 + network.anatomy(some[None])["logits"]
-    )
+    torch.testing.assert_close(network(clips[None], nothing[None]), alone)
+    torch.testing.assert_close(network(clips[None], some[None]), alone / 2 + network.anatomy(some[None])["logits"])
 
 
 @pytest.mark.filterwarnings("ignore")
 def test_a_trace_holds_for_other_views_measurements_and_batches():
     network = measured(poses=2, degrees=180)
-    traced, image = torch.jit.trace(network, torch.rand(1, 4, *SHAPE), check_trace=False), torch.rand(2, 4, *SHAPE)
-    image[0, :2] = image[1, 3] = 0
-    torch.testing.assert_close(traced(image), network(image))
+    traced = torch.jit.trace(network, (torch.rand(1, 3, *SHAPE), torch.rand(1, 4)), check_trace=False)
+    image, signs = torch.rand(2, 3, *SHAPE), torch.rand(2, 4)
+    image[0, :2], signs[1] = 0, torch.nan
+    torch.testing.assert_close(traced(image, signs), network(image, signs))
     assert "Device = prim::Constant" not in str(traced.inlined_graph)
 
 

@@ -79,7 +79,13 @@ def test_a_shared_copy_is_a_valid_bundle_that_predicts_the_same(stored, version,
     workflow = ConfigWorkflow(str(shared / "configs" / "inference.json"), workflow_type="infer", **settings)
     workflow.initialize()
     assert workflow.check_properties() == []
-    assert_same_outputs(infer(shared, data, tmp_path / "out", **QUICK), then / "predicted")
+    out = infer(shared, data, tmp_path / "out", **QUICK)
+    if (version, name) == (2, "movid"):  # its classes have four patients each, whose measurements stay at home
+        assert not torch.load(shared / "models" / "model.pt")["anatomy.ranges"].any()
+        tables = (read_csv(folder / "anatomy.csv").drop(columns="notes") for folder in (out, then / "predicted"))
+        pd.testing.assert_frame_equal(*tables, rtol=1e-3)
+    else:
+        assert_same_outputs(out, then / "predicted")
 
 
 @pytest.mark.parametrize("version", [1, 2])

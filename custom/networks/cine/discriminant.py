@@ -2,25 +2,15 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
-
-def append_signs(clips: Tensor, signs: Tensor) -> Tensor:
-    """Clips (V, H, W, T) with one more channel, which holds measurements (M,) and which of them are not NaN."""
-    pairs = torch.stack([signs.nan_to_num(), signs.isfinite()], dim=1).flatten().to(clips.dtype)
-    return torch.cat([clips, functional.pad(pairs, (0, clips[0].numel() - len(pairs))).view_as(clips[:1])])
-
-
-def read_signs(channel: Tensor, count: int) -> Tensor:
-    """What `append_signs` put in channels (..., H, W, T), as (..., `count`). A channel of zeros holds none."""
-    pairs = channel.flatten(-3)[..., : 2 * count].float()
-    return torch.where(pairs[..., 1::2] > 0.5, pairs[..., ::2], torch.nan)
+FEWEST_PEOPLE = 5  # behind any statistic that a bundle stores
 
 
 class Discriminant(nn.Module):
     """Measurements (B, M), NaN where absent, to logits. It says nothing until `fit_discriminant` has run.
 
     The classes are Gaussians with one covariance, so an absent measurement is integrated out, and never filled in.
+    A class whose `means` are all zero was too small to be described, and gets neither evidence for it nor against it.
     """
 
     centre: Tensor
@@ -33,7 +23,6 @@ class Discriminant(nn.Module):
 
     def __init__(self, signs: int, classes: int) -> None:
         super().__init__()
-        self.signs = signs
         self.register_buffer("centre", torch.zeros(signs))
         self.register_buffer("spread", torch.ones(signs))
         self.register_buffer("means", torch.zeros(classes, signs))
@@ -42,6 +31,19 @@ class Discriminant(nn.Module):
         # 1 where the row's measurement is not used beside the column's.
         self.register_buffer("yields_to", torch.zeros(signs, signs))
         self.register_buffer("ranges", torch.zeros(classes, signs, 2))  # each class's mean ± 2 SD
+
+    def keep(self, classes: Tensor, signs: Tensor) -> None:
+        """Forget all but the `classes` (K,) and the `signs` (M,) that are true."""
+        both = classes[:, None] & signs
+        self.fitted, self.centre, self.spread = signs, self.centre.where(signs, 0), self.spread.where(signs, 1)
+        self.means, self.ranges = self.means.where(both, 0), self.ranges.where(both[..., None], 0)
+        self.covariance = self.covariance.where(signs[:, None] & signs, torch.eye(len(signs)))
+
+    def completed(self, logits: Tensor) -> Tensor:
+        """Logits (B, K) in which an undescribed class is as likely as the others are on average."""
+        described = self.means.any(1) | ~self.means.any()
+        usual = logits.where(described, -torch.inf).logsumexp(1, keepdim=True) - described.sum().log()
+        return logits.where(described, usual)
 
     def forward(self, signs: Tensor) -> dict[str, Tensor]:
         """`logits` (B, K), which measurements were `used` (B, M), and their `weights` and `offsets` (B, K, M).
@@ -56,4 +58,4 @@ class Discriminant(nn.Module):
             covariance = self.covariance * used[:, None] * used[..., None] + torch.diag_embed(1 - used)
             weights = torch.linalg.solve(covariance, self.means.T * used[..., None]).transpose(1, 2)
             logits = (weights * (scores - self.means / 2)).sum(dim=2)
-        return {"logits": logits, "used": used > 0, "weights": weights, "offsets": scores - self.means}
+        return {"logits": self.completed(logits), "used": used > 0, "weights": weights, "offsets": scores - self.means}

@@ -173,7 +173,7 @@ class MoViD(MoViDNet):
         self.agreement, self.alignment = nn.Identity(), ViewAlignment(views, embedding)
         self.calibration = Calibration(classes, views, fit_input_kind)
 
-    def _fuse(self, image: Tensor) -> dict[str, Tensor]:
+    def _fuse(self, image: Tensor, signs: Tensor | None) -> dict[str, Tensor]:
         out = self._read_views(image)
         present = out["present"]
         out["disease"] = self.alignment(out["disease"]) * present[..., None]

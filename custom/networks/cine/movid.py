@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from custom.errors import InputError
 from custom.networks.calibration import Calibration
-from custom.networks.cine.discriminant import Discriminant, read_signs
+from custom.networks.cine.discriminant import Discriminant
 from custom.networks.devices import in_pieces
 
 CUE_GAIN = 5.0  # brings the motion of a wall to about the range of the image
@@ -97,7 +97,7 @@ class Agreement(nn.Module):
 class MoViDNet(nn.Module):
     """Clips (B, V, H, W, T) in [0, 1], all zero where a view is absent, to class logits (B, classes).
 
-    With `anatomy`, one more channel may follow the views: the heart's measurements, as `append_signs` stores them.
+    With `anatomy` it also takes the heart's measurements as `signs` (B, M), NaN where one is absent.
 
     Args:
         encoder: takes clips (N, C, H, W, T) and gives `.tokens` (N, n, `encoder.width`). C is 2 with `motion_cue`.
@@ -160,7 +160,7 @@ class MoViDNet(nn.Module):
 
     def present(self, image: Tensor) -> Tensor:
         """Which views (B, V) an input has."""
-        return image[:, : self.views].abs().amax(dim=(2, 3, 4)) > 0
+        return image.abs().amax(dim=(2, 3, 4)) > 0
 
     def pool(self, clips: Tensor) -> Tensor:
         """Clips (N, H, W, T) to the mean of their tokens (N, E)."""
@@ -188,33 +188,32 @@ class MoViDNet(nn.Module):
         source = features if self.classify_from == "features" else disease * disease.shape[1] ** 0.5
         return {"features": features, "disease": disease, "view": view, "view_logits": self.classifier(source).float()}
 
-    def outputs(self, image: Tensor) -> dict[str, Tensor]:
+    def outputs(self, image: Tensor, signs: Tensor | None = None) -> dict[str, Tensor]:
         """For each view `present`, `disease`, `view` and `view_logits`; and the calibrated `logits`.
 
-        With measurements also these as `signs` (B, M), the `image_share` (B, classes) of the logits before calibration,
+        With `signs` also these, the `image_share` (B, classes) of the logits before calibration,
         the classes' `anatomy_ranges`, and the `Discriminant`'s outputs under `anatomy_`.
         """
-        fused = self._fuse(image)
-        return fused | self.calibration.outputs(image[:, : self.views], fused["logits"])
+        fused = self._fuse(image, signs)
+        return fused | self.calibration.outputs(image, fused["logits"])
 
     def _read_views(self, image: Tensor) -> dict[str, Tensor]:
         present = self.present(image)
-        encoded = in_pieces(self.encode, image[:, : self.views][present])
+        encoded = in_pieces(self.encode, image[present])
         out = {key: spread_over_views(encoded[key], present) for key in ("disease", "view", "view_logits")}
         return out | {"present": present, "logits": mean_over_views(out["view_logits"], present)}
 
-    def _fuse(self, image: Tensor) -> dict[str, Tensor]:
+    def _fuse(self, image: Tensor, signs: Tensor | None) -> dict[str, Tensor]:
         out = self._read_views(image)
-        if self.anatomy is None or image.shape[1] == self.views:
+        if self.anatomy is None or signs is None:
             return out
-        signs = read_signs(image[:, -1], self.anatomy.signs)
         found = self.anatomy(signs) | {"ranges": self.anatomy.ranges.expand(image.shape[0], -1, -1, -1)}
         share = out["logits"] * torch.where(found["used"].any(dim=1, keepdim=True), self.image_weight, 1.0)
         out |= {f"anatomy_{key}": value for key, value in found.items()}
         return out | {"signs": signs, "image_share": share, "logits": share + found["logits"]}
 
-    def forward(self, image: Tensor) -> Tensor:
-        return self.calibration(self._fuse(image)["logits"])
+    def forward(self, image: Tensor, signs: Tensor | None = None) -> Tensor:
+        return self.calibration(self._fuse(image, signs)["logits"])
 
 
 class MoViDTraining(nn.Module):
