@@ -48,19 +48,22 @@ class Measure(NamedTuple):
 
 
 _OWNERS = {"lv": "LV", "myocardium": "LV", "rv": "RV", "la": "LA", "ra": "RA"}
-_VOLUME, _EJECTION, _FILLING = "SCT.Volume", "DCM.PeakEjectionRate", "DCM.PeakFillingRate"
+_EJECTION, _FILLING = "DCM.PeakEjectionRate", "DCM.PeakFillingRate"
 _LV_EF, _RV_EF = "LN.LeftVentricularEjectionFractionByMR", "LN.RightVentricularEjectionFractionByMR"
+_TAPSE = "LN.TricuspidAnnularPlaneSystolicExcursionTAPSE"
 _SEGMENTS, _BIPLANE = "lv wall segments", "long_axes 2ch 4ch"
 MEASURES = {
-    "lv_edv_ml": Measure("lv", "end-diastolic volume", "ml", "lv beat", _VOLUME, "EDV", (20, 700)),
-    "lv_esv_ml": Measure("lv", "end-systolic volume", "ml", "lv beat", _VOLUME, "ESV"),
+    "lv_edv_ml": Measure("lv", "end-diastolic volume", "ml", "lv beat", "LN.LeftVentricularEDVolume", "EDV", (20, 700)),
+    "lv_esv_ml": Measure("lv", "end-systolic volume", "ml", "lv beat", "LN.LeftVentricularESVolume", "ESV"),
     "lv_sv_ml": Measure("lv", "stroke volume", "ml", "lv beat", "SCT.StrokeVolume"),
     "lv_ef": Measure("lv", "ejection fraction", "%", "lv beat", _LV_EF, "EF", (3, 93)),
     "lv_co_l_min": Measure("lv", "cardiac output", "l/min", "lv beat rate", "SCT.CardiacOutput"),
     "lv_per_ml_s": Measure("lv", "peak ejection rate", "ml/s", "lv beat lv_curve", _EJECTION),
     "lv_pfr_ml_s": Measure("lv", "peak filling rate", "ml/s", "lv beat lv_curve filling", _FILLING),
-    "rv_edv_ml": Measure("rv", "end-diastolic volume", "ml", "rv beat", _VOLUME, "EDV", (20, 700)),
-    "rv_esv_ml": Measure("rv", "end-systolic volume", "ml", "rv beat", _VOLUME, "ESV"),
+    "rv_edv_ml": Measure(
+        "rv", "end-diastolic volume", "ml", "rv beat", "LN.RightVentricularEDVolume", "EDV", (20, 700)
+    ),
+    "rv_esv_ml": Measure("rv", "end-systolic volume", "ml", "rv beat", "LN.RightVentricularESVolume", "ESV"),
     "rv_sv_ml": Measure("rv", "stroke volume", "ml", "rv beat", "SCT.RightVentricularStrokeVolume"),
     "rv_ef": Measure("rv", "ejection fraction", "%", "rv beat", _RV_EF, "EF", (10, 90)),
     "rv_co_l_min": Measure("rv", "cardiac output", "l/min", "rv beat rate", "SCT.RightVentricularCardiacOutput"),
@@ -73,14 +76,14 @@ MEASURES = {
     ),
     "grs_pct": Measure("myocardium", "radial strain", "%", f"{_SEGMENTS} beat", "DCM.RadialLagrangianStrain"),
     "heart_rate_bpm": Measure("lv", "heart rate", "/min", "beat rate", "LN.HeartRate"),
-    "gls_pct": Measure("lv", "longitudinal strain", "%", "long_axes mean", "", "GLS"),
-    "mapse_mm": Measure("lv", "mitral descent (MAPSE)", "mm", "long_axes mean", "", "MAPSE"),
-    "tapse_mm": Measure("rv", "tricuspid descent (TAPSE)", "mm", "long_axes 4ch tricuspid", "", "TAPSE"),
+    "gls_pct": Measure("lv", "longitudinal strain", "%", "long_axes mean", "DCM.LongitudinalLagrangianStrain", "GLS"),
+    "mapse_mm": Measure("lv", "mitral descent (MAPSE)", "mm", "long_axes mean", "DCM.ExcursionDistance", "MAPSE"),
+    "tapse_mm": Measure("rv", "tricuspid descent (TAPSE)", "mm", "long_axes 4ch tricuspid", _TAPSE, "TAPSE"),
     "lv_edv_biplane_ml": Measure("lv", "end-diastolic volume, biplane", "ml", _BIPLANE, "", "EDV, biplane"),
     "lv_esv_biplane_ml": Measure("lv", "end-systolic volume, biplane", "ml", _BIPLANE, "", "ESV, biplane"),
     "lv_ef_biplane": Measure("lv", "ejection fraction, biplane", "%", _BIPLANE, "", "EF, biplane"),
-    "la_max_ml": Measure("la", "largest volume", "ml", f"{_BIPLANE} la", ""),
-    "la_min_ml": Measure("la", "smallest volume", "ml", f"{_BIPLANE} la", ""),
+    "la_max_ml": Measure("la", "largest volume", "ml", f"{_BIPLANE} la", "DCM.LeftAtrialESVolume"),
+    "la_min_ml": Measure("la", "smallest volume", "ml", f"{_BIPLANE} la", "DCM.LeftAtrialEDVolume"),
     "la_ef": Measure("la", "emptying fraction", "%", f"{_BIPLANE} la", "", "EF"),
     "ra_max_cm2": Measure("ra", "largest area", "cm²", "long_axes 4ch ra", ""),
 }

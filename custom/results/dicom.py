@@ -1,12 +1,12 @@
 """Masks and measurements as DICOM, for the viewer that the scans came from. These files carry the patient's identity.
 
-A Segmentation holds one plane at each position, so a cine gets one for each frame, together in one series.
+A Segmentation holds one plane at each position, so a cine gets one for each frame. OHIF shows only the last instance
+of a series, and 3D Slicer loads all of them. So end-diastole and end-systole are each a series of their own.
 """
 
 import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,7 @@ import numpy as np
 import pydicom
 from pydicom import Dataset
 from pydicom.sr.codedict import codes
-from pydicom.sr.coding import Code
-from pydicom.uid import MRImageStorage, generate_uid
+from pydicom.uid import MRImageStorage
 from pydicom.valuerep import DA, TM, format_number_as_ds
 
 from custom import __version__
@@ -24,47 +23,59 @@ from custom.data.dicom.attributes import open_dicom, quietly
 from custom.data.dicom.pixels import frames_in
 from custom.errors import InputError
 from custom.files import atomic, discard
-from custom.heart.measures import MEASURES
-from custom.heart.structures import STRUCTURES
+from custom.heart.structures import LV, STRUCTURES, WORDS
+from custom.results.dicom_report import NAME, NOTICE, SERIES_NUMBER, SITES, make_uid, measurement_report
 from custom.results.outlined import Outlined, fingerprint
 
-_NAME = "clinical-bundles"
-_NOTICE = "Research software, not a medical device."
-_SERIES_NUMBER = 9000
-_SCT, _DCM = codes.SCT, codes.DCM
-# By label: the name, the code, and the report's colour in DICOM's CIELab.
-_STRUCTURES = {
-    1: ("RV cavity", _SCT.RightVentricle, (70, -14, -32)),
-    2: ("LV myocardium", _SCT.LeftVentricleMyocardium, (66, -52, 15)),
-    3: ("LV cavity", _SCT.LeftVentricle, (67, 45, 65)),
+# The report's colours, in DICOM's CIELab.
+_COLOURS = {
+    "rv": (70, -14, -32),
+    "myocardium": (66, -52, 15),
+    "lv": (67, 45, 65),
+    "la": (62, 45, -35),
+    "ra": (85, 0, 70),
 }
-_UCUM = {"/min": "{H.B.}/min", "cm²": "cm2"}  # the units that UCUM spells otherwise
-_CYCLE_POINT = Code("272518008", "SCT", "Cardiac Cycle Point")
+_PHASES = {"ed": "end-diastole", "es": "end-systole"}
 _WHOSE = (0x8, 0x10, 0x12, 0x32)  # the groups of tags that describe the patient and the study
 _REQUIRED = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID")
 
 
 def export_dicom(
-    folder: Path, scans: Sequence[Outlined], row: Mapping[str, Any], segments: Sequence[Mapping[str, Any]]
+    folder: Path,
+    scans: Sequence[Outlined],
+    row: Mapping[str, Any],
+    segments: Sequence[Mapping[str, Any]],
+    reader: str | None = None,
+    conclusion: str | None = None,
 ) -> None:
-    """Write each scan's Segmentations, and the TID 1500 report of `row`, in place of any earlier export."""
+    """Write each scan's Segmentations, and the TID 1500 report of `row`, in place of any earlier export.
+
+    `reader` is who has accepted the study, with that `conclusion`.
+    """
     discard(folder)
     with quietly():
         for number, scan in enumerate(scans):
             sources = _read_sources(scan)
             # Other masks get other UIDs, since an archive keeps the first copy of one.
             seed = [*sorted(data.SOPInstanceUID for data in sources.values()), fingerprint(scan.voxels), __version__]
-            made = [_segmentation(scan, sources, frame, seed, number) for frame in range(scan.voxels.shape[3])]
+            phases = _phases(scan, row)
+            made = [_segmentation(scan, sources, n, phases, seed, number) for n in range(scan.voxels.shape[3])]
             files: dict[str, Dataset] = {f"{scan.stem}_seg_{n:02}.dcm": one for n, one in enumerate(made, start=1)}
             if scan.stem == row["scan"]:
-                files["measurements.dcm"] = _report(row, segments, made, list(sources.values()), seed)
+                masks = {phase: made[frame] for phase, frame in phases.items()}
+                files["measurements.dcm"] = measurement_report(row, segments, masks, seed, reader, conclusion)
             for name, data in files.items():
                 with atomic(folder / name) as partial:
                     data.save_as(partial, enforce_file_format=True)
 
 
-def _uid(seed: Sequence[str], *parts: object) -> str:
-    return generate_uid(entropy_srcs=[*seed, repr(parts)])
+def _phases(scan: Outlined, row: Mapping[str, Any]) -> dict[str, int]:
+    """The frames of "ed" and "es", from 0: the measured ones, else those with the largest and the smallest LV."""
+    sizes = (scan.voxels == LV).sum((0, 1, 2))
+    frames = {"ed": int(sizes.argmax()), "es": int(sizes.argmin())}
+    if scan.stem == row["scan"] and len(sizes) > 1:
+        frames |= {phase: int(row[f"{phase}_frame"]) - 1 for phase in frames if (row[f"{phase}_frame"] or 0) > 0}
+    return frames
 
 
 def _item(**values: Any) -> Dataset:
@@ -101,7 +112,12 @@ def _read_sources(scan: Outlined) -> dict[str, Dataset]:
 
 
 def _segmentation(
-    scan: Outlined, sources: Mapping[str, Dataset], frame: int, seed: Sequence[str], number: int
+    scan: Outlined,
+    sources: Mapping[str, Dataset],
+    frame: int,
+    phases: Mapping[str, int],
+    seed: Sequence[str],
+    number: int,
 ) -> hd.seg.Segmentation:
     """One frame's mask.
 
@@ -116,7 +132,7 @@ def _segmentation(
         **{name: first.get(name) for name in ("StudyInstanceUID", "SeriesInstanceUID", "StudyID")},
         "SOPClassUID": MRImageStorage,
         "Modality": "MR",
-        "FrameOfReferenceUID": first.get("FrameOfReferenceUID") or _uid([first.StudyInstanceUID]),
+        "FrameOfReferenceUID": first.get("FrameOfReferenceUID") or make_uid([first.StudyInstanceUID]),
         "Columns": shape[0],
         "Rows": shape[1],
         "PixelSpacing": _decimals(sizes[1::-1]),
@@ -127,7 +143,7 @@ def _segmentation(
         origin = origin + normal * (normal @ (true.origin - origin))
         same = true.shape == shape and np.allclose([true.across, true.down], affine[:3, :2].T, atol=2e-3)
         same = same and np.linalg.norm(origin - true.origin) < sizes[0] / 2
-        name = _uid(seed, "slice", z)
+        name = make_uid(seed, "slice", z)
         placed = {
             "SOPInstanceUID": name,
             "SliceThickness": format_number_as_ds(float(true.thickness or sizes[2])),
@@ -137,22 +153,24 @@ def _segmentation(
         references[name] = _reference(sources[path]) | {"SpatialLocationsPreserved": "YES" if same else "NO"}
         if "NumberOfFrames" in sources[path]:
             references[name]["ReferencedFrameNumber"] = index + 1
+    phase = next((name for name, chosen in phases.items() if chosen == frame), "")
+    part = _PHASES.get(phase, "other frames") if scan.voxels.shape[3] > 1 else "one frame"
     made = hd.seg.Segmentation(
         stand_ins,
         np.ascontiguousarray(scan.voxels[..., frame].T),
         "BINARY",
-        _descriptions(scan.edited, seed),
-        series_instance_uid=_uid(seed, "masks"),
-        series_number=_SERIES_NUMBER + 1 + number,
-        sop_instance_uid=_uid(seed, "mask", frame),
+        _descriptions(scan, seed),
+        series_instance_uid=make_uid(seed, "masks", phase, phases),
+        series_number=SERIES_NUMBER + 1 + 3 * number + [*_PHASES, ""].index(phase),
+        sop_instance_uid=make_uid(seed, "mask", frame, phases),
         instance_number=frame + 1,
-        manufacturer=_NAME,
+        manufacturer=NAME,
         manufacturer_model_name="cardiac_segmentation",
         software_versions=__version__,
         device_serial_number="0",
         content_label=f"FRAME_{frame + 1}",
-        content_description=_NOTICE,
-        series_description=f"Ventricles, {scan.view or 'cine'}{', edited' * scan.edited} (research)",
+        content_description=NOTICE,
+        series_description=f"Heart, {scan.view or 'cine'}, {part}{', edited' * scan.edited} (research)",
     )
     for groups in made.PerFrameFunctionalGroupsSequence:
         derivation = groups.DerivationImageSequence = copy.deepcopy(groups.DerivationImageSequence)  # shared by planes
@@ -176,86 +194,20 @@ def _reference(data: Dataset) -> dict[str, Any]:
     return {"ReferencedSOPClassUID": data.SOPClassUID, "ReferencedSOPInstanceUID": data.SOPInstanceUID}
 
 
-def _descriptions(edited: bool, seed: Sequence[str]) -> list[hd.seg.SegmentDescription]:
-    algorithm = hd.AlgorithmIdentificationSequence(_NAME, _DCM.ArtificialIntelligence, __version__)
+def _descriptions(scan: Outlined, seed: Sequence[str]) -> list[hd.seg.SegmentDescription]:
+    algorithm = hd.AlgorithmIdentificationSequence(NAME, codes.DCM.ArtificialIntelligence, __version__)
     return [
         hd.seg.SegmentDescription(
             label,
-            name,
-            _SCT.AnatomicalStructure,
-            code,
-            "SEMIAUTOMATIC" if edited else "AUTOMATIC",
+            WORDS[name],
+            codes.SCT.AnatomicalStructure,
+            SITES[name],
+            "SEMIAUTOMATIC" if scan.edited else "AUTOMATIC",
             algorithm,
-            tracking_uid=_uid(seed, name),
-            tracking_id=name,
-            display_color=hd.color.CIELabColor(*colour),
+            tracking_uid=make_uid(seed, name),
+            tracking_id=WORDS[name],
+            display_color=hd.color.CIELabColor(*_COLOURS[name]),
         )
-        for label, (name, code, colour) in _STRUCTURES.items()
+        for name, label in STRUCTURES.items()
+        if label <= max(LV, scan.voxels.max())
     ]
-
-
-def _report(
-    row: Mapping[str, Any],
-    segments: Sequence[Mapping[str, Any]],
-    masks: Sequence[Dataset],
-    sources: Sequence[Dataset],
-    seed: Sequence[str],
-) -> hd.sr.Comprehensive3DSR:
-    """A group for each structure at end-diastole, one for each cavity at end-systole, and any reasons for blanks."""
-    groups = []
-    for label, (name, code, _) in _STRUCTURES.items():
-        for phase, point in (("ed", _SCT.EndDiastole), ("es", _SCT.EndSystole)):
-            values: list[Any] = [
-                (row[column], attrgetter(measure.code)(codes), measure.unit, None)
-                for column, measure in MEASURES.items()
-                if measure.code and STRUCTURES[measure.structure] == label and ("_esv_" in column) == (phase == "es")
-            ]
-            for segment in segments if label == 2 else ():
-                site = getattr(_SCT, f"LeftVentricle{segment['name'].title().replace(' ', '')}Segment")
-                values.append((segment[f"{phase}_mm"], _DCM.WallThickness, "mm", [hd.sr.FindingSite(site)]))
-            found = [
-                hd.sr.Measurement(
-                    concept, round(value, 2), Code(_UCUM.get(unit, unit), "UCUM", unit), finding_sites=sites
-                )
-                for value, concept, unit, sites in values
-                if not np.isnan(value)
-            ]
-            if not found:
-                continue
-            mask = masks[row[f"{phase}_frame"] - 1 if len(masks) > 1 else 0]
-            groups.append(
-                hd.sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
-                    hd.sr.TrackingIdentifier(_uid(seed, name), name),
-                    referenced_segment=_segment_in(mask, label),
-                    finding_sites=[hd.sr.FindingSite(code)],
-                    measurements=found,
-                    qualitative_evaluations=[hd.sr.QualitativeEvaluation(_CYCLE_POINT, point)],
-                )
-            )
-    remarks = hd.sr.MeasurementsAndQualitativeEvaluations(hd.sr.TrackingIdentifier(_uid(seed, "notes"), "Notes"))
-    text = f"{_NOTICE} Strain is from contours. {'The masks were edited. ' * row['edited']}{row['notes']}".strip()
-    remarks[0].ContentSequence.append(hd.sr.TextContentItem(_DCM.Comment, text, "CONTAINS"))
-    device = hd.sr.DeviceObserverIdentifyingAttributes(_uid([_NAME]), _NAME)
-    context = hd.sr.ObservationContext(observer_device_context=hd.sr.ObserverContext(_DCM.Device, device))
-    content = hd.sr.MeasurementReport(context, _SCT.CardiacMRI, [*groups, remarks])
-    return hd.sr.Comprehensive3DSR(
-        [*sources, *masks],
-        content[0],
-        series_instance_uid=_uid(seed, "report", row),
-        series_number=_SERIES_NUMBER,
-        sop_instance_uid=_uid(seed, "values", row),
-        instance_number=1,
-        manufacturer=_NAME,
-        is_complete=True,
-        series_description="Ventricular function (research)",
-    )
-
-
-def _segment_in(mask: Dataset, label: int) -> hd.sr.ReferencedSegment:
-    """Strict readers refuse a report that names an image by an invalid UID, so such images go by their series."""
-    images, segment = mask.SourceImageSequence, (mask.SOPClassUID, mask.SOPInstanceUID, label)
-    if all(item.ReferencedSOPInstanceUID.is_valid for item in images):
-        named = [hd.sr.SourceImageForSegmentation(i.ReferencedSOPClassUID, i.ReferencedSOPInstanceUID) for i in images]
-        return hd.sr.ReferencedSegment(*segment, source_images=named)
-    series = hd.sr.SourceSeriesForSegmentation(mask.ReferencedSeriesSequence[0].SeriesInstanceUID)
-    return hd.sr.ReferencedSegment(*segment, source_series=series)

@@ -1,6 +1,9 @@
+import json
 import re
 import shutil
 import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pydicom
@@ -12,13 +15,14 @@ from custom.results.dicom import export_dicom
 from custom.results.outlined import Outlined, dicom_source
 from tests.data import dicoms
 
+DCMQI = Path(sys.executable).with_name("tid1500reader")
 SHAPE = (7, 5, 3, 4)
 ROW = dict.fromkeys(MEASURES, np.nan) | {"lv_edv_ml": 150.0, "lv_esv_ml": 60.0, "lv_ef": 60.0, "lv_mass_g": 99.0}
 ROW |= {"ed_frame": 1, "es_frame": 3, "scan": "sax", "edited": False, "notes": "The RV was not found."}
 SEGMENTS = [{"name": "mid inferoseptal", "ed_mm": 8.5, "es_mm": np.nan}]
 
 
-def exported(folder, form, **tags):
+def exported(folder, form, signed=(), **tags):
     """The sources' pixels are a random mask, so each exported plane can be checked against the image that it names."""
     voxels = (dicoms.cine(SHAPE) % 4).astype(np.uint8)
     files = dicoms.datasets(
@@ -28,7 +32,7 @@ def exported(folder, form, **tags):
     source = str(paths[0]) if form == "enhanced" else read_cohort(folder / "study")[0]["scans"][0]["source"]
     image = read_image(source)
     scan = Outlined("sax", "sax", None, image, image.array.astype(np.uint8), source=dicom_source(source))
-    export_dicom(folder / "dicom", [scan], ROW, SEGMENTS)
+    export_dicom(folder / "dicom", [scan], ROW, SEGMENTS, *signed)
     return {data.SOPInstanceUID: data for data in files}, sorted((folder / "dicom").iterdir())
 
 
@@ -71,8 +75,34 @@ def test_independent_readers_accept_the_export_of_an_anonymised_study(tmp_path, 
         checked = subprocess.run(["dciodvfy", file], capture_output=True, text=True)
         assert not re.findall("^Error.*", checked.stderr, re.M)
     text = subprocess.run(["dsrdump", "+Pu", "+Pl", "+Pt", report], capture_output=True, text=True, check=True).stdout
-    assert "TID 1500" in text and "The RV was not found." in text and "Right Ventricular" not in text
+    assert "TID 1500" in text and "The RV was not found." in text and "RV ejection" not in text
     numbers = [float(number) for number in re.findall(r'NUM:.*?="([\d.]+)"', text)]
-    assert numbers == [99, 8.5, 150, 60, 60]
-    systole = text.split("Measurement Group")[-2]
-    assert "end systole" in systole.lower() and pydicom.dcmread(third).SOPInstanceUID in systole
+    assert numbers == [150, 60, 60, 99, 8.5]
+    assert pydicom.dcmread(third).SOPInstanceUID in text.split("end-systolic volume")[1].split("NUM:")[0]
+
+
+def test_each_phase_is_a_series_and_the_report_names_only_those(tmp_path):
+    report, *masks = map(pydicom.dcmread, exported(tmp_path, "series", signed=("Zoë Berg", "Dilated LV."))[1])
+    ed, other, es, last = (mask.SeriesInstanceUID for mask in masks)
+    assert len({ed, es, other}) == 3 and last == other and "end-systole" in masks[2].SeriesDescription
+    (study,) = report.CurrentRequestedProcedureEvidenceSequence
+    assert sorted(series.SeriesInstanceUID for series in study.ReferencedSeriesSequence) == sorted([ed, es])
+    assert report.VerificationFlag == "VERIFIED" and "Dilated LV." in str(report)
+    assert report.VerifyingObserverSequence[0].VerifyingObserverName.family_name == "Zoë Berg"
+
+
+@pytest.mark.skipif(not DCMQI.is_file(), reason="needs dcmqi from pip")
+def test_dcmqi_reads_each_value_under_its_own_name(tmp_path):
+    _, (report, *_) = exported(tmp_path, "series")
+    subprocess.run([DCMQI, "--inputDICOM", report, "--outputMetadata", tmp_path / "read.json"], check=True)
+    (group,) = json.loads((tmp_path / "read.json").read_text())["Measurements"]
+    read = {item["quantity"]["CodeMeaning"]: float(item["value"]) for item in group["measurementItems"]}
+    assert read == {
+        "LV end-diastolic volume": 150,
+        "LV end-systolic volume": 60,
+        "LV ejection fraction": 60,
+        "LV mass": 99,
+        "Wall thickness, mid inferoseptal, ED": 8.5,
+    }
+    assert [item["quantity"]["CodeValue"] for item in group["measurementItems"][:2]] == ["8821-1", "8823-7"]
+    assert pydicom.dcmread(report).VerificationFlag == "UNVERIFIED"
