@@ -78,6 +78,7 @@ _PERSONS_ID = re.compile(
     f"|(?:{_PERSON})?(?:mrn|ssn|fullname)|medicalrecord(?:no|number)?|nhs(?:no|number)|pid|pt(?:id|no)|rid|eid|name"
 )
 _NUMBERED = re.compile(r".*(?:id|identifier|no|nr|num|number|nummer|code|key|index|#)|(?:unnamed|record|nhs).*")
+_STUDY_DATE = re.compile(f"(?:{_SETTING}|cmr|untersuchungs)?(?:date|datum)(?:of(?:{_SETTING}))?")
 _TIMED = re.compile(
     r"date|datum|time|day|week|month|year|hour|order|zeit|(?:^|_)tag|jour|heure|fecha|hora|(?:^|_)(?:dia|data)(?:_|$)"
     "|giorno|дата|日期|日付"
@@ -117,6 +118,11 @@ def names_person(heading: str) -> bool:
 def is_numbering(heading: str) -> bool:
     """Whether the heading is like "hospital number", which may number hospitals or their patients."""
     return bool(_NUMBERED.fullmatch(letters(heading)))
+
+
+def is_study_date(heading: str) -> bool:
+    """Whether the heading is that of the day of the scan, and not of a birth, an onset or a first visit."""
+    return bool(_STUDY_DATE.fullmatch(word := letters(heading))) and "baseline" not in word
 
 
 def is_timed(heading: str) -> bool:

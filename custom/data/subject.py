@@ -81,6 +81,7 @@ class Subject(TypedDict):
     outliers: NotRequired[str]  # XCP-D's table of the frames that motion has spoiled
     session: NotRequired[str]  # its BIDS session without "ses-", or "" if it has none
     synthetic: NotRequired[bool]
+    date: NotRequired[str]  # of the scan, as YYYY-MM-DD
     accession: NotRequired[str]  # of a DICOM study
     series: NotRequired[list[SeriesRow]]
     uncertain: NotRequired[list[Scan]]  # one image of each DICOM cine whose view is uncertain, to look at

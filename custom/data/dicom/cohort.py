@@ -11,6 +11,7 @@ from custom.data.dicom.studies import Study, index_studies
 from custom.data.dicom.views import parallel_groups
 from custom.data.layouts.folders import files_under
 from custom.data.subject import VIEWS, Scan, SeriesRow, Subject, add_error
+from custom.data.tables.dates import read_days
 from custom.data.tables.text import read_table
 from custom.errors import InputError
 
@@ -89,6 +90,8 @@ def read_dicom_folder(folder: Path, view: str | None, subject: Subject, views: M
 def _annotate(subject: Subject, study: Study) -> None:
     """Covariates come from the images that are used, and from the short axis before the other views."""
     for header in study.used:
+        if "date" not in subject and (day := read_days([header.visit[:8]]).get(header.visit[:8])):
+            subject["date"] = day
         for name, value in header.covariates:
             if subject["covariates"].get(name) is None:
                 subject["covariates"][name] = value

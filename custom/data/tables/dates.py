@@ -20,6 +20,7 @@ _FILLERS = re.compile(
     r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th|er)\b|\b(de|of|at)\b|(?<=\d)t$|[年月日]"
 )
 _COUNTED = re.compile(r"(?:day|d|week|wk|w|month|tag|jour|j|d[ií]a)[\s_.]*([+-]?\d+)")
+_PACKED = re.compile(r"^((?:19|20)\d\d)(\d\d)(\d\d)$")
 _ORDERS = ("dmy", "mdy", "ymd", "my", "ym")
 
 
@@ -32,7 +33,7 @@ def read_moments(cells: Collection[Any], timed: bool = False) -> dict[Any, float
     texts = {cell: cell.casefold() for cell in cells if isinstance(cell, str)}
     if timed:
         texts |= {cell: f"{cell:.0f}" for cell in cells if isinstance(cell, float) and cell % 1 == 0}
-        texts = {cell: re.sub(r"^((?:19|20)\d\d)(\d\d)(\d\d)$", r"\1-\2-\3", text) for cell, text in texts.items()}
+        texts = {cell: _PACKED.sub(r"\1-\2-\3", text) for cell, text in texts.items()}
     parts = {cell: _parts(text) for cell, text in texts.items()}
     readings = [{cell: _year(fields, order, hours) for cell, (fields, hours) in parts.items()} for order in _ORDERS]
     readings.append({cell: hours for cell, (fields, hours) in parts.items() if not fields})
@@ -41,6 +42,16 @@ def read_moments(cells: Collection[Any], timed: bool = False) -> dict[Any, float
     known = [{cell: value for cell, value in reading.items() if value is not None} for reading in readings]
     best = min(known, key=lambda found: (-len(found), max(found.values(), default=0) - min(found.values(), default=0)))
     return best if 2 * len(best) > len(cells) else {}
+
+
+def read_days(cells: Collection[Any]) -> dict[Any, str | None]:
+    """Each date as YYYY-MM-DD. It is None where the whole column leaves open which number is the day."""
+    texts = {cell: f"{cell:.0f}" if isinstance(cell, float) else str(cell).casefold() for cell in cells}
+    fields = {cell: _parts(_PACKED.sub(r"\1-\2-\3", text))[0] for cell, text in texts.items()}
+    readings = [{cell: day for cell in cells if (day := _day(fields[cell], order))} for order in _ORDERS[:3]]
+    fitting = [reading for reading in readings if len(reading) == max(map(len, readings))]
+    days = {cell: {reading.get(cell) for reading in fitting} for cell in fitting[0]}
+    return {cell: str(found.pop()) if len(found) == 1 else None for cell, found in days.items()}
 
 
 def times_of_day(cells: Collection[Any]) -> dict[Any, float]:
@@ -61,6 +72,11 @@ def _parts(text: str) -> tuple[list[str], float | None]:
 
 
 def _year(fields: list[str], order: str, hours: float | None) -> float | None:
+    day = _day(fields, order)
+    return day and day.year + (day.timetuple().tm_yday + (hours or 0) / 24) / 366
+
+
+def _day(fields: list[str], order: str) -> date | None:
     if len(fields) == 3 and len(fields[0]) == 4 and fields[0].isdigit():  # the year comes first in one order only
         order = "ymd"
     if len(fields) != len(order):
@@ -72,7 +88,7 @@ def _year(fields: list[str], order: str, hours: float | None) -> float | None:
     try:
         year = int(given["y"])
         year += 0 if year >= 100 else 2000 if year < 70 else 1900
-        day = date(year, named or int(given["m"]), int(given.get("d", 1))).timetuple().tm_yday
+        day = date(year, named or int(given["m"]), int(given.get("d", 1)))
     except (ValueError, OverflowError):
         return None
-    return year + (day + (hours or 0) / 24) / 366 if 1900 <= year <= 2200 else None
+    return day if 1900 <= year <= 2200 else None

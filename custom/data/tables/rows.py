@@ -8,10 +8,11 @@ from custom.data.body import body_of, quantity_of
 from custom.data.layouts.abide import adapt_abide
 from custom.data.layouts.chexpert import adapt_chexpert
 from custom.data.layouts.nih import adapt_nih
-from custom.data.meanings import is_personal, names_person
+from custom.data.meanings import is_personal, is_study_date, names_person
 from custom.data.subject import VIEWS, Subject, add_error, add_note
 from custom.data.tables.cells import category_key, is_gap
 from custom.data.tables.columns import Column, is_numeric, read_categories, read_measures
+from custom.data.tables.dates import read_days
 from custom.data.tables.text import column_name, read_table
 from custom.errors import InputError
 
@@ -47,6 +48,7 @@ class Row(dict[str, Any]):
         self.notes: list[str] = []
         self.left_out = ""  # the reason, if there is one
         self.official = ""  # its part in a published data set's own split
+        self.date: str | None = None  # of the scan, as YYYY-MM-DD
         self.ids: dict[str, str] | None = {}  # as in a subject; None if the user has named the patients' column
 
 
@@ -115,7 +117,17 @@ def read_rows(
             rows[index].problems.append(f"{rows[index].where}: {problem}")
         for index, note in notes.items():
             rows[index].notes.append(f"{path.name}, row {table.index[index]}: {note}")
+    if dated := next(filter(is_study_date, rows.texts), None):
+        _give_dates(rows, dated)
     return rows
+
+
+def _give_dates(rows: Rows, heading: str) -> None:
+    days = read_days(set(rows.texts[heading]))
+    for row, cell in zip(rows, rows.texts[heading], strict=True):
+        row.date = days.get(cell)
+    if None in days.values():
+        rows[0].notes.append(f"{heading} leaves open which number is the day. To date results, write it as 2021-03-04")
 
 
 def _column(name: str, heading: str, cells: list[str], delimiter: str) -> Column:
@@ -141,6 +153,8 @@ def annotate(subject: Subject, row: Row) -> None:
     for name, value in row.items():
         if name not in _NOT_COVARIATES:  # a gap keeps what a DICOM header gave
             subject["covariates"][name] = subject["covariates"].get(name) if value is None else value
+    if row.date:
+        subject["date"] = row.date
     if row.ids is None:
         subject["patient_chosen"] = True
     elif row.ids:
