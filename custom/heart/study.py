@@ -51,6 +51,8 @@ def examine(views: Sequence[View], given: Given) -> Findings:
     row |= values | {"bsa_m2": given.surface}
     row |= {f"{name}_m2": value / given.surface for name, value in values.items() if MEASURES[name].indexed}
     row["flags"] = " ".join(name for name in reasons if name in FLAGS)
+    absent = {"no_long_axis": not any(view.kind in LONG_AXES for view in views), "no_body": math.isnan(given.surface)}
+    row["gaps"] = " ".join([*(name for name in reasons if name not in FLAGS), *filter(absent.get, absent)])
     row["notes"] = " ".join([*(REASONS[name].text for name in reasons), *given.notes])
     return Findings(row | {"scan": view.name}, segments, reasons, view, phases, long_axes.sound)
 

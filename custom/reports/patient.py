@@ -1,6 +1,6 @@
 """A page for each patient: values, curves, bull's-eyes and the outlined cine. It opens offline, and prints."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +8,15 @@ import jinja2
 import numpy as np
 
 from custom import __version__
+from custom.data.identity import digest
 from custom.data.names import safe_name
-from custom.files import is_ours, read_csv, read_json, read_npz, write_text
+from custom.files import is_ours, read_json, read_npz, write_text
 from custom.heart.direction import apex_first
 from custom.heart.measures import MEASURES, SOURCE, normal_ranges
 from custom.heart.reasons import FLAGS, REASONS
+from custom.heart.wording import GRADES, sentences
 from custom.reports.drawings import CHART, Drawing, bulls_eye, chart, film_strip
+from custom.reports.earlier import Study, history, studies_by_subject
 from custom.reports.page import Page
 from custom.results.hearts import PAGE, RECORD
 from custom.results.outlined import Outlined
@@ -34,15 +37,33 @@ _EYES = {
     "thickening_pct": ("Thickening", "%", 90),
 }
 MAX_SLICES, MAX_FRAMES = 30, 60
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("custom.reports", ""), autoescape=True, trim_blocks=True)
 
 
 def patient_pages(page: Page) -> None:
-    """Draw the pages that are missing. Measuring a subject again deletes its page."""
-    template = jinja2.Environment(loader=jinja2.PackageLoader("custom.reports", ""), autoescape=True, trim_blocks=True)
-    for subject in read_csv(page.folder / "measurements.csv")["subject"]:
+    """Draw the pages that are missing, or whose patient's other studies have changed. Measuring deletes a page."""
+    for subject, studies in studies_by_subject(page.folder).items():
         folder = page.folder / safe_name(subject)
-        if (folder / RECORD).is_file() and not is_ours(folder / PAGE):
-            write_text(folder / PAGE, template.get_template("patient.html").render(_content(folder)))
+        if (folder / RECORD).is_file() and not (is_ours(folder / PAGE) and _is_of(folder / PAGE, studies)):
+            write_page(folder, studies)
+
+
+def write_page(folder: Path, studies: Sequence[Study] | None = None) -> None:
+    """Draw the page of a subject's `folder`. Its patient's `studies` are by default those in the cohort's table."""
+    content = _content(folder)
+    if studies is None:
+        studies = studies_by_subject(folder.parent).get(content["row"]["subject"], [])
+    content |= {"history": history(content["row"], studies), "stamp": _stamp(studies)}
+    write_text(folder / PAGE, _TEMPLATES.get_template("patient.html").render(content))
+
+
+def _stamp(studies: Sequence[Study]) -> str:
+    return f"studies-{digest(list(studies))}"
+
+
+def _is_of(file: Path, studies: Sequence[Study]) -> bool:
+    with file.open("rb") as page:
+        return _stamp(studies).encode() in page.read(200)
 
 
 def _content(folder: Path) -> dict[str, Any]:
@@ -65,7 +86,8 @@ def _content(folder: Path) -> dict[str, Any]:
         "stated": len(person["phases"]) == 2,
         "tables": _TABLES,
         "ranges": ranges,
-        "source": SOURCE,
+        "source": f"{SOURCE} {GRADES}",
+        "sentences": sentences(row, ranges),
         "numbers": numbers,
         "flags": [FLAGS[name].text for name in reasons if name in FLAGS],
         "blanks": [REASONS[name].text for name, values in reasons.items() if values],

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from custom.data.body import body_of
+from custom.data.meanings import meaning_of
 from custom.data.outlines import given_of, slices_last
 from custom.data.subject import Subject
 from custom.files import discard, write_json
@@ -26,7 +27,22 @@ def person_of(subject: Subject) -> dict[str, Any]:
     facts = {name: value for name in ("height", "weight", "age", "sex") if (value := getattr(body, name)) is not None}
     facts = {"height": None, "weight": None} | facts
     kept = {"subject": subject["subject"], "phases": subject.get("phases", {}), "synthetic": subject.get("synthetic")}
-    return kept | {"covariates": facts, "notes": subject.get("notes", [])}
+    study = {"patient": subject["patient"], "study_date": subject.get("date"), "scanner": _scanner(subject)}
+    return kept | study | {"covariates": facts, "notes": subject.get("notes", [])}
+
+
+def _scanner(subject: Subject) -> str | None:
+    """As in "GE Signa HDxt 1.5 T"."""
+    named = {meaning_of(name): value for name, value in subject.get("covariates", {}).items() if value is not None}
+    words = [named.get(meaning) for meaning in ("vendor", "scanner", "field strength")]
+    words[2] = f"{words[2]:g} T" if isinstance(words[2], float) else words[2]
+    return " ".join(str(word) for word in words if word) or None
+
+
+def _identity(person: Mapping[str, Any]) -> dict[str, Any]:
+    """The first columns of `measurements.csv`."""
+    facts = {"patient": person["subject"], **person, **person["covariates"]}
+    return {name: facts.get(name) for name in ("subject", "patient", "study_date", "age", "sex", "scanner")}
 
 
 def write_record(
@@ -36,7 +52,11 @@ def write_record(
     name = {"subject": person["subject"]}
     found = examine_scans(scans, person)
     doubts = [doubt for scan in scans if scan.view == found.view.kind for doubt in scan.uncertainty]
-    row = name | found.row | {"uncertainty": float(np.mean(doubts)), "edited": any(scan.edited for scan in scans)}
+    row = (
+        _identity(person)
+        | found.row
+        | {"uncertainty": float(np.mean(doubts)), "edited": any(scan.edited for scan in scans)}
+    )
     void = "no_heart" in found.reasons
     tables = {
         "measurements": [row],
@@ -51,7 +71,8 @@ def write_record(
     if exported := [scan for scan in scans if scan.source]:
         from custom.results.dicom import export_dicom  # highdicom is slow to load, and seldom needed
 
-        export_dicom(folder / "dicom", exported, row, tables["segments"])
+        signed = (row["reader"], row["conclusion"]) if row.get("review") == "accepted" else ()
+        export_dicom(folder / "dicom", exported, row, tables["segments"], *signed)
     discard(folder / PAGE)  # the report draws those that are missing
     entries = [scan.as_json() for scan in scans]
     write_json(

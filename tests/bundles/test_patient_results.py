@@ -12,6 +12,7 @@ import SimpleITK as sitk
 
 from custom.__main__ import main
 from custom.data import read_image, write_phantom
+from custom.data.names import safe_name
 from custom.files import read_csv
 from custom.heart.measures import MAIN
 from custom.label.segmenter import Segmenter
@@ -36,9 +37,8 @@ def scans(tmp_path_factory):
     dicoms.save(folder / "study", dicoms.datasets(cine.array.astype(np.uint16), grid))
     person = {"ed_frame": 1, "es_frame": 3, "Gender": "F", "height": 180, "weight": 80}
     rows = [{"subject": "nifti", "sax": "phantom001/sax.nii.gz", "4ch": "phantom001/4ch.nii.gz"}]
-    pd.DataFrame([row | person for row in [*rows, {"subject": HOSTILE, "sax": "study"}]]).to_csv(
-        folder / "subjects.csv", index=False
-    )
+    table = pd.DataFrame([row | person for row in [*rows, {"subject": HOSTILE, "sax": "study"}]])
+    table.assign(patient="p", study_date=["30.11.2022", "04.03.2021"]).to_csv(folder / "subjects.csv", index=False)
     return folder
 
 
@@ -103,7 +103,7 @@ def test_corrected_masks_are_measured_marked_shown_and_exported(out, scans):
     page = (own / "report.html").read_text()
     assert "Edited by a user" in page and f"{row['lv_edv_ml']:.0f}</b>" in page and "51–70" in page
     assert HOSTILE not in page + (out / "report.html").read_text()
-    assert (out / "nifti" / "report.html").read_text() == untouched and (own / "sax_seg.nii.gz").read_bytes() == edited
+    assert (out / "nifti" / "heart.json").read_text() == untouched and (own / "sax_seg.nii.gz").read_bytes() == edited
     after = pydicom.dcmread(own / "dicom" / "sax_seg_01.dcm")
     assert after.SOPInstanceUID != before.SOPInstanceUID
     assert after.pixel_array.sum() == np.count_nonzero(voxels(own / "sax_seg.nii.gz")[..., 0])
@@ -150,3 +150,14 @@ def test_monai_label_gets_an_empty_draft_of_a_long_axis_view(scans, tmp_path):
     study, _ = Studies(scans, tmp_path).find("nifti@4ch")
     mask, record = Segmenter("starter", STARTER, tmp_path).draft(study)
     assert mask.shape == study.image().array.shape and not mask.any() and "sax only" in record["warning"]
+
+
+def test_a_page_compares_with_the_patient_s_last_study_as_long_as_that_is_there(out):
+    table = read_csv(out / "measurements.csv").set_index("subject")
+    assert table.loc["nifti", ["patient", "study_date", "sex"]].tolist() == ["p", "2022-11-30", "female"]
+    page = (out / "nifti" / "report.html").read_text()
+    assert "Change since 2021-03-04" in page and page.index("2021-03-04 ·") < page.index("2022-11-30 ·")
+    assert HOSTILE not in page and "Change since" not in (out / safe_name(HOSTILE) / "report.html").read_text()
+    shutil.rmtree(out / safe_name(HOSTILE))
+    main(["measure", str(out)])
+    assert "2021-03-04" not in (out / "nifti" / "report.html").read_text()
