@@ -50,7 +50,10 @@ def measurement_report(
     for column, measure in MEASURES.items():
         if measure.code:
             mask = None if measure.of_long_axes else masks["es" if "_esv_" in column else "ed"]
-            concept, site = _named(attrgetter(measure.code)(codes), measure.title), SITES[measure.structure]
+            concept, site = (
+                _named(attrgetter(measure.code)(codes), measure.title.replace("LV heart", "Heart")),
+                SITES[measure.structure],
+            )
             found.append(_measurement(concept, row[column], measure.unit, site, mask, STRUCTURES[measure.structure]))
     for phase, mask in masks.items():
         for segment in segments:

@@ -86,7 +86,7 @@ def test_dicom_input_gets_its_image_beside_the_mask(segmented, scans):
 
 def test_corrected_masks_are_measured_marked_shown_and_exported(out, scans):
     (own,) = out.glob("b_a_b*")
-    untouched, before = (out / "nifti" / "report.html").read_text(), pydicom.dcmread(own / "dicom" / "sax_seg_01.dcm")
+    untouched, before = (out / "nifti" / "heart.json").read_text(), pydicom.dcmread(own / "dicom" / "sax_seg_01.dcm")
     correct(own / "sax_seg.nii.gz", scans)
     edited = (own / "sax_seg.nii.gz").read_bytes()
     main(["measure", str(out)])
