@@ -165,6 +165,8 @@ def write_csv(path: str | Path, table: pd.DataFrame) -> None:
 def read_csv(path: str | Path) -> pd.DataFrame:
     """A table from `write_csv`. Subjects, patients and classes stay text, also `007` and `NA`."""
     table = pd.read_csv(path, dtype=_TEXT_COLUMNS, keep_default_na=False, na_values=[""])
+    if {"prediction", "low", "high"} <= set(table):  # a number was predicted
+        table["prediction"] = table["prediction"].astype(float)
     return _map_text(table, lambda text: text.removeprefix("'") if _FORMULA.match(text) else text)
 
 

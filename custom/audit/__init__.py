@@ -78,6 +78,7 @@ class Audit:
                 more["within_strata"] = scores_within_strata(scored, table.filter(self.strata))
         else:  # a label beside the target may be what the user studies, so it is reported and never held equal
             classes, groups = target_bands(scored.target), groups.assign(label=scored.table["label"])
+            groups[metrics["target"]["name"]] = scored.target
         more["probes"] = probe_embeddings(folder, scored.table, classes, table[variables.covariates()])
         return more | {"audit": audit | {"subgroups": score_subgroups(scored, groups)}}
 

@@ -8,7 +8,7 @@ from custom.data.subject import Subject
 from custom.data.variables import as_number
 from custom.errors import InputError
 
-_CONTROL_WORDS = {"0", "0.0", "no", "n", "false", "negative", "neg", "absent", "none", "no finding", "benign"} | {
+CONTROL_WORDS = {"0", "0.0", "no", "n", "false", "negative", "neg", "absent", "none", "no finding", "benign"} | {
     *("control", "controls", "ctrl", "ctl", "normal", "nor", "healthy", "healthy control", "hc", "nc", "cn", "td")
 }
 # "1" is missing on purpose: beside "2" it is the patients in some tables and the controls in others.
@@ -30,12 +30,12 @@ def infer_classes(cohort: Sequence[Subject], positive_class: object = None, cont
     if len(names) < 2:
         found = f"only the class {names[0]!r}" if names else "no labels"
         raise InputError(f"The cohort has {found}, but a classifier needs two classes or more. Check the label column.")
-    _refuse_measures(names, sum("label" in subject for subject in cohort))
+    refuse_measures(cohort)
     positive = _named(names, positive_class, "positive_class")
     control = _named(names, control_class, "control_class")
     if positive is not None and positive == control:
         raise InputError(f"positive_class and control_class are both {positive!r}. Give each another class.")
-    control = control or _only([name for name in names if name != positive], _CONTROL_WORDS)
+    control = control or _only([name for name in names if name != positive], CONTROL_WORDS)
     if len(names) == 2:
         if control is None:
             positive = positive or _only(names, _POSITIVE_WORDS)
@@ -48,8 +48,10 @@ def infer_classes(cohort: Sequence[Subject], positive_class: object = None, cont
     return {"names": sorted(names, key=lambda name: name != control), "positive": positive, "control": control}
 
 
-def _refuse_measures(names: list[str], rows: int) -> None:
+def refuse_measures(cohort: Sequence[Subject]) -> None:
     """Numbers are classes if they are a few grades, or codes that count from 0 or 1, and if they recur."""
+    labels = [subject["label"] for subject in cohort if "label" in subject]
+    names, rows = set(labels), len(labels)
     numbers = {number for number in map(as_number, names) if not math.isnan(number)}
     sparse = 2 * len(names) > rows
     if 2 * len(numbers) > len(names):
@@ -57,8 +59,8 @@ def _refuse_measures(names: list[str], rows: int) -> None:
         if len(numbers) > (3 if sparse else _MOST_GRADES) and (sparse or not codes):
             raise InputError(
                 f"The label has {len(names)} values from {min(numbers):g} to {max(numbers):g}: a measure, such as age, "
-                "but a classifier needs classes. Name the column of diagnoses with --columns \"{'label': 'YOUR "
-                "COLUMN'}\", or write a word for each class or band."
+                "but a label needs classes. To predict the number, name its column with --target instead. "
+                "Or name the column of diagnoses with --columns \"{'label': 'YOUR COLUMN'}\"."
             )
     elif sparse and len(names) > _MOST_CODES:
         raise InputError(

@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from custom.data.classes import refuse_measures
 from custom.data.dicom.cohort import read_series_table
 from custom.data.finding import Search
 from custom.data.names import modality_named
@@ -17,6 +18,7 @@ from custom.data.stated import obey_sidecars
 from custom.data.subject import Cohort, Subject, add_error, add_note, warn_left_out
 from custom.data.synthetic.phantom import default_phantom
 from custom.data.tables.cells import category_key
+from custom.data.target_column import mark_target
 from custom.data.voxels import give_voxel_size, has_own_size, parse_voxel_size
 from custom.errors import InputError
 
@@ -36,6 +38,7 @@ def read_cohort(
     voxel_size: Sequence[float] | str | None = None,
     include: str | None = None,
     modality: str | None = None,
+    target: str | None = None,
 ) -> Cohort:
     """The subjects of a table, of one scan, or of a folder or archive in any of the known layouts.
 
@@ -53,12 +56,13 @@ def read_cohort(
         voxel_size: millimetres, for the scans whose header has lost them.
         include: of scans that no table names, use only those with this in their path.
         modality: which kind of scan to take from a BIDS folder that has several.
+        target: a column of numbers that takes the label's place. If `labelled`, subjects without one are left out.
     """
     root = default_phantom() if dataset_dir is None else _existing("dataset_dir", dataset_dir)
     views = read_series_table(_existing("series_table", series_table)) if series_table else {}
     labels = _existing("label_table", label_table) if label_table else None
     kind = modality_named(modality) if modality else None
-    cohort, table = Search(labelled, columns, official_split, labels, views, include, kind).find(root)
+    cohort, table = Search(labelled and not target, columns, official_split, labels, views, include, kind).find(root)
     size = None if voxel_size is None else parse_voxel_size(voxel_size)
     _read_beside(cohort, size)
     if official_split and not any("split" in subject for subject in cohort):
@@ -70,7 +74,11 @@ def read_cohort(
 
     cohort[:] = _merge_repeats(cohort)
     _keep(cohort, keep_classes)
-    _complete(cohort, table, labelled)
+    if target:
+        mark_target(cohort, target, labelled)
+    elif labelled and not all("label" in subject for subject in cohort):
+        refuse_measures(cohort)  # before the user is asked to fill in its gaps
+    _complete(cohort, table, labelled, () if target else ("label",))
     tie_visits(cohort)
     if not lenient and (problems := [problem for subject in cohort for problem in subject.get("problems", [])]):
         raise InputError.listing(problems)
@@ -147,16 +155,16 @@ def _keep(subjects: Cohort, classes: Sequence[str] | str | None) -> None:
     subjects[:] = [subject for subject in subjects if subject["subject"] not in others]
 
 
-def _complete(subjects: list[Subject], table: Path | None, labelled: bool) -> None:
+def _complete(subjects: list[Subject], table: Path | None, labelled: bool, needed: Sequence[str]) -> None:
     """Give everyone the same covariates, and insist on what only some subjects have."""
     names = dict.fromkeys(name for subject in subjects for name in subject["covariates"])
-    present = {key for key in ("label", "split", "fold") if any(key in subject for subject in subjects)}
+    present = {key for key in (*needed, "split", "fold") if any(key in subject for subject in subjects)}
     for subject in subjects:
         subject["covariates"] = names | subject["covariates"]
-        if labelled and "label" not in present:
+        if labelled and set(needed) - present:
             where = f"{table} has no filled column label" if table else "The scans have no labels"
             mend = (
-                "Add one, or name it with --columns \"{'label': 'YOUR COLUMN'}\""
+                "Add one, or name it with --columns \"{'label': 'YOUR COLUMN'}\", or predict a number with --target"
                 if table
                 else "Add a subjects.csv with the columns subject and label, or give one as --label_table"
             )

@@ -24,6 +24,7 @@ MISSING_VIEWS = "missing views"
 Names = Sequence[str] | str | None
 
 _FEW = 8  # so many different texts are categories in any cohort
+_SAME = 0.99  # the rank correlation above which two columns hold one quantity
 _SAMPLED = 50  # distinct values tell a meaning
 _MEASURE = re.compile(r"[<>≤≥~]?=?\s*([+-]?\d+(?:[.,]\d+)?)\s*[a-z%+/²]{0,6}", re.I)
 
@@ -36,6 +37,7 @@ class Variables(NamedTuple):
     meanings: dict[str, str | None]
     from_files: list[str]
     identifiers: list[str]  # the headings that were left out
+    targets: list[str]  # the number that is predicted, under each of its headings
 
     def having(self, role: str) -> list[str]:
         return [name for name, given in self.roles.items() if given == role]
@@ -63,11 +65,12 @@ def read_variables(
     facts = _facts(cohort, columns) if files else pd.DataFrame(index=index)
     said = dict.fromkeys(names_in(confounders, "confounders"), CONFOUNDER)
     said |= dict.fromkeys(names_in(diagnostic, "diagnostic"), DIAGNOSTIC)
+    predicted = next((subject["target_column"] for subject in cohort if "target_column" in subject), None)
     kept, roles, meanings, identifiers = {}, {}, {}, []
     for name, cells in [*columns.items(), *facts.items()]:
         meaning = meaning_of(name, cells.dropna().unique()[:_SAMPLED].tolist())
         values = _typed(name, cells, name in coded or is_coded(meaning))
-        if name in columns and _identifies(name, values, meaning, patients):
+        if name in columns and name != predicted and _identifies(name, values, meaning, patients):
             identifiers.append(name)
             continue
         kept[name], meanings[name] = values, meaning
@@ -75,7 +78,20 @@ def read_variables(
         if pd.api.types.is_numeric_dtype(values) and len(set((hours := times_of_day(cells.unique())).values())) > 1:
             clock = f"{name}_(time_of_day)"  # a model may read the hour alone
             kept[clock], meanings[clock], roles[clock] = cells.map(hours).astype(float), None, UNDECIDED
-    return Variables(pd.DataFrame(kept, index), roles, meanings, list(facts), identifiers)
+    table = pd.DataFrame(kept, index)
+    targets = _same_as(predicted, table, meanings)
+    return Variables(table, roles | dict.fromkeys(targets, DIAGNOSTIC), meanings, list(facts), identifiers, targets)
+
+
+def _same_as(column: str | None, table: pd.DataFrame, meanings: dict[str, str | None]) -> list[str]:
+    """The column that is predicted, and those that say the same, as a header's age or an age in months does."""
+    if column is None or column not in table:
+        return []
+    numbers = table.select_dtypes("number")
+    numbers = numbers.loc[:, numbers.nunique() > _FEW]
+    alike = numbers.corrwith(numbers[column], method="spearman").abs() if column in numbers else pd.Series()
+    ages = [name for name in table if meanings[name] == meanings[column] == "age"]
+    return list(dict.fromkeys([column, *ages, *alike.index[alike > _SAME]]))
 
 
 def names_in(names: Any, setting: str) -> list[str]:

@@ -3,7 +3,10 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import torch
 from ignite.engine import Engine, Events
+from scipy.special import softmax
 
 from custom.metrics.scores import auroc
 from custom.processes import gather
@@ -36,16 +39,18 @@ class SubjectMetric:
 
 
 class ClassifierMetric(SubjectMetric):
-    """The `auroc` or the `accuracy` of the output `logits` against `target`."""
+    """The `auroc` or the `accuracy`, or for a number the rank `correlation`, of `logits` against `target`."""
 
     def __init__(self, score: str = "auroc") -> None:
         self.score = score
 
-    def measure(self, sample: dict[str, Any]) -> tuple[int, list[float]]:
-        return int(sample["target"]), sample["pred"]["logits"].softmax(-1).tolist()
+    def measure(self, sample: dict[str, Any]) -> tuple[float, list[float]]:
+        return torch.as_tensor(sample["target"]).item(), sample["pred"]["logits"].float().tolist()
 
     def reduce(self, values: list[Any]) -> float:
-        labels, probabilities = (np.array(column) for column in zip(*values, strict=True))
+        labels, logits = (np.array(column) for column in zip(*values, strict=True))
+        if self.score == "correlation":
+            return float(pd.DataFrame([labels, logits[:, 0]]).T.corr("spearman").iloc[0, 1])
         if self.score == "accuracy":
-            return float(np.mean(labels == probabilities.argmax(1)))
-        return auroc(labels, probabilities)
+            return float(np.mean(labels == logits.argmax(1)))
+        return auroc(labels, softmax(logits, axis=1))

@@ -14,9 +14,10 @@ from custom.data.datasets import SubjectStream
 from custom.data.splits import Parts
 from custom.data.subject import Subject
 from custom.errors import InputError
+from custom.fitting.numbers import fit_number
 from custom.metrics.calibration import candidate_floors, fit_scale_and_bias, threshold_for_sensitivity
 from custom.networks.calibration import Calibration, Familiarity
-from custom.targets import Target
+from custom.targets import NumberTarget, Target
 
 _DESCRIBED = 200  # training subjects, at most
 _FALSE_ALARMS = 0.002
@@ -52,6 +53,8 @@ class Calibrator:
             return
         if type(self.required) not in (int, float) or not 0 < self.required <= 1:
             raise InputError(f"required_sensitivity is {self.required!r}, but must be above 0 and at most 1, as 0.9.")
+        if isinstance(self.target, NumberTarget):
+            raise InputError("required_sensitivity needs two classes, and target is a number. Leave one of them out.")
         if len(self.names) > 2:
             raise InputError("required_sensitivity needs two classes. Leave it out, or choose two with --keep_classes.")
         if 1 not in self._labels("validation"):
@@ -72,7 +75,12 @@ class Calibrator:
         logits = validated if crossed is None else crossed.double().cpu().numpy()
         if not (np.isfinite(logits).all() and np.isfinite(validated).all()):
             raise InputError("The trained network gives no finite scores. Lower learning_rate.")
-        self._fit_classes(calibration, logits, "validation" if crossed is None else "train", validated)
+        part = "validation" if crossed is None else "train"
+        if isinstance(self.target, NumberTarget):
+            training, truth = (self.target.values(self.parts[name]) for name in ("train", part))
+            fit_number(network.calibration, training, truth, torch.from_numpy(logits[:, 0]), part == "train")
+        else:
+            self._fit_classes(calibration, logits, part, validated)
         train = sorted(self.parts["train"], key=lambda subject: subject["subject"])
         chosen = [train[index] for index in np.random.default_rng(0).permutation(len(train))[:_DESCRIBED]]
         doubts: list[Any] = []

@@ -18,7 +18,7 @@ from custom.data.samplers import Draw
 from custom.fitting.choices import SHRINKAGES, VoteTrials, linear_merit
 from custom.metrics.calibration import fit_scale_and_bias
 from custom.networks.medidl.logistic import LogisticBaseline
-from custom.networks.medidl.model import MedIDL
+from custom.networks.medidl.model import MedIDL, outcomes_of
 from custom.networks.medidl.paths import FEWEST
 
 _BATCH = 8
@@ -84,11 +84,12 @@ def _fit_inputs(network: Any, dataset: SubjectDataset) -> torch.device:
     return next(network.parameters()).device
 
 
-def _patient_numbers(dataset: SubjectDataset, device: torch.device) -> Tensor:
-    """(N,): they count through one class after another, so that dealing them out gives stratified folds."""
-    ordered = dict.fromkeys(s["patient"] for s in sorted(dataset.data, key=lambda s: (s["label"], s["patient"])))
+def _patient_numbers(dataset: SubjectDataset, targets: Tensor) -> Tensor:
+    """(N,): they count in the order of the `targets` (N,), so that dealing them out gives stratified folds."""
+    rows = zip(targets.tolist(), (subject["patient"] for subject in dataset.data), strict=True)
+    ordered = dict.fromkeys(patient for _, patient in sorted(rows))
     numbers = {patient: place for place, patient in enumerate(ordered)}
-    return torch.tensor([numbers[subject["patient"]] for subject in dataset.data], device=device)
+    return torch.tensor([numbers[subject["patient"]] for subject in dataset.data], device=targets.device)
 
 
 def _remembering(network: MedIDL, dataset: SubjectDataset) -> Callable[[Tensor], Tensor]:
@@ -107,7 +108,7 @@ def _remembering(network: MedIDL, dataset: SubjectDataset) -> Callable[[Tensor],
 def _fit_features(network: MedIDL, dataset: SubjectDataset, **modules: Any) -> dict[str, Tensor]:
     device = network.control_mean.device
     found = _encode(dataset, device, z=_remembering(network.eval(), dataset), **modules)
-    found["patient"] = _patient_numbers(dataset, device)
+    found["patient"] = _patient_numbers(dataset, found["target"])
     found["evidence"] = network.fit_features(found["z"], found["covariate_values"], found["target"], found["patient"])
     return found
 
@@ -117,14 +118,15 @@ def _choose_shrinkage(network: MedIDL, dataset: SubjectDataset) -> None:
     for shrinkage in SHRINKAGES:
         network.encoder.shrinkage.fill_(shrinkage)
         device = _fit_inputs(network, dataset)
-        found, patients = _encode(dataset, device, z=network.encode), _patient_numbers(dataset, device)
+        found = _encode(dataset, device, z=network.encode)
+        patients = _patient_numbers(dataset, found["target"])
         merits.append(linear_merit(network, found["z"], found["covariate_values"], found["target"], patients))
     network.encoder.shrinkage.fill_(SHRINKAGES[int(np.argmax(merits))])
 
 
 def _fit_control_mean(network: MedIDL, dataset: SubjectDataset, control: str | None) -> None:
     """Few controls' mean would show them, and beside the mean of all, so would few patients'. Then all are averaged."""
-    healthy = [subject["label"] == control for subject in dataset.data]
+    healthy = [control is not None and subject.get("label") == control for subject in dataset.data]
     groups = [{s["patient"] for s, well in zip(dataset.data, healthy, strict=True) if well == kind} for kind in (0, 1)]
     chosen = [index for index, well in enumerate(healthy) if well or min(map(len, groups)) < FEWEST]
     images = _Images(dataset)
@@ -154,7 +156,7 @@ def fit_medidl(
         trials.choose(network, found["z"], found["covariate_values"], found["target"], found["patient"])
     if network.graph_encoder is not None and network.discriminant is not None:
         network.graph_encoder.start_from(network.discriminant.weight)
-    if network.vote is not None and network.crossed is not None:
+    if network.vote is not None and network.crossed is not None and network.classes > 1:
         labels = found["target"].cpu().numpy()
         scale, bias = fit_scale_and_bias(network.crossed.cpu().numpy(), labels, np.bincount(labels) / len(labels))
         network.vote.scale.fill_(scale)
@@ -165,7 +167,9 @@ def fit_medidl(
         others = validation.condensed = _encode(validation, device, z=_remembering(network, validation), **condensed)
         others["z"] = network.adjust(others["z"], others["covariate_values"])
         others["evidence"] = network.evidence(others["z"])
-    return _inseparable(network, found["covariate_values"], found["target"]) + _too_few(training)
+    return _inseparable(network, found["covariate_values"], found["target"]) + (
+        _too_few(training) if network.classes > 1 else []
+    )
 
 
 def _too_few(dataset: SubjectDataset) -> list[str]:
@@ -180,12 +184,12 @@ def _too_few(dataset: SubjectDataset) -> list[str]:
 
 def _inseparable(network: MedIDL, covariates: Tensor, labels: Tensor) -> list[str]:
     """A warning for each covariate that all but fixes the label."""
-    classes = torch.nn.functional.one_hot(labels).double().cpu()
-    classes -= classes.mean(0)
+    classes = outcomes_of(labels, network.classes).double().cpu()
+    classes = classes - classes.mean(0)
     blocks = network.design(covariates).double().cpu().split(network.design.widths, dim=1)
     return [
-        f"Among the training subjects, {name} all but gives the label away, so no method can tell its effect from "
-        "the disease's. "
+        f"Among the training subjects, {name} all but gives the {'label' if network.classes > 1 else 'target'} away, "
+        "so no method can tell their effects apart. "
         + ("Erasing it leaves little to learn." if network.erasure else "The scores may measure either.")
         for name, block in zip(network.design.names, blocks, strict=False)
         if (classes - block @ torch.linalg.pinv(block, rtol=1e-5) @ classes).square().sum()

@@ -48,10 +48,13 @@ class Contrast(NamedTuple):
 
 
 def contrast(sums: Sums, weights: np.ndarray) -> Contrast:
-    """Tests the sum of the classes' means with `weights` (classes,), at equal covariates."""
+    """Tests the sum of the classes' means with `weights` (classes,), at equal covariates.
+
+    The classes' columns add up to 1 for each subject. For a number x they are 1 − x and x, and (−1, 1) tests the slope.
+    """
     scale = np.sqrt(sums.design.diagonal()).clip(1e-12)
     design, products = sums.design / scale / scale[:, None], sums.products / scale[:, None]
-    inverse, count = np.linalg.pinv(design, 1e-9, hermitian=True), sums.design.diagonal()[: len(weights)].sum()
+    inverse, count = np.linalg.pinv(design, 1e-9, hermitian=True), sums.design[: len(weights), : len(weights)].sum()
     wanted, freedom = np.pad(weights, (0, len(scale) - len(weights))) / scale, count - round(np.trace(inverse @ design))
     missing = np.full(len(sums.squares), np.nan)
     if not np.allclose(wanted @ inverse @ design, wanted, atol=1e-6):

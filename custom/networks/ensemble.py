@@ -6,13 +6,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-_AVERAGED = ("operating_point", "floors", "calibration", "unfamiliar")
+_AVERAGED = ("operating_point", "floors", "calibration", "unfamiliar", "interval", "usual")
 
 
 class Ensemble(nn.Module):
-    """Stands in for `network`, with logits whose softmax is the mean of the `members`'.
+    """Stands in for `network`, with logits whose softmax is the mean of the `members`', or with their mean number.
 
-    So are a classifier's thresholds, and its outputs whose names start with `unfamiliar`. Its embeddings and
+    Thresholds, intervals and the outputs whose names start with `unfamiliar` are averaged too. The embeddings and
     explanations stay those of `network`.
     """
 
@@ -31,4 +31,6 @@ class Ensemble(nn.Module):
 
 
 def _mean_logits(logits: Sequence[Tensor]) -> Tensor:
+    if logits[0].shape[1] == 1:
+        return torch.stack(list(logits)).mean(0)
     return torch.stack([one.float().log_softmax(1) for one in logits]).logsumexp(0)

@@ -48,7 +48,7 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
     problems = list(dict.fromkeys(problems))
     found = pd.DataFrame(rows) if rows else pd.DataFrame(columns=["subject", "patient", "view"])
     variables = read_variables(cohort, job.config.get("confounders"), job.config.get("diagnostic"))
-    shortcuts = predict_label(variables, cohort)
+    shortcuts = {} if variables.targets else predict_label(variables, cohort)
     warnings = _warnings(cohort, duplicates, shortcuts)
 
     page = Page(folder, "A look at the data")
@@ -116,7 +116,7 @@ def _classes(page: Page, cohort: Sequence[Subject], variables: Variables) -> Non
     for key in ("split", "fold"):
         if any(key in subject for subject in cohort):
             rows.append([key, *(_summary([str(s.get(key, "none")) for s in group]) for group in groups)])
-    for name, values in variables.table[variables.covariates()].items():
+    for name, values in variables.table[variables.targets + variables.covariates()].items():
         rows.append([name, *(_summary(values[[s["subject"] for s in group]].tolist()) for group in groups)])
     page.heading("Classes and covariates")
     page.table(pd.DataFrame(rows, columns=["", *labels]))

@@ -1,7 +1,5 @@
 """Report sections for both classifiers."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,8 +8,11 @@ from matplotlib.figure import Figure
 from custom.audit.scored import read_labelled, read_predictions
 from custom.data.meanings import meaning_of
 from custom.files import read_csv, read_npz
+from custom.metrics.subgroups import bands
 from custom.reports.calibration import declined_subjects
-from custom.reports.page import Page, with_interval
+from custom.reports.numbers import number_scores
+from custom.reports.page import Page, score_table
+from custom.targets import target_of
 
 _NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "accuracy": "Accuracy", "f1": "F1"} | {
     "sensitivity": "Sensitivity",
@@ -25,6 +26,9 @@ def classifier_scores(page: Page) -> None:
     """Scores with intervals, ROC and precision-recall curves, and the confusion matrix; without labels, the calls."""
     from sklearn.metrics import confusion_matrix, precision_recall_curve, roc_curve
 
+    if "target" in page.metrics:
+        number_scores(page)
+        return
     metrics, classes = page.metrics, page.metrics["classes"]
     names = classes["names"]
     roles = [f"The {role} class is “{classes[role]}”." for role in ("positive", "control") if classes[role]]
@@ -57,23 +61,6 @@ def classifier_scores(page: Page) -> None:
     page.figure(figure, "curves", "The dotted lines are chance: for precision, each class's prevalence.")
 
 
-def score_table(page: Page, titles: Mapping[str, str]) -> None:
-    """The scores that have `titles`, each beside the share declined and its value with the declined as errors."""
-    metrics = page.metrics
-    keys, strict = [key for key in titles if key in metrics], metrics.get("declined_as_errors")
-    table = pd.DataFrame({"Score": [titles[key] for key in keys]})
-    table["Value (95% interval)"] = [with_interval(metrics[key], metrics["intervals"][key]) for key in keys]
-    if len(metrics.get("folds", ())) > 1:
-        folds = pd.DataFrame(metrics["folds"].values(), dtype=float)
-        table["Mean ± SD over folds"] = [f"{folds[key].mean():.3f} ± {folds[key].std():.3f}" for key in keys]
-    if strict:
-        table["Declined"] = f"{metrics['declined']:.1%}"
-        table["With the declined as errors"] = [with_interval(strict[key], strict["intervals"][key]) for key in keys]
-    page.table(table)
-    if any(low == high for low, high in map(metrics["intervals"].get, keys)):
-        page.note("An interval of no width means that every resample agreed. It does not make the score certain.")
-
-
 def embedding_maps(page: Page) -> None:
     """The first two principal components of each embedding, coloured by class and by view or site."""
     from sklearn.decomposition import PCA
@@ -81,21 +68,24 @@ def embedding_maps(page: Page) -> None:
     arrays, (table, _) = read_npz(page.folder / "embeddings.npz"), read_predictions(page.folder)
     rows = np.flatnonzero(arrays["fold"] == arrays["fold"][0]) if "fold" in arrays else np.arange(len(table))
     rows = rows[table["prediction"].notna().to_numpy()[rows]]
-    shown = [name for name in ("disease", "view", "covariate") if name in arrays]
+    shown = [name for name in ("disease", "view", "covariate") if name in arrays and arrays[name].shape[-1] > 1]
     if len(rows) < 3 or not shown:
         return
     table = table.iloc[rows]
-    colourings = {"class": table["label"].astype(object).fillna("unlabelled")}
+    kind, kinds = "class", table["label"]
+    if "target" in table and table["target"].nunique() > 2:
+        kind, kinds = page.metrics["target"]["name"][:20] + " band", bands(table["target"])
+    colourings = {kind: kinds.astype(object).fillna("unlabelled")}
     meanings = {meaning_of(name): name for name in table if table[name].nunique() > 1}
     nuisance = next((meanings[kind] for kind in ("site", "scanner", "vendor", "sex") if kind in meanings), None)
-    order = page.metrics["classes"]["names"]  # so that a class has the colour of its curves
+    order = target_of(page.metrics).names  # so that a class has the colour of its curves
     figure = Figure(figsize=(9, 3.2 * len(shown)))
     for name, line in zip(shown, figure.subplots(len(shown), 2, squeeze=False), strict=True):
         points, colours = arrays[name][rows], {key: value.to_numpy(str) for key, value in colourings.items()}
         if points.ndim == 3:
             subjects, views = np.nonzero(~np.isnan(points[..., 0]))
             view_names = np.array(page.metrics.get("views") or [f"view {v + 1}" for v in range(points.shape[1])])
-            points, colours = points[subjects, views], {"class": colours["class"][subjects], "view": view_names[views]}
+            points, colours = points[subjects, views], {kind: colours[kind][subjects], "view": view_names[views]}
         elif nuisance:
             colours[nuisance] = table[nuisance].astype(str).to_numpy(str)
         plane = PCA(2, svd_solver="full").fit_transform(points) if points.var(0).any() else points[:, :2]

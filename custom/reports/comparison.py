@@ -13,7 +13,7 @@ from custom.data.names import safe_name
 from custom.files import read_csv, read_json, read_npz, write_text
 from custom.reports.page import COLOURS, Page, with_interval
 
-_NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "f1": "F1", "hd95": "HD95 (mm)"}
+_NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "f1": "F1", "hd95": "HD95 (mm)", "mae": "Mean error", "r2": "R2"}
 _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"},
     **{"<": r"\textless{}", ">": r"\textgreater{}", "±": r"$\pm$", "–": "--", "−": "$-$", "\n": " "},

@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from custom.files import read_csv
 from custom.reports.page import Page
 from custom.results.findings import FDR, map_name
+from custom.targets import target_of
 
 _RANKED, _DRAWN_EDGES = 15, 50
 _COLOURS = "RdBu_r"
@@ -19,8 +20,9 @@ def brain_findings(page: Page) -> None:
     tables = {name: read_csv(path) for name, path in paths.items() if path.exists()}
     if not tables:
         return
-    classes = page.metrics["classes"]
-    names = [name for name in classes["names"] if name != classes["control"]]
+    target = target_of(page.metrics)
+    names = [name for name in target.sides if name != target.control]
+    apart = ", one standard deviation apart" * ("target" in page.metrics)
     for name in names:
         of_class = {kind: table[table["class"] == name] for kind, table in tables.items()}
         regions, group = (map_name(stem, name, len(names)) for stem in ("regions", "group"))
@@ -29,9 +31,9 @@ def brain_findings(page: Page) -> None:
         page.heading(f"Findings: {name}")
         if "clusters" in of_class or len(of_class.get("edges", ())):
             page.text(
-                f"Against {classes['control'] or 'the other classes'}, among the scored subjects, at equal covariates. "
-                f"q is the false discovery rate, and only what passes {FDR} is drawn on a brain. In a study, a fold "
-                "agrees if its own subjects show the same sign."
+                f"Against {target.control or 'the other classes'}{apart}, among the scored subjects, at equal "
+                f"covariates. q is the false discovery rate, and only what passes {FDR} is drawn on a brain. In a "
+                "study, a fold agrees if its own subjects show the same sign."
             )
         if "clusters" in of_class:
             _group_map(page, of_class["clusters"], group)
@@ -66,8 +68,8 @@ def _regions(page: Page, table: pd.DataFrame, stem: str) -> None:
     axes, colours = figure.subplots(), np.where(top["q"] < FDR, "C1", "0.7") if tested else "C0"
     axes.barh(range(len(top)), top[score], tick_label=[str(name)[:48] for name in top["region"]], color=colours)
     axes.invert_yaxis()
-    axes.set(xlabel="log-odds that set the class apart" if tested else "mean saliency", ylabel="region")
-    caption = "The regions that speak most for the class. regions.csv ranks them all."
+    axes.set(xlabel="evidence, in log-odds" if tested else "mean saliency", ylabel="region")
+    caption = "The regions that give the model most evidence. regions.csv ranks them all."
     page.figure(figure, stem, caption + " Grey ones may be chance." * tested)
     if not tested:
         return
@@ -104,7 +106,7 @@ def _edges(page: Page, table: pd.DataFrame, regions: pd.DataFrame, stem: str) ->
     passed = table[table["q"] < FDR]
     stronger = (passed["direction"] == "stronger").sum()
     page.text(
-        f"{len(passed)} edges pass: {stronger} are stronger in this class, and {len(passed) - stronger} weaker. "
+        f"{len(passed)} edges pass: {stronger} are stronger, and {len(passed) - stronger} weaker. "
         "edges.csv orders them by the evidence that the model draws from them."
     )
     if len(passed):
@@ -139,5 +141,5 @@ def _group_map(page: Page, clusters: pd.DataFrame, stem: str) -> None:
     if len(clusters):
         figure, image = _canvas(), nib.load(page.folder / f"{stem}_thresholded.nii.gz")
         plot_glass_brain(image, figure=figure, plot_abs=False, cmap=_COLOURS, threshold=0, colorbar=True)
-        page.figure(figure, stem, "t, inside an outline of the MNI brain: red is higher in this class, blue lower.")
+        page.figure(figure, stem, "t, inside an outline of the MNI brain: red is higher, blue lower.")
         _listing(page, clusters, ["x", "y", "z", "volume_ml", "t"])

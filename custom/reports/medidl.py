@@ -8,6 +8,12 @@ from custom.files import read_csv, read_npz
 from custom.reports.page import Page, with_interval
 from custom.transforms.registration import LEAST_AGREEMENT
 
+# By whether the target is a number: who is explained, what they are compared with, and whose probability is followed.
+_FOLLOWED = {
+    False: ("who are not known to be controls", "the controls' mean", "the class"),
+    True: ("who are predicted above or below the training median", "the training mean", "that side of the median"),
+}
+
 
 def strata_scores(page: Page) -> None:
     """The AUROC among subjects who are alike in their covariates."""
@@ -63,7 +69,8 @@ def saliency_maps(page: Page) -> None:
     if not (curves := page.metrics.get("counterfactual")):
         return
     page.heading("What the predictions rest on")
-    page.text(f"For {curves['subjects']} subjects who are not known to be controls; the setting explain says how many.")
+    who, usual, event = _FOLLOWED["target" in page.metrics]
+    page.text(f"For {curves['subjects']} subjects {who}; the setting explain says how many.")
     if failed := curves.get("failed"):
         page.note(
             f"For {failed} of them, hiding the most salient regions did not lower the probability, or no more than "
@@ -75,7 +82,7 @@ def saliency_maps(page: Page) -> None:
     axes, shares = figure.subplots(), 100 * np.array(curves["share"])
     axes.plot(shares, curves["salient"], "o-", color="C1", label="the most salient regions")
     axes.plot(shares, curves["random"], "s--", color="C6", label="random regions")
-    axes.set(xlabel="regions replaced by the controls' mean (%)", ylabel="probability of the class", ylim=(0, 1))
+    axes.set(xlabel=f"regions replaced by {usual} (%)", ylabel=f"probability of {event}", ylim=(0, 1))
     axes.legend()
     page.figure(figure, "counterfactual", "If the saliency is faithful, its curve falls faster than the random one.")
 
@@ -93,5 +100,7 @@ def _heat_maps(page: Page) -> None:
         axes.set_title(f"{arrays['subject'][place][:22]}: {arrays['class'][place][:12]}")
         axes.set_axis_off()
     page.figure(
-        figure, "saliency", "Where each image speaks for its class. Subjects' folders hold the maps at full size."
+        figure,
+        "saliency",
+        "Where each image speaks for what its title names. Subjects' folders hold the maps at full size.",
     )

@@ -2,7 +2,7 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -81,6 +81,23 @@ class Page:
         write_text(
             self.folder / name, environment.get_template("page.html").render(title=self.title, blocks=self._blocks)
         )
+
+
+def score_table(page: Page, titles: Mapping[str, str]) -> None:
+    """The scores that have `titles`, each beside the share declined and its value with the declined as errors."""
+    metrics = page.metrics
+    keys, strict = [key for key in titles if key in metrics], metrics.get("declined_as_errors")
+    table = pd.DataFrame({"Score": [titles[key] for key in keys]})
+    table["Value (95% interval)"] = [with_interval(metrics[key], metrics["intervals"][key]) for key in keys]
+    if len(metrics.get("folds", ())) > 1:
+        folds = pd.DataFrame(metrics["folds"].values(), dtype=float)
+        table["Mean ± SD over folds"] = [f"{folds[key].mean():.3f} ± {folds[key].std():.3f}" for key in keys]
+    if strict:
+        table["Declined"] = f"{metrics['declined']:.1%}"
+        table["With the declined as errors"] = [with_interval(strict[key], strict["intervals"][key]) for key in keys]
+    page.table(table)
+    if any(low == high for low, high in map(metrics["intervals"].get, keys)):
+        page.note("An interval of no width means that every resample agreed. It does not make the score certain.")
 
 
 def with_interval(value: float | None, interval: Sequence[float | None] | None, digits: int = 3) -> str:

@@ -51,6 +51,7 @@ class ClassifierResults(Results):
         answer = self.target.answer(outputs)
         refusal = next(filter(None, (check(sample, answer) for check in self.checks)), None)
         row: dict[str, Any] = {"subject": subject["subject"]} | (dict.fromkeys(answer) if refusal else answer)
+        row |= self.target.beside(subject, row, outputs)
         row |= {key: subject.get(key) for key in ("label", "fold") if key in subject}
         calibration = {}
         if "calibration" in outputs:
@@ -103,7 +104,7 @@ class ClassifierResults(Results):
             metrics["declined_as_errors"] = _with_intervals(self.target.scores_of_all, table)
         if len(table) and "fold" in table:
             metrics["folds"] = {str(fold): _values(self.target.scores, rows) for fold, rows in table.groupby("fold")}
-        metrics |= self.target.describe()
+        metrics |= self.target.describe(table)
         for extra in self.extras:
             metrics |= extra.score(folder)
         if (folder / "calibration.csv").exists():

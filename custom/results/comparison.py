@@ -11,10 +11,13 @@ from custom.audit.scored import read_predictions
 from custom.data.names import safe_name
 from custom.files import read_csv, read_json, write_csv
 from custom.metrics.scores import interval, patient_weights
-from custom.targets import ClassTarget
+from custom.targets import target_of
 
 # The first that a bundle gives is its main score.
-SCORES = ("auroc", "auprc", "accuracy", "f1", "sensitivity", "specificity", "dice", "hd95", "loss", "declined")
+SCORES = (
+    *("auroc", "auprc", "accuracy", "f1", "sensitivity", "specificity", "mae", "r2", "correlation"),
+    *("dice", "hd95", "loss", "declined"),
+)
 
 
 def compare_runs(root: Path, names: Sequence[str]) -> dict[str, Any]:
@@ -57,7 +60,7 @@ def _resample(
 ) -> dict[str, np.ndarray]:
     """Each score for each resample. `weights_of(patients)` is (resamples, patients)."""
     if (folder / "predictions.csv").exists():
-        target = ClassTarget(metrics["classes"])
+        target = target_of(metrics)
         table = target.known(read_predictions(folder)[0])
         return target.scores(table, weights_of(table["patient"]))
     if not (folder / "scores.csv").exists():

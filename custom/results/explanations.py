@@ -12,7 +12,6 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import PIL.Image
-import torch
 from scipy import ndimage
 from torch import Tensor
 
@@ -48,7 +47,7 @@ _PREVIEWS = 8
 
 class MedIDLExplanations(Results):
     """Saliency and counterfactual curves for some of the subjects that are not known to be controls, and
-    `Findings` from all that have a label.
+    `Findings` from all whose true value is known.
 
     Args:
         inputs: from `describe_inputs`.
@@ -88,16 +87,17 @@ class MedIDLExplanations(Results):
         return self.chosen
 
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
-        (sample,), reference, names = samples, self.network.eval().control_mean, self.target.names
+        (sample,), reference, names = samples, self.network.eval().control_mean, self.target.sides
         image, covariates = sample["image"].to(reference), sample["covariate_values"].to(reference)
         classify, record = partial(self._classify, covariates[None]), {}
-        if self.limit and subject.get("label") in names and (self.names or image.ndim == 4):
-            who = {"patient": subject["patient"], "label": names.index(subject["label"])}
-            record["findings"] = who | {"covariates": covariates.cpu().numpy()}
+        standing = self.target.standing(subject, self.network.calibration)
+        if self.limit and standing and (self.names or image.ndim == 4):
+            record["findings"] = standing | {"patient": subject["patient"], "covariates": covariates.cpu().numpy()}
             record["findings"] |= self._measures(subject, sample, classify, image)
         if subject["subject"] not in self.chosen:
             return record
-        target, seed = self._target(subject, sample), self.chosen.index(subject["subject"])
+        target = self.target.explained(subject, sample["pred"], self.network.calibration)
+        seed = self.chosen.index(subject["subject"])
         values = self._saliency(classify, image, target)
         regions = self.regions(image)
         salient, random = counterfactual(classify, image, target, reference, regions, regions.scores(values), seed)
@@ -169,20 +169,14 @@ class MedIDLExplanations(Results):
         explain = occlusion if hasattr(self.network.encoder, "repository") else saliency
         return explain(classify, image, target, self.network.control_mean)
 
-    def _target(self, subject: Subject, sample: dict[str, Any]) -> int:
-        """The subject's own class; without one, the likeliest that is not the control class."""
-        names, logits = self.target.names, torch.as_tensor(sample["pred"]["logits"])
-        if subject.get("label") in names:
-            return names.index(subject["label"])
-        return max((k for k, name in enumerate(names) if name != self.target.control), key=lambda k: float(logits[k]))
-
     def _rank(self, tested: pd.DataFrame | None, folder: Path) -> None:
         """Write each class's regions, by the evidence that they carry in all subjects, else by their mean saliency."""
         keys, tables = ["class", "number"], [] if tested is None else [tested.set_index(["class", "number"])]
         if (folder / "saliency.csv").exists():
             explained = read_csv(folder / "saliency.csv")
+            explained = explained[explained["class"] != self.target.control]
             tables.insert(0, explained.groupby(keys)[["saliency"]].mean())
-        if not tables:
+        if not any(map(len, tables)):
             return
         table, score = (
             pd.concat(tables, axis=1).sort_index().reset_index(),

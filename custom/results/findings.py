@@ -25,13 +25,15 @@ _MAP_SMOOTHING = 1.7  # voxels; 8 mm at half height where they are 2 mm
 class Findings:
     """Compares each class with the controls, or without any with the other classes, at equal covariates.
 
+    For a number, the difference is that between subjects one standard deviation of the target apart.
+
     A subject's `measures` are a smoothed volume at half size; or for a graph its edges, their means by network, and
     for each of the `targets` the evidence for it in each edge and in each region; or for a table its standardised
     values, and the evidence in each.
     """
 
     def __init__(self, inputs: Mapping[str, Any], target: Target, levels: Sequence[int]) -> None:
-        self.classes, self.control, self.levels = target.names, target.control, levels
+        self.classes, self.control, self.levels = target.sides, target.control, levels
         self.targets = [k for k, name in enumerate(self.classes) if name != self.control]
         self.names, self.tabular = (
             np.array(inputs.get("names") or inputs.get("measures", ()), str),
@@ -59,7 +61,7 @@ class Findings:
         return {"measures": smooth.ravel(), "grid": grid}
 
     def save(self, records: Sequence[Record], folder: Path) -> None:
-        """`records` also have a `patient`, a `label` and `covariates` (K,). A patient's scans are averaged."""
+        """`records` also have a `patient`, a `standing` and `covariates` (K,). A patient's scans are averaged."""
         people = defaultdict(list)
         for record in records:
             people[f"{record['label']} {record['patient']}"].append(record)
@@ -73,7 +75,8 @@ class Findings:
         return Sums.of(np.array(design), np.array(measures))
 
     def _design(self, record: Record) -> np.ndarray:
-        columns = [np.arange(len(self.classes)) == record["label"]]
+        level = record.get("level")
+        columns = [np.arange(len(self.classes)) == record["label"] if level is None else np.array([1 - level, level])]
         for value, count in zip(record["covariates"], self.levels, strict=True):
             columns += [np.arange(count) == value if count else np.nan_to_num([value]), np.isnan([value])]
         return np.concatenate(columns)

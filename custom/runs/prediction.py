@@ -71,7 +71,7 @@ class Prediction(Job):
     def audit(self, audit: Any, cohort: Sequence[Subject]) -> None:
         if not self._others:
             super().audit(audit, cohort)
-        elif "auroc" in self.metrics:
+        elif "auroc" in self.metrics or "mae" in self.metrics:
             self.warn(["There is no audit, since some of the scored subjects came from another dataset_dir."])
 
     def _take_over(self, before: Record, record: Record, cohort: pd.DataFrame) -> None:

@@ -33,7 +33,7 @@ def load_member(source: Path, own: nn.Module, bundle: Path) -> nn.Module:
     if source.is_dir():
         # Folds may differ in what they inferred, such as a covariate's levels, so each builds its own network.
         theirs, ours = (read_json(root / "configs" / "inference.json") for root in (source, bundle))
-        for name in sorted(needed_by(["classes", "preprocessing"], ours) & ours.keys() & theirs.keys()):
+        for name in sorted(needed_by(["classes", "target", "preprocessing"], ours) & ours.keys() & theirs.keys()):
             if theirs[name] != ours[name]:
                 raise InputError(f"{source} differs from {bundle} in {name}. Use the configs of a run in ensemble.")
         member = ConfigParser(theirs | {"bundle_root": literal(str(source))}).get_parsed_content("network_def")

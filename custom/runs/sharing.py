@@ -12,7 +12,7 @@ from custom.runs.summary import write_card
 from custom.weights.small_groups import without_small_groups
 from custom.weights.storage import WEIGHTS, read_weights, save_tensors
 
-_SCORES = ("intervals", "declined_as_errors", "classes", "rows")
+_SCORES = ("intervals", "declined_as_errors", "classes", "target", "rows")
 _ABOUT = ("bundle", "part", "subjects", "synthetic", "trained_on", "ensemble")
 
 

@@ -17,7 +17,8 @@ class Target(ABC):
 
     names: list[str]  # of the network's outputs
     key: str  # the column of predictions.csv that holds the truth
-    control: str | None = None  # the healthy class, with which explanations compare a subject
+    sides: list[str]  # what an explanation may speak for: each class, or a number's lower and higher side
+    control: str | None = None  # the side with which findings compare the others: the healthy class
 
     @abstractmethod
     def truth(self, subject: Mapping[str, Any]) -> Any:
@@ -34,6 +35,10 @@ class Target(ABC):
     @abstractmethod
     def match(self, cohort: Sequence[Subject]) -> list[Subject]:
         """The subjects of a new cohort on whom a trained model can be scored."""
+
+    def data_format(self) -> dict[str, Any]:
+        """What a bundle's metadata.json says of the network's output."""
+        return {"num_channels": len(self.names), "channel_def": dict(enumerate(self.names))}
 
     def fitted(self, training: Sequence[Subject]) -> Self:
         """The target with whatever its encoding learns from the `training` subjects."""
@@ -52,6 +57,18 @@ class Target(ABC):
     def answer(self, outputs: Mapping[str, Tensor]) -> dict[str, Any]:
         """One subject's cells in predictions.csv, from the network's outputs."""
 
+    def beside(self, subject: Mapping[str, Any], row: Mapping[str, Any], outputs: Mapping[str, Tensor]) -> dict:
+        """Further cells of the subject's `row`, which depend on the truth."""
+        return {}
+
+    @abstractmethod
+    def standing(self, subject: Mapping[str, Any], calibration: Any) -> dict[str, Any] | None:
+        """For findings: the index of the subject's `label`, and for a number its `level`. None if it is unknown."""
+
+    @abstractmethod
+    def explained(self, subject: Mapping[str, Any], outputs: Mapping[str, Tensor], calibration: Any) -> int:
+        """Which of the `sides` the subject's explanation speaks for."""
+
     @abstractmethod
     def known(self, table: pd.DataFrame) -> pd.DataFrame:
         """The rows of predictions.csv whose truth is known, declined or not."""
@@ -68,8 +85,8 @@ class Target(ABC):
         return (self.scores_of_all(table[answered], weights[:, answered]) if answered.any() else {}) | declined
 
     @abstractmethod
-    def describe(self) -> dict[str, Any]:
-        """What metrics.json says of the target."""
+    def describe(self, table: pd.DataFrame) -> dict[str, Any]:
+        """What metrics.json says of the target, and of the `known` rows beside their scores."""
 
 
 class EncodeTargetd(Transform):

@@ -26,6 +26,7 @@ class ClassTarget(Target):
 
     def __init__(self, classes: Classes) -> None:
         self.classes, self.names, self.control = classes, classes["names"], classes["control"]
+        self.sides = self.names
         self._indices = {name.casefold(): index for index, name in enumerate(self.names)}
 
     def truth(self, subject: Mapping[str, Any]) -> str | None:
@@ -78,6 +79,16 @@ class ClassTarget(Target):
             | {"candidates": _BETWEEN.join(self.names[k] for k in [called, *others] if k == called or possible[k])}
         )
 
+    def standing(self, subject: Mapping[str, Any], calibration: Any) -> dict[str, Any] | None:
+        return {"label": self.names.index(subject["label"])} if subject.get("label") in self.names else None
+
+    def explained(self, subject: Mapping[str, Any], outputs: Mapping[str, Tensor], calibration: Any) -> int:
+        """The subject's class; without one, the likeliest that is not the control class."""
+        if subject.get("label") in self.names:
+            return self.names.index(subject["label"])
+        diseases = (k for k, name in enumerate(self.names) if name != self.control)
+        return max(diseases, key=lambda k: float(outputs["logits"][k]))
+
     def known(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[self._index(table["label"]) >= 0]
 
@@ -93,7 +104,7 @@ class ClassTarget(Target):
                 scores["coverage"] = weights @ held / weights.sum(1)
         return scores
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, table: pd.DataFrame) -> dict[str, Any]:
         return {"classes": self.classes}
 
     def _index(self, names: pd.Series) -> np.ndarray:

@@ -25,6 +25,7 @@ def infer_covariates(
 
     `covariates` is a list of variables, or one text with commas; `NAME:categorical` makes numbers into categories.
     By default they are the demographic and acquisition columns that vary, with `confounders` and without `diagnostic`.
+    A number that is predicted is never among them.
     """
     asked = {text.removesuffix(":categorical"): text for text in names_in(covariates, "covariates")}
     variables = read_variables(cohort, confounders, diagnostic)
@@ -35,6 +36,8 @@ def infer_covariates(
         names = sorted(variables.covariates(), key=lambda name: order.index(variables.meanings[name]))
         names = [name for name in _FIRST if name in names] + names + names_in(confounders, "confounders")
         asked = {name: name for name in names if name in variables.table and variables.table[name].nunique() > 1}
+    if spared := [name for name in variables.targets if asked.pop(name, None)]:
+        print(f"The target is never erased, so these are no covariates: {', '.join(spared)}.")
     found = []
     for name, text in asked.items():
         values = variables.table.get(name, pd.Series()).dropna()

@@ -58,7 +58,7 @@ class CovariateDesign(nn.Module):
 
 
 class CovariateOffset(nn.Module):
-    """What a design matrix (B, `columns`) alone tells of the outcome, as logits (B, `outputs`).
+    """What a design matrix (B, `columns`) alone tells of the outcome, as logits (B, `outputs`) or a number.
 
     Training adds it to a learned classifier's logits, which then gain nothing by reading the covariates. Prediction
     leaves it out, so it is not saved.
@@ -77,7 +77,8 @@ class CovariateOffset(nn.Module):
         self.effects.copy_(torch.linalg.pinv(design.double(), rtol=1e-5).to(outcomes) @ (outcomes - self.mean))
 
     def forward(self, design: Tensor) -> Tensor:
-        return (1 + design @ self.effects / self.mean).clamp(min=0.02).log()
+        shift = design @ self.effects
+        return shift if len(self.mean) == 1 else (1 + shift / self.mean).clamp(min=0.02).log()
 
 
 class Harmoniser(nn.Module):

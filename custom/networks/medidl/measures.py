@@ -8,6 +8,7 @@ from torch import Tensor
 from custom.networks.medidl.fixed_encoders import FixedEncoder
 
 _LIMIT = 4  # standard deviations, at which a failed segmentation's values level off
+_FAR_SHARE = 0.07
 _CURVED_SHARE = 6  # the variance of the waves, as a multiple of the measures' own
 
 
@@ -53,6 +54,10 @@ class MeasureEncoder(FixedEncoder):
         """(B, M): each measure in standard deviations from the training subjects' mean, and 0 for a gap."""
         values = image[:, 0]
         return ((torch.asinh(values / self.unit) - self.mean) / self.spread).where(values >= 0, 0)
+
+    def unfamiliarity(self, image: Tensor) -> Tensor:
+        """(B,): above 1 where more of the measures lie beyond the limit than a disease is likely to put there."""
+        return (self.standardised(image).abs() > _LIMIT).float().mean(1) / _FAR_SHARE
 
     def forward(self, image: Tensor) -> Tensor:
         standard = _LIMIT * torch.tanh(self.standardised(image) / _LIMIT)

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from custom.errors import InputError
-from custom.networks.calibration import Calibration
 from custom.networks.medidl.covariates import CovariateDesign, CovariateOffset, Harmoniser
 from custom.networks.medidl.discriminant import RidgeDiscriminant
 from custom.networks.medidl.erasure import BlockScaling, CovariateEraser
@@ -16,10 +15,16 @@ from custom.networks.medidl.fixed_encoders import FixedEncoder, PixelEncoder
 from custom.networks.medidl.learned_encoders import NodeFeatures, mlp
 from custom.networks.medidl.measures import MeasureEncoder
 from custom.networks.medidl.paths import BatchStandardisation, PrincipalComponents, Vote
+from custom.networks.numbers import calibration_for
 
 INNER_FOLDS, _ROWS = 8, 256
 # The graph encoder's output beside the linear paths, whose inputs are unit vectors and unit variances.
 _COVARIATE_GAIN, _INDIVIDUAL_GAIN = 0.01, 0.1
+
+
+def outcomes_of(labels: Tensor, classes: int) -> Tensor:
+    """(N, `classes`): class indices (N,) in one-hot form, or numbers as one column."""
+    return labels[:, None] if classes == 1 else functional.one_hot(labels, classes).float()
 
 
 class MedIDL(nn.Module):
@@ -28,7 +33,7 @@ class MedIDL(nn.Module):
     Args:
         encoder: gives (B, `encoder.width`).
         inputs: from `describe_inputs`.
-        classes: how many.
+        classes: how many; 1 for a number, which then takes the place of the logits.
         covariates: from `infer_covariates`.
         latent_size: of each embedding.
         erasure: project the covariates' directions out before the disease head.
@@ -108,7 +113,7 @@ class MedIDL(nn.Module):
             self.original = MeasureEncoder(shape, waves=0)
         self.decoder = mlp((1 + len(self.others)) * d, d, self.original.width) if self.others else None
         self.target = BatchStandardisation(self.original.width) if learned else nn.Identity()
-        self.calibration = Calibration(classes)
+        self.calibration = calibration_for(classes)
         self.embeddings = ["disease", *self.others] + ["projections"] * bool(self.projections)
 
     def encode(self, image: Tensor) -> Tensor:
@@ -134,7 +139,7 @@ class MedIDL(nn.Module):
         """The training subjects' design matrix (N, columns) and outcomes (N, classes); see `fit_features`."""
         covariates = self.design.without_rare_levels(covariates, patients)
         self.design.fit_values(covariates)
-        return self.design(covariates), functional.one_hot(labels, self.classes).float()
+        return self.design(covariates), outcomes_of(labels, self.classes)
 
     def erased_columns(self, design: Tensor) -> Tensor:
         return design if self.erasure else design[:, :0]
@@ -223,7 +228,10 @@ class MedIDL(nn.Module):
         """`logits`; the embeddings `disease`, `covariate` and `individual` (B, d); `projections` (B, K, d)."""
         z = self.adjust(self.encode(image), covariates)
         outputs = self.heads(z, self.evidence(z))
-        return outputs | self.calibration.outputs(image, outputs["logits"])
+        outputs |= self.calibration.outputs(image, outputs["logits"])
+        if "unfamiliarity" in outputs and isinstance(self.encoder, MeasureEncoder):  # a table is no picture
+            outputs["unfamiliarity"] = self.encoder.unfamiliarity(image)
+        return outputs
 
 
 class MedIDLOutputs(nn.Module):

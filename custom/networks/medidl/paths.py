@@ -78,7 +78,8 @@ class Vote(nn.Module):
         self.register_buffer("bias", torch.zeros(classes))
 
     def matched(self, logits: Tensor) -> Tensor:
-        return self.spread * self.standardise(logits.float() - logits.float().mean(1, keepdim=True))
+        common = logits.float().mean(1, keepdim=True) if logits.shape[1] > 1 else 0  # it says nothing of the class
+        return self.spread * self.standardise(logits.float() - common)
 
     def forward(self, scores: Tensor, logits: Tensor) -> Tensor:
         learned = self.matched(logits)
