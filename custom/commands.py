@@ -8,14 +8,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from custom.errors import InputError, unknown_setting
-from custom.shipped import BUNDLES, SEGMENTATION
+from custom.rules import Rule, rules_of
+from custom.shipped import BUNDLES, SEGMENTATION, SHIPPED
 from custom.startup import OPTIONAL, import_monai
 
-_SHIPPED = {"movid": "movid_classification", "medidl": "medidl_classification", "mae": "mae_pretraining"}
-_SHIPPED |= {"segmentation": SEGMENTATION.name}
-_PATHS = ("_dir", "_root", "_table", "pretrained", "segmenter", "atlas", "atlas_labels", "rows")
-_TEXTS = (*_PATHS, "_class", "_uri", "group")
 _EVERYDAY = ("epochs", "batch_size", "learning_rate", "seed", "size", "pretrained", "device", "tracking_uri")
+_EXPERIMENT = "For experiments: "  # a description that starts so goes to the end of the help
 
 
 class Command(NamedTuple):
@@ -47,23 +45,24 @@ def run_command(name: str, words: Sequence[str]) -> None:
     trained = bool(chosen) and command.configs != ("train.json",)
     bundle = _bundle(chosen or ("segmentation" if name == "segment" else "movid"), trained)
     files = [_config(bundle, file) for file in (*command.configs, *filter(None, options.pop("overlay", "").split(",")))]
-    ids, described = _declared(bundle, files)
+    values, described, rules = _declared(bundle, files)
     if command.study == "Ablation":
         described["rows"] = "The list of variants, a JSON file. By default the bundle's ablation.json."
     if "help" in options:
-        print(_help(name, described if chosen or len(names) == 2 else {}))
+        print(_help(name, described if chosen or len(names) == 2 else {}, values))
         return
     if len(places) != len(names):
         raise InputError(f"The command is: clinical-bundles {name} {command.usage} [--SETTING VALUE ...]")
-    known = {*ids, *described, "experiment_name", "run_name"}
+    known = {*values, *described, "experiment_name", "run_name"}
     if unknown := [key.split("#")[0] for key in options if key.split("#")[0] not in known]:
-        raise InputError.listing([unknown_setting(key, list(described)) for key in unknown])
+        raise InputError(*(unknown_setting(key, list(described)) for key in unknown))
     options |= {"bundle_root": str(bundle), "dataset_dir": places[-2], "output_dir": places[-1]}
-    options |= {key: str(Path(text).expanduser()) for key, text in options.items() if key.endswith(_PATHS) and text}
-    for key in ("dataset_dir", "label_table", "series_table", "atlas", "atlas_labels"):
-        if key in options and options[key] != "null" and not Path(options[key]).exists():
-            raise InputError(f"{options[key]} does not exist. Correct the path.")
-    _run(command, files, options, any_cohort=name == "check" and not chosen)
+    texts = {key: text for key, text in options.items() if key in rules and rules[key].is_text}
+    for key in [key for key, text in texts.items() if rules[key].kind == "path" and text not in ("", "null")]:
+        texts[key] = str(Path(texts[key]).expanduser())
+        if key not in ("output_dir", "cache_dir", "pretrained") and not Path(texts[key]).exists():
+            raise InputError(f"{texts[key]} does not exist. Correct the path.")
+    _run(command, files, options, texts, any_cohort=name == "check" and not chosen)
 
 
 def _split(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -83,39 +82,33 @@ def _split(words: Sequence[str]) -> tuple[list[str], dict[str, str]]:
 
 def _bundle(name: str, trained: bool) -> Path:
     folder = Path(name).expanduser()
-    if name in _SHIPPED and not (trained and any((folder / part).is_dir() for part in ("models", "fold0"))):
-        folder = BUNDLES / _SHIPPED[name]
+    if name in SHIPPED and not (trained and any((folder / part).is_dir() for part in ("models", "fold0"))):
+        folder = BUNDLES / SHIPPED[name]
     if (folder / "configs" / "metadata.json").is_file():
         return folder
     if (folder / "fold0").is_dir():
         raise InputError(f"{folder} is a cross-validation. Name {folder / 'fold0'}, and --ensemble {folder} for all.")
-    raise InputError(f"{name} is no bundle. Name {', '.join(_SHIPPED)}, or the folder of a finished training.")
+    raise InputError(f"{name} is no bundle. Name {', '.join(SHIPPED)}, or the folder of a finished training.")
 
 
 def _config(bundle: Path, name: str) -> Path:
     """One of the bundle's configs, with or without `.json`, or a file of the user's."""
-    own = (bundle / "configs" / name).with_suffix(".json")
-    if (file := own if own.is_file() and len(Path(name).parts) == 1 else Path(name).expanduser()).is_file():
+    shipped = (bundle / "configs" / name).with_suffix(".json")
+    if (file := shipped if shipped.is_file() and len(Path(name).parts) == 1 else Path(name).expanduser()).is_file():
         return file
-    overlays = ", ".join(sorted(other.stem for other in own.parent.glob("*.json")))
+    overlays = ", ".join(sorted(other.stem for other in shipped.parent.glob("*.json")))
     raise InputError(f"There is no config {name}. Name a file, or one of the bundle's: {overlays}.")
 
 
-def _declared(bundle: Path, files: Sequence[Path]) -> tuple[set[str], dict[str, str]]:
-    """The top-level ids, and the settings' descriptions and defaults. An older bundle also takes today's settings."""
+def _declared(bundle: Path, files: Sequence[Path]) -> tuple[dict[str, Any], dict[str, str], dict[str, Rule]]:
+    """The top-level ids' values, and the settings' descriptions and rules. An older bundle also takes today's."""
     metadata = _read(bundle / "configs" / "metadata.json")
-    today = (
-        [BUNDLES / str(metadata.get("task")) / "configs" / files[0].name]
-        if metadata.get("format_version", 3) < 3
-        else []
-    )
-    configs = [_read(file) for file in (*filter(Path.is_file, today), *files)]
+    today = BUNDLES / str(metadata.get("task")) / "configs" / files[0].name
+    older = metadata.get("format_version", 3) < 3 and today.is_file()
+    configs = [_read(file) for file in (*[today] * older, *files)]
     described = {k: v for config in configs for key in ("_desc_", "+_desc_") for k, v in config.get(key, {}).items()}
     values = {key: value for config in configs for key, value in config.items()}
-    for key in described.keys() & values.keys():
-        if values[key] is not None and not str(values[key]).startswith(("$", "@")):
-            described[key] = f"{described[key]} Default: {json.dumps(values[key])}."
-    return set(values), described
+    return values, described, rules_of(metadata, {name: values.get(name) for name in described})
 
 
 def _read(file: Path) -> dict[str, Any]:
@@ -125,25 +118,35 @@ def _read(file: Path) -> dict[str, Any]:
         raise InputError(f"{file} is not valid JSON ({error}). Correct it.") from None
 
 
-def _help(name: str, described: dict[str, str]) -> str:
+def _help(name: str, described: dict[str, str], values: dict[str, Any]) -> str:
     command = COMMANDS[name]
     parser = argparse.ArgumentParser(
         usage=f"clinical-bundles {name} {command.usage} [--SETTING VALUE ...]",
         description=f"{command.help.capitalize()}.",
-        epilog=None if described else f"Name a bundle to see its settings: {', '.join(_SHIPPED)}, or a run's folder.",
+        epilog=None if described else f"Name a bundle to see its settings: {', '.join(SHIPPED)}, or a run's folder.",
         add_help=False,
     )
     texts = {key: text for key, text in described.items() if key not in ("dataset_dir", "output_dir", "bundle_root")}
     texts["overlay"] = "Configs to merge over the bundle's, such as paper; commas between several."
     if len(command.usage.split()) == 2:
         texts["bundle"] = "Another bundle's name, or a run's folder."
-    everyday, further = (parser.add_argument_group(f"{kind} settings") for kind in ("everyday", "further"))
+    everyday, further, experiments = map(
+        parser.add_argument_group, ("everyday settings", "further settings", "settings for experiments")
+    )
     for key, text in texts.items():
-        (everyday if key in _EVERYDAY else further).add_argument(f"--{key}", metavar="X", help=text.replace("%", "%%"))
+        group = everyday if key in _EVERYDAY else experiments if text.startswith(_EXPERIMENT) else further
+        if values.get(key) is not None and not str(values[key]).startswith(("$", "@")):
+            text += f" Default: {json.dumps(values[key])}."
+        if group is experiments:
+            text = text[len(_EXPERIMENT)].upper() + text[len(_EXPERIMENT) + 1 :]
+        group.add_argument(f"--{key}", metavar="X", help=text.replace("%", "%%"))
     return parser.format_help()
 
 
-def _run(command: Command, files: Sequence[Path], options: dict[str, str], any_cohort: bool) -> None:
+def _run(
+    command: Command, files: Sequence[Path], options: dict[str, str], texts: dict[str, str], any_cohort: bool
+) -> None:
+    """Those `options` that are also in `texts` stay text. The others are read as Python values."""
     if sys.stderr.isatty():
         print("Loading MONAI…", end="\r", file=sys.stderr, flush=True)
     # A user's own config may name any part of MONAI.
@@ -153,10 +156,8 @@ def _run(command: Command, files: Sequence[Path], options: dict[str, str], any_c
 
     from custom.runs.config import literal
 
-    settings = {
-        key: text if key == "rows" else literal(text) if key.endswith(_TEXTS) else DefaultParseValue(text)
-        for key, text in options.items()
-    }
+    settings = {key: text if key == "rows" else DefaultParseValue(text) for key, text in options.items()}
+    settings |= literal(texts)
     if any_cohort:
         # With no bundle named, the scans are opened but not prepared for any network.
         settings |= {"cohort#labelled": False, "scans": "$data.SubjectDataset(@cohort, dict)", "parts": None}

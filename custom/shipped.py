@@ -9,6 +9,9 @@ _PACKAGE = Path(__file__).parent
 # A wheel holds them inside the package, a checkout beside it.
 BUNDLES = _PACKAGE / "bundles" if (_PACKAGE / "bundles").is_dir() else _PACKAGE.parent / "bundles"
 SEGMENTATION = BUNDLES / "cardiac_segmentation"
+# By their names on the command line.
+SHIPPED = {"movid": "movid_classification", "medidl": "medidl_classification", "mae": "mae_pretraining"}
+SHIPPED |= {"segmentation": SEGMENTATION.name}
 _MANUAL = BUNDLES.parent / "docs"
 
 

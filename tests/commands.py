@@ -38,10 +38,5 @@ def study(name, bundle, dataset_dir, output_dir, *overlays, **settings):
     return Path(output_dir)
 
 
-def section(name):
-    """For `report#sections`: drawing is slow, so a test names the few that it reads."""
-    return {"_target_": f"custom.reports.{name}", "_mode_": "callable"}
-
-
 def metrics_of(folder):
     return json.loads((Path(folder) / "metrics.json").read_text())

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from custom.networks import Calibration
-from tests.commands import section
 from tests.toy import TOY, ToyNet
 
 
@@ -28,7 +27,7 @@ def write_bundle(folder):
         path = folder / "configs" / f"{name}.json"
         config = json.loads(path.read_text())
         config["network_def"]["_target_"] = "tests.evidence.CalibratedToy"
-        config["report"]["sections"] = [section("audit.audit_verdict")]
+        config["report"]["sections"] = ["audit.audit_verdict"]
         if name == "train":
             config["required_sensitivity"] = None
             config["calibrator"] = "$fitting.Calibrator(@parts, @outcome, True, @required_sensitivity)"

@@ -35,6 +35,20 @@ def test_they_give_what_monais_command_gives(tmp_path, capsys):
     assert read_json(tmp_path / "study" / "metrics.json")["rows"][0]["name"] == "only"
 
 
+def test_a_fifth_bundle_brings_its_own_rules_help_and_report_section(tmp_path, capsys):
+    words = ["train", str(TOY), str(write_cohort(tmp_path / "data")), str(tmp_path / "run"), "--epochs", "1"]
+    main([*words, "--help"])
+    assert re.search(r"for experiments:\n  --dropout X +The share .* Default: 0.2.\s*$", capsys.readouterr().out)
+    with pytest.raises(SystemExit, match=r"dropout is 0.7, but must be a number from 0 to 0.5"):
+        main([*words, "--dropout", "0.7"])
+    with pytest.raises(SystemExit, match=r"no section tests\.toy\.absent"):
+        main([*words, "--report#sections", "['tests.toy.absent']"])
+    assert not (tmp_path / "run").exists()
+    main([*words, "--title", "1e3", "--report#sections", "['tests.toy.count_calls']", "--steps#audit=None"])
+    page = (tmp_path / "run" / "report.html").read_text()
+    assert "<title>1e3" in page and "The toy made 6 calls." in page
+
+
 def test_a_run_with_a_shipped_bundles_name_is_the_one_that_predicts(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     data = str(write_cohort(tmp_path / "data"))

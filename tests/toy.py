@@ -40,6 +40,11 @@ class ToyLoss(nn.Module):
         return classification + 0.01 * (outputs["disease"] @ outputs["disease"].T).square().mean()
 
 
+def count_calls(page):
+    """A report section of the toy's own."""
+    page.text(f"The toy made {len(pd.read_csv(page.folder / 'predictions.csv'))} calls.")
+
+
 def write_cohort(folder, subjects=30, classes=("control", "sick"), **columns):
     """Vectors whose first value gives the class away."""
     folder.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,6 @@ from tqdm import tqdm
 from custom.data.cache import SampleCache
 from custom.data.remarks import collecting, remark
 from custom.data.samplers import Draw
-from custom.data.subject import add_note
 from custom.errors import InputError, noting_failure
 
 Sample = dict[str, Any]
@@ -59,6 +58,7 @@ class SubjectDataset(Dataset):
         super().__init__(data)
         self.preprocessing, self.on_draw, self.seed = preprocessing, transform, seed
         self.cache = SampleCache(cache_dir, preprocessing) if cache_dir else None
+        self._notes: dict[str, list[str]] = {}
 
     def prepared(self, index: int) -> Sample:
         """The subject with what `preprocessing` adds."""
@@ -74,11 +74,16 @@ class SubjectDataset(Dataset):
             return made | {"_remarks": remarks}
 
         made = dict(self.cache.fetch(inputs, make) if self.cache else make())
-        for note in made.pop("_remarks"):
-            if note not in subject.get("notes", []):
-                add_note(subject, note)
+        notes = [note for note in dict.fromkeys(made.pop("_remarks")) if note not in subject.get("notes", [])]
+        if notes and _name(subject) not in self._notes:
+            self._notes[_name(subject)] = notes
+            for note in notes:
                 remark(f"{_name(subject)}, {note}")
-        return {**subject, **made}
+        return {**subject, **made, "notes": self.notes_of(subject)}
+
+    def notes_of(self, subject: Sample) -> list[str]:
+        """What was repaired or assumed in finding a subject, and in reading it if it has been read."""
+        return [*subject.get("notes", []), *self._notes.get(_name(subject), [])]
 
     def __getitem__(self, address: Any) -> Sample | list[Sample]:
         draw = address if isinstance(address, Draw) else Draw(address, 0, address)
@@ -90,7 +95,8 @@ class SubjectDataset(Dataset):
         result = made if self.on_draw is None else self.on_draw(made)
 
         def sample(item: Sample) -> Sample:
-            public = {key: value for key, value in _added(item, subject).items() if not key.startswith("_")}
+            added = _added(item, subject).items()
+            public = {key: value for key, value in added if key != "notes" and not key.startswith("_")}
             return {**public, "subject": _name(subject)}
 
         return [sample(item) for item in result] if isinstance(result, list) else sample(result)

@@ -1,75 +1,30 @@
-"""`report.html`, and the sections that each kind of run shows."""
+"""`report.html`, made of the sections that a bundle's config names."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from pydoc import locate
 from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
 
+from custom.errors import InputError
 from custom.files import read_json
-from custom.reports.audit import audit_details, audit_verdict
-from custom.reports.cines import crop_examples, heat_maps, view_scores
-from custom.reports.classification import classifier_scores, embedding_maps, probe_table
-from custom.reports.comparison import comparison_table, pictures_side_by_side, rows_audited
-from custom.reports.contours import contour_plots
-from custom.reports.findings import brain_findings
-from custom.reports.format1 import area_curves
-from custom.reports.medidl import alignment_pictures, kendall_table, saliency_maps, strata_scores
 from custom.reports.page import STYLE, Page, with_interval
-from custom.reports.patient import patient_pages
-from custom.reports.reconstruction import reconstruction_errors, reconstruction_frames
-from custom.reports.segmentation import bland_altman, measured_hearts, measurement_table, overlap_scores, volume_plots
-from custom.reports.signs import explanations
 from custom.reports.training import learning_curves
 
 Section = Callable[[Page], None]
 
-_SCORES, _PROBES = [audit_verdict, classifier_scores], [embedding_maps, probe_table]
-_KINDS: dict[str, tuple[str, list[Section]]] = {
-    "classifier": ("Classification", [*_SCORES, audit_details, *_PROBES]),
-    "movid": (
-        "MoViD: disease from cine MRI",
-        [
-            *_SCORES,
-            view_scores,
-            explanations,
-            measured_hearts,
-            crop_examples,
-            area_curves,
-            heat_maps,
-            audit_details,
-            *_PROBES,
-        ],
-    ),
-    "medidl": (
-        "MedIDL: disease apart from covariates",
-        [
-            *_SCORES,
-            audit_details,
-            strata_scores,
-            alignment_pictures,
-            brain_findings,
-            saliency_maps,
-            *_PROBES,
-            kendall_table,
-        ],
-    ),
-    "segmentation": (
-        "Cardiac segmentation",
-        [patient_pages, overlap_scores, measurement_table, contour_plots, volume_plots, bland_altman],
-    ),
-    "mae": ("Masked-autoencoder pretraining", [reconstruction_errors, reconstruction_frames]),
-    "ablation": ("Ablation", [comparison_table, rows_audited, pictures_side_by_side]),
-}
-
 
 class Report:
-    """Says what was scored, gives any warnings, and then the sections of its `kind`, or `sections` in their place."""
+    """Says what was scored, gives any warnings, and then draws its `sections` in order.
 
-    def __init__(self, kind: str, sections: Sequence[Section] | None = None) -> None:
-        self.title, usual = _KINDS[kind]
-        self.sections = [*usual, learning_curves] if sections is None else sections
+    A section is a function of a `Page`, or its name: `audit.audit_verdict` for one in this package, and the full name
+    for one of a bundle's own.
+    """
+
+    def __init__(self, title: str, sections: Sequence[Section | str]) -> None:
+        self.title, self.sections = title, [_find(one) if isinstance(one, str) else one for one in sections]
 
     def __call__(self, folder: Path, metrics: dict[str, Any]) -> None:
         self._write(Page(folder, self.title, metrics), self.sections)
@@ -94,6 +49,12 @@ class Report:
             for section in sections:
                 section(page)
         page.write()
+
+
+def _find(name: str) -> Section:
+    if not callable(section := locate(f"{__package__}.{name}") or locate(name)):
+        raise InputError(f"The report has no section {name}. Correct its name in the config.")
+    return section
 
 
 def _bare_scores(page: Page) -> None:

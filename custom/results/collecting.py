@@ -49,7 +49,8 @@ def collect(evaluator: Any, results: Results, archive: Archive) -> dict[str, str
 
     def finish(name: str, finished: list[dict[str, Any]]) -> None:
         with noting_failure(name, stream.errors):
-            archive.put(waiting[name], turns.get(name), results.add(waiting[name], finished, archive.folder))
+            subject = waiting[name] | {"notes": stream.samples.notes_of(waiting[name])}
+            archive.put(subject, turns.get(name), results.add(subject, finished, archive.folder))
         if name in stream.errors:
             archive.withdraw(name)
 

@@ -14,8 +14,9 @@ from monai.bundle import ConfigParser
 from torch import nn
 
 from custom.errors import InputError
+from custom.files import read_json
 from custom.runs.config import Config
-from custom.shipped import BUNDLES
+from custom.shipped import BUNDLES, SHIPPED
 from custom.weights.storage import FORMAT_VERSION
 
 # Ids, also nested ones such as `train#trainer`, that formats 1 and 2 take from today's config, or lose if it has none.
@@ -124,6 +125,7 @@ def _keep_format_1_model(old: Config, today: Config, config: Config) -> None:
             config["train"]["trainer"]["network"] = "$engines.distribute(@network)"
         config["network"] = old["train"].get("network", old["network"])
     if old["_meta_"]["task"] == "movid_classification":  # it measures inside the network
+        config["report"]["sections"].insert(-1, "format1.area_curves")
         config |= {"clips": "@preprocessing", "measuring": None, "segmenter": None}
     if "ensemble" not in today and config.get("ensemble") is None:
         config.pop("ensemble", None)
@@ -158,10 +160,18 @@ def _renamed(content: Any) -> Any:
         content = {key: _renamed(value) for key, value in content.items()}
         if content.get("_target_") in _WITH_TARGET and content.pop("classes", None):
             content["target"] = "@outcome"
+        if content.get("_target_") == "custom.reports.Report" and "kind" in content:
+            content = _report_of(content.pop("kind")) | content
     if isinstance(content, str):
         for pattern, text in _RENAMED.items():
             content = re.sub(pattern, text, content)
     return content
+
+
+def _report_of(kind: str) -> Config:
+    """Format 2 named the kind of its report. A user's classifier gets MedIDL's sections, which skip what it lacks."""
+    report = read_json(BUNDLES / SHIPPED.get(kind, SHIPPED["medidl"]) / "configs" / "inference.json")["report"]
+    return report if kind in SHIPPED else report | {"title": "Classification"}
 
 
 def _class_name(handler: Any) -> str:

@@ -25,6 +25,7 @@ class Training(Job):
         """Begin or resume training, and write `splits.csv`. The `starts` are the weights that it builds on."""
         require_configs(self.wiring.source)
         refuse_retired(self.config)
+        self.get("report")  # a wrong section must show before the training
         scored = next((name for name in ("test", "validation") if parts[name]), "training")
         inherited = read_seen(*starts)
         licence = " ".join(dict.fromkeys(filter(None, map(licence_of, starts))))

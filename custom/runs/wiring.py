@@ -11,7 +11,7 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 from custom.files import read_json
 from custom.runs.config import Config, literal
 from custom.runs.migration import is_older, migrate
-from custom.runs.settings import check_settings, read_as_meant
+from custom.runs.settings import read_settings
 from custom.runs.tracking import absorb_monai_tracking
 from custom.weights.storage import check_format
 
@@ -47,8 +47,7 @@ def read_wiring(workflow: ConfigWorkflow) -> Wiring:
     run_names = absorb_monai_tracking(config)
     files = {file: read_json(file) for place in (source, folder) for file in place.glob("*.json")}
     declared = files.get(source / name, config) | files.get(folder / name, {})
-    read_as_meant(config, declared, folder.parent)
-    check_settings(config, {workflow.run_id: None} | declared)
+    read_settings(config, {workflow.run_id: None} | declared, folder.parent)
     parser.parse(reset=True)
     shipped = [declared, *(content for file, content in files.items() if file.parent == folder)]
     return Wiring(parser, source, shipped, run_names)

@@ -23,6 +23,7 @@ from custom.studies.rows import Row, read_rows
 from custom.studies.study import Folds, Study
 from custom.weights.storage import weights_file
 
+_SECTIONS = ("comparison.comparison_table", "comparison.rows_audited", "comparison.pictures_side_by_side")
 # A pretraining bundle takes these from its row, whose folds and encoder it must match.
 _INHERITED = (
     *("dataset_dir", "columns", "label_table", "series_table", "keep_classes", "official_split", "include"),
@@ -71,7 +72,7 @@ class Ablation(ConfigWorkflow):
                     self._run_variants(study)
                 if study.writes and not study.done:
                     study.include([self._root / safe_name(name) for name in names], compare_runs(self._root, names))
-                    study.report(Report("ablation"))
+                    study.report(Report("Ablation", _SECTIONS))
 
     def _plan(self) -> tuple[list[str], Folds]:
         """Check every row, and list the cross-validations."""

@@ -13,6 +13,7 @@ from custom.results.segmentation import TABLES, SegmentationResults, write_table
 from custom.runs.about import failures
 from custom.runs.folder import hold
 from custom.runs.older_results import adopt_results
+from custom.shipped import SEGMENTATION
 
 
 def measure_folder(folder: Path) -> None:
@@ -41,7 +42,8 @@ def measure_folder(folder: Path) -> None:
             warnings = [text for text in about["warnings"] if not text.endswith("see errors.csv.")] + failures(failed)
             about |= {"subjects": len(measured), "warnings": warnings}
             metrics = SegmentationResults().score(folder) | {"about": about}
-            Report("segmentation")(folder, metrics)
+            report = read_json(SEGMENTATION / "configs" / "inference.json")["report"]
+            Report(report["title"], report["sections"])(folder, metrics)
             write_json(folder / "metrics.json", metrics)
             if gone := [name for name in cohort if name not in outlined and name not in failed]:
                 print(f"Left out, because their results were deleted: {', '.join(gone)}.")

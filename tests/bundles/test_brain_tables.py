@@ -1,11 +1,11 @@
 import pandas as pd
 
 from tests.brain_tables import write_tables
-from tests.commands import infer, metrics_of, section, train
+from tests.commands import infer, metrics_of, train
 
 
 def test_findings_name_the_region_and_new_tables_need_no_labels(tmp_path):
-    settings = {"epochs": 1, "validation_fraction": 0.4, "report#sections": [section("findings.brain_findings")]}
+    settings = {"epochs": 1, "validation_fraction": 0.4, "report#sections": ["findings.brain_findings"]}
     run = train("medidl_classification", write_tables(tmp_path / "data"), tmp_path / "run", **settings)
     regions = pd.read_csv(run / "regions.csv")
     assert metrics_of(run)["auroc"] > 0.85

@@ -5,6 +5,8 @@ import re
 import pytest
 
 from custom.files import read_json
+from custom.reports import Report
+from custom.rules import rules_of
 from custom.runs.config import leaves
 from tests.commands import BUNDLES
 from tests.demo_run import TRAINED, demo_folder
@@ -21,6 +23,19 @@ def test_the_plumbing_is_the_same_in_all_four():
         for name in TRAINED
     ]
     assert found[0] and all(one == found[0] for one in found)
+
+
+@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("file", ["train.json", "inference.json"])
+def test_the_defaults_follow_their_descriptions_and_keep_their_rules(name, file):
+    config, metadata = (read_json(BUNDLES / name / "configs" / one) for one in (file, "metadata.json"))
+    described = config["_desc_"]
+    assert list(config)[1 : len(described) + 1] == list(described)
+    experimental = [text.startswith("For experiments: ") for text in described.values()]
+    assert experimental == sorted(experimental)
+    values = {key: config[key] for key in described if config[key] is not None and str(config[key])[0] not in "$@"}
+    assert [key for key, rule in rules_of(metadata, values).items() if not rule.allows(values[key])] == []
+    Report(config["report"]["title"], config["report"]["sections"])
 
 
 @pytest.mark.parametrize("run", TRAINED.values())

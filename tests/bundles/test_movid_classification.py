@@ -13,7 +13,7 @@ from custom.__main__ import main
 from custom.data import write_phantom
 from custom.studies.rows import read_rows
 from tests.browser import faults_of
-from tests.commands import BUNDLES, evaluate, infer, metrics_of, section, train
+from tests.commands import BUNDLES, evaluate, infer, metrics_of, train
 
 NAME = "movid_classification"
 CONFIGS = BUNDLES / NAME / "configs"
@@ -111,9 +111,7 @@ def test_diagnoses_alone_give_the_segmentation_bundles_measurements(real_data, t
         name = f"patient{number:03}"
         shutil.copytree(real_data / "cardiac/acdc/training" / name, tmp_path / "data" / name, ignore=ignore_masks)
     settings = QUICK | {"epochs": 1, "explain": False, "validation_fraction": 0.17}
-    run = train(
-        NAME, tmp_path / "data", tmp_path / "run", **settings, **{"report#sections": [section("signs.explanations")]}
-    )
+    run = train(NAME, tmp_path / "data", tmp_path / "run", **settings, **{"report#sections": ["signs.explanations"]})
     assert metrics_of(run)["accuracy"] == 1 and (run / "figures" / "explanations.svg").exists()
     ours = pd.read_csv(run / "anatomy.csv", index_col="subject")
     assert metrics_of(run)["about"]["seen_in_training"] == list(ours.index)

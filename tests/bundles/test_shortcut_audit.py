@@ -6,10 +6,10 @@ import pytest
 
 from custom.data import write_connectomes
 from tests.browser import faults_of
-from tests.commands import metrics_of, section, train
+from tests.commands import metrics_of, train
 
 QUICK = {"epochs": 2, "epoch_subjects": 256, "explain": 0, "cache_dir": None}
-VERDICT_ONLY = {"report#sections": [section("audit.audit_verdict")]}
+VERDICT_ONLY = {"report#sections": ["audit.audit_verdict"]}
 
 
 @pytest.fixture(scope="module")

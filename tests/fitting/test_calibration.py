@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from tests.commands import infer, metrics_of, section, study, train
+from tests.commands import infer, metrics_of, study, train
 from tests.evidence import CalibratedToy, write_bundle, write_cohort
 
 QUICK = {"epochs": 3, "batch_size": 32, "learning_rate": 0.1, "cache_dir": None}
@@ -42,7 +42,7 @@ def test_probabilities_follow_the_prevalence_and_forward_agrees(root, tmp_path):
 
 
 def test_without_validation_subjects_only_the_prior_is_corrected_and_the_report_says_so(root, tmp_path):
-    sections = {"report#sections": [section("calibration.class_calibration")]}
+    sections = {"report#sections": ["calibration.class_calibration"]}
     run = train(root / "toy", root / "rare", tmp_path / "run", fold=0, **QUICK, **sections)
     calibration = network_of(run).calibration
     assert calibration.scale == 1 and calibration.bias.exp().tolist() == pytest.approx([0.9, 0.1])
@@ -51,7 +51,7 @@ def test_without_validation_subjects_only_the_prior_is_corrected_and_the_report_
 
 
 def test_a_required_sensitivity_is_met_and_warned_of_when_cases_are_few(root, tmp_path):
-    sections = {"report#sections": [section("calibration.class_calibration")]}
+    sections = {"report#sections": ["calibration.class_calibration"]}
     run = train(root / "toy", root / "rare", tmp_path / "run", required_sensitivity=0.95, **QUICK, **sections)
     table, threshold = predictions(run), metrics_of(run)["calibration"][0]["threshold"]
     assert metrics_of(run)["sensitivity"] == 1
@@ -87,7 +87,7 @@ def folds(root):
 def test_a_strange_scan_is_declined_in_the_table_the_log_the_scores_and_the_report(folds, tmp_path, capfd):
     cohort = write_cohort(tmp_path / "new", 4, seed=2)
     np.save(cohort / "s2_1.npy", np.array([[90, -70, 0, 50]], "float32"))
-    sections = {"report#sections": [section("classification.classifier_scores")]}
+    sections = {"report#sections": ["classification.classifier_scores"]}
     out = infer(folds / "fold0", cohort, tmp_path / "out", **sections)
     table, metrics = predictions(out), metrics_of(out)
     assert table["warning"].dropna().index.tolist() == ["s2_1"]

@@ -21,11 +21,11 @@ from custom.__main__ import main
 from custom.data import write_phantom
 from custom.data.names import safe_name
 from custom.files import read_csv
-from tests.commands import infer, metrics_of, section
+from tests.commands import infer, metrics_of
 from tests.releases import unpack
 
 SCANS, NAMES = range(3), ["a", "b", "<c>", "007"]
-PAGES_ONLY = {"report#sections": [section("patient.patient_pages")]}
+PAGES_ONLY = {"report#sections": ["patient.patient_pages"]}
 
 
 @pytest.fixture(scope="module")
