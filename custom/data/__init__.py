@@ -7,7 +7,15 @@ from custom.data.home import home
 from custom.data.image import Image
 from custom.data.masks import read_masks
 from custom.data.names import safe_name
-from custom.data.outlines import of_trained_views, outlined_subjects, outlined_views, untrained_views
+from custom.data.outlines import (
+    by_network,
+    known_views,
+    learned_views,
+    of_trained_views,
+    outlined_subjects,
+    outlined_views,
+    untrained_views,
+)
 from custom.data.samplers import EpochSampler, ShardSampler
 from custom.data.splits import split_cohort
 from custom.data.subject import Scan, Subject
@@ -25,11 +33,14 @@ __all__ = [
     "Subject",
     "SubjectDataset",
     "SubjectStream",
+    "by_network",
     "check_cohort",
     "default_connectomes",
     "home",
     "infer_classes",
     "infer_views",
+    "known_views",
+    "learned_views",
     "of_trained_views",
     "outlined_subjects",
     "outlined_views",

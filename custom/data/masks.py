@@ -12,7 +12,7 @@ from custom.data.segments import is_nrrd, merge_segments, uncropped
 from custom.data.subject import Scan
 from custom.data.volumes import read_image
 from custom.errors import InputError
-from custom.heart.structures import STRUCTURES
+from custom.heart.structures import LONG_AXES, LV, STRUCTURES
 
 
 def read_masks(scan: Scan, image: Image) -> dict[int, np.ndarray]:
@@ -27,6 +27,8 @@ def read_masks(scan: Scan, image: Image) -> dict[int, np.ndarray]:
         array = _on_grid(drawn, image, cropped=is_nrrd(mask))
         array = _relabel(array, drawn.name, None if named or mask.get("either_order") else mask.get("labels"))
         array = _lv_third(array) if mask.get("either_order") and not named else array
+        if named and scan.get("view") not in LONG_AXES:  # only a long axis has atria
+            array = array * (array <= LV)
         first = 0
         if array.shape[3] == 1 and frames > 1:
             if "frame" not in mask:

@@ -15,8 +15,10 @@ from custom.data.voxels import require_voxel_size
 from custom.errors import InputError
 from custom.heart.given import Given
 from custom.heart.shapes import wall_share
-from custom.heart.structures import LONG_AXES, VENTRICLES
+from custom.heart.structures import LONG_AXES, STRUCTURES, VENTRICLES
 from custom.heart.view import View
+
+LONG_AXIS = "long_axis"  # marks a training item that is for the long-axis network
 
 
 def scans_of(data: Mapping[Any, Any], views: str | Sequence[str] | None = None) -> list[Scan]:
@@ -78,7 +80,7 @@ def check_labels(labels: Any) -> dict[str, int]:
     """The setting `labels`: each outlined structure's value in the user's masks."""
     given = {str(name).lower(): value for name, value in labels.items()} if isinstance(labels, Mapping) else {}
     values = [value for value in given.values() if isinstance(value, int) and 0 < value < 256]
-    if not given or set(given) - set(VENTRICLES) or len(set(values)) != len(given):
+    if not given or set(given) - set(STRUCTURES) or len(set(values)) != len(given):
         raise InputError(
             f"labels is {labels!r}. Give each structure its own value from 1 to 255, "
             "as in --labels \"{'lv': 1, 'myocardium': 2, 'rv': 3}\"."
@@ -88,6 +90,8 @@ def check_labels(labels: Any) -> dict[str, int]:
 
 def read_outlines(scan: Scan, image: Image, labels: Mapping[str, int]) -> dict[int, np.ndarray]:
     """Each outlined frame's mask, slices last. `labels` applies to masks whose layout fixes no convention."""
+    if scan.get("view") not in LONG_AXES:  # a further value in a stack's mask is more likely a slip than an atrium
+        labels = {name: value for name, value in labels.items() if name in VENTRICLES}
     masks: Any = [{"labels": dict(labels), **mask} for mask in scan.get("masks", [])]
     outlines = {frame: slices_last(mask, image) for frame, mask in read_masks({**scan, "masks": masks}, image).items()}
     for mask in outlines.values():
@@ -110,7 +114,8 @@ def _check_anatomy(mask: np.ndarray, source: Mask) -> None:
     if shares.get((inner, outer), 0) > max(0.7, shares.get(("lv", "myocardium"), 0) + 0.25):
         labels = source["labels"]
         mended = {"lv": labels[inner], "myocardium": labels[outer]}
-        mended |= dict(zip(["rv"], set(labels.values()) - set(mended.values()), strict=False))
+        others = {value for name, value in labels.items() if name in VENTRICLES} - set(mended.values())
+        mended |= dict(zip(["rv"], others, strict=False)) | {name: labels[name] for name in labels.keys() - VENTRICLES}
         raise InputError(
             f"{source['source']} was read with the labels {labels}, but its {labels[outer]} lies around its "
             f'{labels[inner]} as myocardium does around the LV. If so, set --labels "{mended}".'
@@ -135,6 +140,33 @@ def outlined_views(subjects: Sequence[Subject], views: str | Sequence[str] | Non
     return sorted(
         {scan.get("view", "sax") for subject in subjects for scan in outlined_scans(scans_of(subject, views))}
     )
+
+
+def by_network(subjects: Sequence[Subject], views: str | Sequence[str] | None, long_axes: bool) -> list[Any]:
+    """The training items. With `long_axes`, a subject's outlined long axes are an item apart from its other scans."""
+    items: list[Any] = []
+    for subject in subjects:
+        scans = [] if "error" in subject or not long_axes else outlined_scans(scans_of(subject, views))
+        planes = [scan for scan in scans if scan.get("view") in LONG_AXES]
+        if others := [scan for scan in scans if scan not in planes]:
+            items.append(subject | {"scans": others} if planes else subject)
+        if planes:
+            items.append({**subject, "scans": planes, LONG_AXIS: True})
+        elif not others:
+            items.append(subject)
+    return items
+
+
+def learned_views(items: Sequence[Any], views: str | Sequence[str] | None) -> list[str]:
+    """The views that these training items teach the bundle's main network."""
+    return outlined_views([item for item in items if LONG_AXIS not in item], views)
+
+
+def known_views(trained_views: Sequence[str], long_axes: bool) -> list[str]:
+    """The views that a bundle outlines, with either of its networks."""
+    if not isinstance(long_axes, bool):
+        raise InputError(f"long_axes is {long_axes!r}, but must be true or false.")
+    return list(dict.fromkeys([*trained_views, *LONG_AXES * long_axes]))
 
 
 def of_trained_views(subjects: Sequence[Subject], trained_views: Sequence[str], views: Any) -> list[Subject]:
@@ -164,6 +196,6 @@ def other_weights(trained_views: Iterable[str], wanted: Iterable[str]) -> str:
     """Why these views get no masks, and the way to get them."""
     return (
         f"These weights know {', '.join(trained_views)} only, so no {', '.join(sorted(wanted))} masks are drawn. "
-        "To get them, train on outlines of that view, or for 4ch add the overlay cinema_lax.json. "
-        "For weights that do know it, set trained_views."
+        "The starter weights of this release know sax, 2ch, 3ch and 4ch. For weights that do know a view, "
+        "set trained_views."
     )

@@ -13,9 +13,9 @@ from custom.data.image import Image
 from custom.data.names import suffix_of
 from custom.data.subject import Mask, files_of
 from custom.errors import InputError
-from custom.heart.structures import EPICARDIUM, OTHER, VENTRICLES, structure_named
+from custom.heart.structures import EPICARDIUM, OTHER, STRUCTURES, VENTRICLES, structure_named
 
-_PAINTED = (EPICARDIUM, "myocardium", "rv", "lv")  # in this order, so that a cavity is cut out of its wall
+_PAINTED = ("la", "ra", EPICARDIUM, "myocardium", "rv", "lv")  # in this order, so that a cavity is cut out of its wall
 
 
 def is_nrrd(mask: Mask) -> bool:
@@ -27,12 +27,12 @@ def note_segments(mask: Mask) -> None:
     with suppress(InputError):  # listed when it is read
         found = {structure_named(name) for name, _, _ in _segments(mask)}
         found |= {"myocardium"} if EPICARDIUM in found else set()
-        if labels := {name: value for name, value in VENTRICLES.items() if name in found}:
-            mask["labels"] = labels
+        if found & VENTRICLES.keys():
+            mask["labels"] = {name: value for name, value in STRUCTURES.items() if name in found}
 
 
 def merge_segments(mask: Mask, image: Image) -> tuple[Image, bool]:
-    """The layers as one, and whether its values are now `VENTRICLES`, as they are if the segments' names say so."""
+    """The layers as one, and whether its values are now `STRUCTURES`, as they are if the segments' names say so."""
     if not (segments := _segments(mask)):
         return image, False
     layered = any(layer for _, layer, _ in segments)
@@ -43,7 +43,7 @@ def merge_segments(mask: Mask, image: Image) -> tuple[Image, bool]:
             f"{image.name} has the segment {segments[structures.index(None)][0]!r}, whose name is no known structure. "
             "Name it LV, myocardium or RV, or delete it."
         )
-    if named and (set(structures) == {OTHER} or (EPICARDIUM in structures and "lv" not in structures)):
+    if named and (set(structures) <= {OTHER, "la", "ra"} or (EPICARDIUM in structures and "lv" not in structures)):
         names = ", ".join(name for name, _, _ in segments)
         raise InputError(f"{image.name} has the segments {names}, but none of a ventricle's cavity. Outline the LV.")
     if max(layer for _, layer, _ in segments) >= image.array.shape[3]:
@@ -54,7 +54,7 @@ def merge_segments(mask: Mask, image: Image) -> tuple[Image, bool]:
         _, layer, value = segments[n]
         drawn = image.array[..., [layer]] if layered else image.array
         # Unnamed segments keep their values; in layers, where those repeat, they count from 1 as Slicer exports them.
-        label = VENTRICLES.get(str(structures[n]), VENTRICLES["myocardium"]) if named else n + 1 if layered else value
+        label = STRUCTURES.get(str(structures[n]), STRUCTURES["myocardium"]) if named else n + 1 if layered else value
         merged[drawn == value if value else drawn > 0] = label or 1
     return replace(image, array=merged), named
 

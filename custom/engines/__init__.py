@@ -10,7 +10,7 @@ from custom.engines.muon import Muon
 from custom.engines.parameter_groups import parameter_groups
 from custom.engines.precision import AutocastInferer, needs_loss_scaling
 from custom.engines.reconstruction import ReconstructionMetric
-from custom.engines.segmentation import HeartInferer, OutlineDice, SliceSampler, collate_scans
+from custom.engines.segmentation import HeartInferer, OutlineDice, PrepareScan, SliceSampler, ViewInferer, collate_scans
 from custom.engines.training import train
 from custom.engines.validation import ClassifierMetric, SubjectMetric
 
@@ -27,12 +27,14 @@ __all__ = [
     "Muon",
     "OutlineDice",
     "OutlineHeartd",
+    "PrepareScan",
     "PrepareTargets",
     "PrepareViews",
     "ReadAheadLoader",
     "ReconstructionMetric",
     "SliceSampler",
     "SubjectMetric",
+    "ViewInferer",
     "collate_scans",
     "default_workers",
     "distribute",

@@ -19,14 +19,14 @@ from custom.heart.signs import describe_sign, study_signs
 from custom.heart.structures import LONG_AXES
 from custom.results.edits import corrected
 from custom.results.outlined import Outlined, pack, unpack
-from custom.runs.segmenter import Segmenter, find_segmenter, trained_views
+from custom.runs.segmenter import Segmenter, find_segmenter, views_of
 
 
 def use_anatomy(setting: Any, views: Sequence[str], segmenter: str | None) -> bool:
     """What the setting `anatomy` comes to. None means wherever the `segmenter` knows one of the model's views."""
     if setting not in (None, True, False):
         raise InputError(f"anatomy is {setting!r}: set it to true or false, or leave it out.")
-    known = trained_views(find_segmenter(segmenter))
+    known = views_of(find_segmenter(segmenter))
     possible = any((view if view in LONG_AXES else "sax") in known for view in views)
     if setting and not possible:
         raise InputError(
@@ -103,5 +103,6 @@ class HeartSignsd(Transform):
                 notes.append(f"The segmenter has not learned the view {name}.")
                 continue
             slices[name] = view.kind, number
-        found, reasons = study_signs(list(views.values()), given_of(data), slices)
+        long_axes = [name for name in LONG_AXES if slices.pop(name, None)]
+        found, reasons = study_signs(list(views.values()), given_of(data), slices, long_axes)
         return found, notes + reasons

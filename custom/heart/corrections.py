@@ -76,6 +76,8 @@ def overruled(view: View, phases: Mapping[str, int]) -> set[str]:
         return set()
     if view.kind in LONG_AXES:
         smooth = not untouched or not cycle.jumps(_steady(view)["lv"])[untouched].any()
+        # Only the step at a corrected phase is excused.
+        smooth = smooth and not cycle.jumps(_between(view.curves["lv"], sorted({*chosen} - {*untouched}))).any()
         return {f"{view.kind}_unsteady"} if smooth else set()
     if not untouched:
         return {"broken_ring", "mass_not_conserved"}

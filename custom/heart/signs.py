@@ -56,11 +56,28 @@ _OF_SLICE = {
     **{f"wall_sd_{phase}_mm": f"wall's SD at {phase.upper()}, mm" for phase in PHASES},
     "thickening_sd_mm": "thickening's SD, mm",
 }
+_LONG_SIZES = ("lv_edv_biplane_ml", "lv_esv_biplane_ml", "la_max_ml")
+_OF_LONG_AXES = (
+    *(Sign(name, _TITLES[name], True, f"{name}_m2") for name in _LONG_SIZES),
+    *(Sign(f"{name}_m2", f"{_TITLES[name]}/m²", True) for name in _LONG_SIZES),
+    *(Sign(name, _TITLES[name]) for name in ("gls_pct", "mapse_mm", "tapse_mm", "lv_ef_biplane", "la_ef")),
+    Sign("ra_max_cm2", _TITLES["ra_max_cm2"], True),
+)
+# Of one long axis, so that a study which lacks the others still has signs.
+_OF_PLANE = {
+    **{f"cavity_{phase}_cm2": f"LV area at {phase.upper()}, cm²" for phase in PHASES},
+    "cavity_change": "LV area change",
+    "length_mm": "LV length at ED, mm",
+    **{f"thickness_{phase}_mm": f"mean wall at {phase.upper()}, mm" for phase in PHASES},
+}
+_OF_4CH = {"rv_over_lv": "RV over LV area at ED", "rv_change": "RV area change"}
 
 
 def sign_names(views: Sequence[str]) -> list[str]:
     """The signs of a new model with these views. A trained bundle stores its list, so this one may grow."""
-    return [sign.name for sign in _OF_HEART] + [f"{view}_{name}" for view in views for name in _OF_SLICE]
+    tables = dict.fromkeys(LONG_AXES, _OF_PLANE) | {"4ch": _OF_PLANE | _OF_4CH}
+    of_study = _OF_HEART + _OF_LONG_AXES * any(view in LONG_AXES for view in views)
+    return [sign.name for sign in of_study] + [f"{v}_{name}" for v in views for name in tables.get(v, _OF_SLICE)]
 
 
 def format_2_signs(views: Sequence[str]) -> list[str]:
@@ -69,22 +86,26 @@ def format_2_signs(views: Sequence[str]) -> list[str]:
 
 
 def describe_sign(name: str) -> Sign:
-    if found := next((sign for sign in _OF_HEART if sign.name == name), None):
+    if found := next((sign for sign in _OF_HEART + _OF_LONG_AXES if sign.name == name), None):
         return found
     view, _, of_slice = name.partition("_")
+    if title := (_OF_PLANE | _OF_4CH).get(of_slice):
+        return Sign(name, f"{view}: {title}")
     # A slice near the base or the apex changes much with its place, so it only stands in for a missing volume.
     unless = "lv_ef" if view in ("basal", "apical") else None
     return Sign(name, f"{view.capitalize()} slice: {_OF_SLICE[of_slice]}", unless=unless)
 
 
 def study_signs(
-    views: Sequence[View], given: Given, slices: Mapping[str, tuple[str | None, int]]
+    views: Sequence[View], given: Given, slices: Mapping[str, tuple[str | None, int]], long_axes: Sequence[str] = ()
 ) -> tuple[dict[str, float], list[str]]:
     """A study's signs by name, and why any are absent.
 
     `slices` has, for each of the model's views that the study shows, the kind of its scan and the slice's number.
+    Those that are `long_axes` are named apart.
     """
-    study, signs, notes = examine(views, given), {}, []
+    study = examine(views, given)
+    signs, notes = _long_axis_signs(study, long_axes) if long_axes else ({}, [])
     for kind in dict.fromkeys(kind for kind, _ in slices.values()):
         found = study if kind == study.view.kind else examine([view for view in views if view.kind == kind], Given())
         numbers = {name: number for name, (of_scan, number) in slices.items() if of_scan == kind}
@@ -106,6 +127,21 @@ def study_signs(
             if np.isnan(list(of_slice.values())).any():
                 notes.append(f"The {name} slice has no closed ring of myocardium, or the picture cuts the heart.")
     return signs, notes
+
+
+def _long_axis_signs(study: Findings, views: Sequence[str]) -> tuple[dict[str, float], list[str]]:
+    signs = {sign.name: study.row[sign.name] for sign in _OF_LONG_AXES}
+    for view in filter(study.traces.__contains__, views):
+        trace = study.traces[view]
+        lv, wall, rv = (trace.areas[name][trace.phases] for name in ("lv", "myocardium", "rv"))
+        values = [*lv / 100, 1 - lv[1] / lv[0], trace.length[trace.ed], *wall / trace.wall_mm[trace.phases]]
+        found = dict(zip(_OF_PLANE, values, strict=True))
+        if view == "4ch" and rv.all() and "4ch_rv" not in study.reasons:
+            found |= {"rv_over_lv": rv[0] / lv[0], "rv_change": 1 - rv[1] / rv[0]}
+        signs |= {f"{view}_{name}": float(value) for name, value in found.items()}
+    # The stack's flags that blank nothing here are told with its signs.
+    told = (name for name, blanks in study.reasons.items() if name[:3] in views or signs.keys() & blanks)
+    return signs, [FLAGS[name].text for name in told if name in FLAGS]
 
 
 def _levels(found: Findings) -> dict[str, int]:

@@ -14,7 +14,7 @@ OF_VIEW = {
     "3ch": ("rv", "myocardium", "lv", "la"),
     "4ch": ("rv", "myocardium", "lv", "la", "ra"),
 }
-EPICARDIUM, OTHER = "epicardium", "other"  # the LV with its wall, and what lies outside the ventricles
+EPICARDIUM, OTHER = "epicardium", "other"  # the LV with its wall, and what lies outside the heart's chambers
 
 _CAVITY = "(cavity|cav|c|blood|bloodpool|pool|bp|endo|endocardium|endocardial|lumen|chamber)?"
 _NAMES = {
@@ -22,12 +22,14 @@ _NAMES = {
     "rv": f"rv{_CAVITY}",
     "myocardium": "(lv)?(myo|myocard|myocardium)(lv)?|lvm|mlv|lvwall|lvmuscle",
     EPICARDIUM: "(lv)?epi(cardium|cardial)?",
-    OTHER: "background|[lr]a(cavity)?|.*(atri|aort|pulmonary|cava|liver|lung).*|ao|pa|rv(myo.*|wall|epi.*)",
+    "la": "(la|leftatrium|atriumleft)(cavity)?",
+    "ra": "(ra|rightatrium|atriumright)(cavity)?",
+    OTHER: "background|.*(atri|aort|pulmonary|cava|liver|lung).*|ao|pa|rv(myo.*|wall|epi.*)",
 }
 
 
 def structure_named(name: str) -> str | None:
-    """One of `VENTRICLES`, `EPICARDIUM` or `OTHER`; None for a name that says nothing, such as Segment_1."""
+    """One of `STRUCTURES`, `EPICARDIUM` or `OTHER`; None for a name that says nothing, such as Segment_1."""
     word = re.sub(r"[^a-z]", "", re.sub(r"\(.*\)|\b(of|the|heart)\b", "", name.lower().replace("_", " ")))
     for side in ("left", "right"):
         word = re.sub(f"{side}ventric(le|ular)|ventricle{side}", f"{side[0]}v", word)

@@ -9,7 +9,7 @@ from monailabel.interfaces.app import MONAILabelApp
 from custom import __version__
 from custom.errors import InputError
 from custom.files import read_json
-from custom.heart.structures import VENTRICLES
+from custom.heart.structures import STRUCTURES
 from custom.label.datastore import FINAL, CineDatastore
 from custom.label.segmenter import Segmenter
 from custom.label.strategies import InOrder, LeastSure
@@ -34,7 +34,7 @@ class CardiacApp(MONAILabelApp):
             raise InputError(f"The bundle called {SEGMENTATION.name} is no segmenter. Rename its folder.")
         self.segmenter = next(iter(self.segmenters.values()))
         description = "Cardiac outlines, measurements and classifiers. Research software, not a medical device."
-        super().__init__(app_dir, studies, conf, "clinical-bundles", description, __version__, list(VENTRICLES))
+        super().__init__(app_dir, studies, conf, "clinical-bundles", description, __version__, list(STRUCTURES))
 
     def init_datastore(self) -> CineDatastore:
         return CineDatastore(Studies(Path(self.studies), self.folder), self.segmenter)

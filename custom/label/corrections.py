@@ -17,12 +17,14 @@ from custom.data.outlines import read_outlines
 from custom.data.subject import Mask, Scan
 from custom.data.volumes import read_image, write_like
 from custom.errors import InputError
-from custom.heart.structures import VENTRICLES
+from custom.heart.structures import LONG_AXES, LV, STRUCTURES
 
 _NAMES = {
     "myocardium": r"(lv|leftventricle|leftventricular)?(myo|myocardium|wall)",
     "rv": r"(rv|rightventricle|rightventricular)(cavity|bloodpool)?",
     "lv": r"(lv|leftventricle|leftventricular)(cavity|bloodpool)?",
+    "la": r"la|leftatrium",
+    "ra": r"ra|rightatrium",
     "background": r"background|(fore|back)groundscribbles",
 }
 
@@ -33,8 +35,8 @@ class Segment(NamedTuple):
     layer: int | None = None  # a Slicer segmentation file stacks overlapping segments on a fourth axis
 
 
-def read_submission(file: Path, label_info: Any, image: Image) -> dict[int, np.ndarray]:
-    """The outlined frames of a submitted file, uint8 (X, Y, Z) on the grid of `image`, numbered as `VENTRICLES`.
+def read_submission(file: Path, label_info: Any, image: Image, view: str | None = None) -> dict[int, np.ndarray]:
+    """The outlined frames of a submitted file, uint8 (X, Y, Z) on the grid of `image`, numbered as `STRUCTURES`.
 
     The segments' names come from a `.seg.nrrd` file itself, else from `label_info`; with neither, our numbers count.
     """
@@ -42,7 +44,7 @@ def read_submission(file: Path, label_info: Any, image: Image) -> dict[int, np.n
     problems = []
     for segments in _readings(file, label_info):
         try:
-            return _outlines(_renumber(submitted.array, segments), submitted, image)
+            return _outlines(_renumber(submitted.array, segments), submitted, image, view)
         except InputError as problem:
             problems.append(problem)
     raise problems[0]
@@ -52,7 +54,7 @@ def _readings(file: Path, label_info: Any) -> list[list[Segment]]:
     if suffix_of(file) == ".nrrd" and (segments := _named_in_file(file)):
         return [segments]
     if not label_info:
-        return [[Segment(name, value) for name, value in VENTRICLES.items()]]
+        return [[Segment(name, value) for name, value in STRUCTURES.items()]]
     try:
         in_order = [Segment(str(entry["name"]), place) for place, entry in enumerate(label_info, 1)]
         stated = [s._replace(value=int(e.get("idx", s.value))) for s, e in zip(in_order, label_info, strict=True)]
@@ -95,12 +97,14 @@ def _value_of(name: str) -> int:
     plain = re.sub(r"[\W_]", "", name.lower())
     for structure, pattern in _NAMES.items():
         if re.fullmatch(pattern, plain):
-            return VENTRICLES.get(structure, 0)
-    raise InputError(f"The segment {name!r} is none of {', '.join(VENTRICLES)}. Rename it, or remove it.")
+            return STRUCTURES.get(structure, 0)
+    raise InputError(f"The segment {name!r} is none of {', '.join(STRUCTURES)}. Rename it, or remove it.")
 
 
-def _outlines(array: np.ndarray, submitted: Image, image: Image) -> dict[int, np.ndarray]:
+def _outlines(array: np.ndarray, submitted: Image, image: Image, view: str | None) -> dict[int, np.ndarray]:
     """Through a file, so that it passes the same checks as a mask in training."""
+    if view not in LONG_AXES and array.max() > LV:
+        raise InputError("The label has an atrium, but only a 2ch, 3ch or 4ch takes one. Remove that segment.")
     with tempfile.TemporaryDirectory() as scratch:
         file = Path(scratch) / "label.nii"
         write_like(file, array, submitted)
@@ -113,7 +117,7 @@ def _outlines(array: np.ndarray, submitted: Image, image: Image) -> dict[int, np
                 text = "The label has one frame, but the image is a cine. Submit it for that frame's own image."
             raise InputError(text) from None
         try:
-            read_outlines(scan, image, VENTRICLES)
+            read_outlines(scan | {"view": view} if view else scan, image, STRUCTURES)
         except InputError:
             raise InputError("The segments seem mixed up: myocardium must lie around lv. Check their names.") from None
     if not outlines:

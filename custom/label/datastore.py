@@ -108,7 +108,8 @@ class CineDatastore(LocalDatastore):
             return super().save_label(image_id, label_filename, label_tag, label_info)
         image = study.image()
         grid = image if frame is None else replace(image, array=image.array[..., [frame]])
-        outlines = read_submission(Path(label_filename), (label_info or {}).get("label_info"), grid)
+        view = study.scan.get("view")
+        outlines = read_submission(Path(label_filename), (label_info or {}).get("label_info"), grid, view)
         for index, mask in outlines.items():
             name = study.frame_name(index if frame is None else frame)
             write_like(self.folder / "labels" / FINAL / f"{name}.nii.gz", mask, image)

@@ -19,7 +19,7 @@ from custom.data.subject import VIEWS
 from custom.data.volumes import write_like
 from custom.errors import InputError
 from custom.files import copy_file, read_csv, read_json, write_json
-from custom.heart.structures import VENTRICLES
+from custom.heart.structures import LONG_AXES, LV, STRUCTURES
 from custom.label.studies import Study
 from custom.runs.in_process import run_bundle
 from custom.weights.storage import WEIGHTS
@@ -47,8 +47,8 @@ class Segmenter:
     def views(self) -> list[str]:
         """What the weights in use were trained on, at first or in a round."""
         rounds = [self.folder / f"round{entry['round']}" for entry in self.rounds() if entry.get("adopted")]
-        configs = [read_json(bundle / "configs" / "inference.json") for bundle in (self.base, *rounds)]
-        return sorted({view for config in configs for view in config.get("trained_views", ["sax"])})
+        learned = {view for bundle in (self.base, *rounds) for view in _trained_views(bundle)}
+        return sorted(learned.union(LONG_AXES if "long_axes" in _any_view(self.bundle()) else ()))
 
     def last_draft(self, study: Study) -> dict[str, Any] | None:
         """The record of the study's latest draft; `current` says whether the weights in use made it."""
@@ -72,7 +72,7 @@ class Segmenter:
         else:
             mask = self._segment(study, folder, record)
             # A round may have taught them a view that no scan states.
-            unknown = not view and known == ["sax"] and self.bundle() == self.base
+            unknown = not view and self.bundle() == self.base and _trained_views(self.base) == ["sax"]
             unknown = unknown and is_long_axis(image, mask)
         if unknown:
             write_like(folder / "mask.nii.gz", mask := np.zeros_like(mask), image)
@@ -80,6 +80,8 @@ class Segmenter:
             record["warning"] = (
                 f"These weights know {', '.join(known)} only, so this draft is empty. Outline some frames of this "
                 "view and train, or serve a bundle that knows it."
+                if view
+                else "This scan seems to be a long axis, so its draft is empty. Put 2ch, 3ch or 4ch in its file's name."
             )
         write_json(folder / "draft.json", record)
         return mask, record
@@ -87,9 +89,8 @@ class Segmenter:
     def _segment(self, study: Study, folder: Path, record: dict[str, Any]) -> np.ndarray:
         with tempfile.TemporaryDirectory() as scratch:
             out, alone = Path(scratch), [study.alone()]
-            run_bundle(
-                self.bundle(), "inference.json", report=False, subjects=alone, output_dir=out, trained_views=VIEWS
-            )
+            views = _any_view(self.bundle())
+            run_bundle(self.bundle(), "inference.json", report=False, subjects=alone, output_dir=out, **views)
             copy_file(
                 out / safe_name(study.subject["subject"]) / f"{study.scan['stem']}_seg.nii.gz", folder / "mask.nii.gz"
             )
@@ -98,7 +99,7 @@ class Segmenter:
         mask = _read_mask(study, folder)
         phases = {"ED": row["ed_frame"] - 1, "ES": row["es_frame"] - 1}
         # A draft that is too poor to measure is the one whose extremes most need outlining.
-        if pd.isna(phases["ED"]) and np.ptp(lv := (mask == VENTRICLES["lv"]).sum((0, 1, 2))):
+        if pd.isna(phases["ED"]) and np.ptp(lv := (mask == LV).sum((0, 1, 2))):
             phases = {"ED": lv.argmax(), "ES": lv.argmin()}
         record["phases"] = {phase: int(frame) for phase, frame in phases.items() if pd.notna(frame)}
         record["uncertainty"] = float(row["uncertainty"])
@@ -127,13 +128,13 @@ class Segmenter:
         frames = frames.assign(split=np.where(frames["patient"].isin(parts["validation"]), "validation", "train"))
         start, run = self.bundle(), self.folder / f"round{number}"
         shutil.rmtree(run, ignore_errors=True)  # only a round that was stopped can be there
-        common: dict[str, Any] = {"labels": VENTRICLES, "columns": None, "official_split": False}
+        common: dict[str, Any] = {"labels": STRUCTURES, "columns": None, "official_split": False}
         with tempfile.TemporaryDirectory() as scratch:
             table, held_out, before = (Path(scratch) / name for name in ("all.csv", "held_out.csv", "before"))
             frames.to_csv(table, index=False)
             frames[frames["split"] == "validation"].to_csv(held_out, index=False)
             scoring: dict[str, Any] = {"dataset_dir": held_out, "output_dir": before, "tracking_uri": "off"}
-            run_bundle(start, "train.json", "evaluate.json", report=False, trained_views=VIEWS, **scoring, **common)
+            run_bundle(start, "train.json", "evaluate.json", report=False, **_any_view(start), **scoring, **common)
             run_bundle(start, "train.json", dataset_dir=table, output_dir=run, pretrained=start, **settings, **common)
             dice = {key: read_json(f / "metrics.json")["dice"] for key, f in (("before", before), ("after", run))}
         return {
@@ -165,6 +166,16 @@ def split_patients(patients: Sequence[str], share: float, earlier: Sequence[Mapp
             f"of {len(present)}. Submit a label of one more patient."
         )
     return split
+
+
+def _trained_views(bundle: Path) -> list[str]:
+    return read_json(bundle / "configs" / "inference.json").get("trained_views", ["sax"])
+
+
+def _any_view(bundle: Path) -> dict[str, Any]:
+    """The settings with which a bundle outlines every scan, the long axes with their own network if it has one."""
+    long_axes = read_json(bundle / "configs" / "inference.json").get("long_axes")
+    return {"trained_views": VIEWS} | ({"long_axes": True} if long_axes else {})
 
 
 def _read_mask(study: Study, folder: Path) -> np.ndarray:

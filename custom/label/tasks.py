@@ -11,7 +11,7 @@ from monailabel.interfaces.tasks.train import TrainTask
 from custom.data.volumes import write_like
 from custom.errors import InputError
 from custom.files import read_json, write_json
-from custom.heart.structures import VENTRICLES
+from custom.heart.structures import LONG_AXES, STRUCTURES, VENTRICLES
 from custom.label.datastore import CineDatastore, measured
 from custom.label.segmenter import TRAINING, Segmenter
 from custom.runs.in_process import results_table, run_bundle
@@ -24,7 +24,7 @@ class Segment(InferTask):
     """A mask on the image's grid. A whole cine's holds the frames that were corrected."""
 
     def __init__(self, segmenter: Segmenter, datastore: CineDatastore, description: str) -> None:
-        super().__init__(InferType.SEGMENTATION, dict(VENTRICLES), 3, description)
+        super().__init__(InferType.SEGMENTATION, dict(STRUCTURES), 3, description)
         self.segmenter, self.datastore = segmenter, datastore
 
     def is_valid(self) -> bool:
@@ -45,7 +45,8 @@ class Segment(InferTask):
                 mask, record = self.segmenter.predict(study, Path(scratch))
         if frame is not None:
             mask = mask[..., [frame]]
-        answer = {"label_names": VENTRICLES, "weights": self.get_path(), **measured(study, mask)}
+        names = STRUCTURES if study.scan.get("view") in LONG_AXES else VENTRICLES
+        answer = {"label_names": names, "weights": self.get_path(), **measured(study, mask)}
         answer["uncertainty"] = record["uncertainty"] if frame is None else record["frames"][frame]
         answer["corrected_frames"] = [index + 1 for index in corrected]
         if "warning" in record:

@@ -8,7 +8,7 @@ import torch
 from monai.metrics import compute_hausdorff_distance
 from scipy import ndimage
 
-from custom.heart.structures import VENTRICLES
+from custom.heart.structures import STRUCTURES
 
 
 def dice(found: np.ndarray, truth: np.ndarray) -> float:
@@ -36,5 +36,5 @@ def present_structures(
     found: np.ndarray, truth: np.ndarray, structures: Iterable[str]
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
     """Both masks of each structure that either has. A missed or an invented one stays, and so scores as a failure."""
-    pairs = {name: (found == VENTRICLES[name], truth == VENTRICLES[name]) for name in structures}
+    pairs = {name: (found == STRUCTURES[name], truth == STRUCTURES[name]) for name in structures}
     return {name: pair for name, pair in pairs.items() if pair[0].any() or pair[1].any()}

@@ -17,11 +17,16 @@ class AllOutputs(nn.Module):
 
 
 class NamedLogits(nn.Module):
-    """Returns `{"logits": network(image)}`, as the trainer's losses expect of any segmenter."""
+    """Returns `{"logits": network(image)}`, as the trainer's losses expect of any segmenter.
 
-    def __init__(self, network: nn.Module) -> None:
+    A batch that comes with `outlined` is one of long axes, and goes to the network `long_axes`.
+    """
+
+    def __init__(self, network: nn.Module, long_axes: nn.Module | None = None) -> None:
         super().__init__()
-        self.network = network
+        self.network, self.long_axes = network, long_axes
 
-    def forward(self, image: Tensor) -> dict[str, Tensor]:
+    def forward(self, image: Tensor, outlined: Tensor | None = None) -> dict[str, Tensor]:
+        if self.long_axes is not None and outlined is not None:
+            return {"logits": self.long_axes(image)}
         return {"logits": self.network(image)}

@@ -15,8 +15,8 @@ from custom.heart.measures import MAIN
 from custom.reports.drawings import regions
 from custom.reports.page import Page
 
-NAMES = {"rv": "RV", "myocardium": "Myocardium", "lv": "LV"}
-COLOURS = {"rv": "#56b4e9", "myocardium": "#00b884", "lv": "#ff7f2a"}
+NAMES = {"rv": "RV", "myocardium": "Myocardium", "lv": "LV", "la": "LA", "ra": "RA"}
+COLOURS = {"rv": "#56b4e9", "myocardium": "#00b884", "lv": "#ff7f2a", "la": "#e561d0", "ra": "#d9c300"}
 MAX_SLICES, EXAMPLES = 10, 3
 Preview = Mapping[str, np.ndarray]
 
@@ -76,10 +76,11 @@ def _grid(frames: list[tuple[Preview, int]], columns: int) -> Figure:
     figure = Figure(figsize=(max(side * across, 4.8), (side + 0.25) * rows + 0.35))
     for place, (preview, frame) in enumerate(frames, start=1):
         _draw(figure.add_subplot(rows, columns, place), preview, frame)
-    keys = [Line2D([], [], color=COLOURS[name], label=text) for name, text in NAMES.items()]
+    shown = max(3, *(int(preview["mask"].max()) for preview, _ in frames))  # the atria only where there are some
+    keys = [Line2D([], [], color=COLOURS[name], label=text) for name, text in list(NAMES.items())[:shown]]
     if "truth" in frames[0][0]:
         keys.append(Line2D([], [], color="#d4c400", linestyle="--", label="True outlines"))
-    figure.legend(handles=keys, loc="outside upper center", ncols=4)
+    figure.legend(handles=keys, loc="outside upper center", ncols=6)
     return figure
 
 

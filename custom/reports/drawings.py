@@ -9,7 +9,7 @@ import numpy as np
 from contourpy import contour_generator
 from PIL import Image
 
-from custom.heart.structures import VENTRICLES
+from custom.heart.structures import LV, MYOCARDIUM, STRUCTURES
 
 Drawing = dict[str, Any]
 CHART = (46, 10, 404, 190)  # left, top, width and height of the curves' axes
@@ -21,11 +21,7 @@ _SHADES = {  # of a bull's-eye, from its lowest value to its highest
 
 def regions(mask: np.ndarray) -> dict[str, np.ndarray]:
     """What each outline encloses: the myocardium's is the epicardium."""
-    return {
-        "rv": mask == VENTRICLES["rv"],
-        "myocardium": mask >= VENTRICLES["myocardium"],
-        "lv": mask == VENTRICLES["lv"],
-    }
+    return {name: mask == label for name, label in STRUCTURES.items()} | {"myocardium": np.isin(mask, (MYOCARDIUM, LV))}
 
 
 def film_strip(frames: np.ndarray, masks: np.ndarray) -> Drawing:
@@ -33,7 +29,7 @@ def film_strip(frames: np.ndarray, masks: np.ndarray) -> Drawing:
     picture, labels = (array.transpose(1, 2, 0).reshape(array.shape[1], -1) for array in (frames, masks))
     buffer = io.BytesIO()
     Image.fromarray(picture).save(buffer, "JPEG", quality=85)
-    outlines = {name: _outline(region) for name, region in regions(labels).items()}
+    outlines = {name: _outline(region) for name, region in regions(labels).items() if region.any()}
     return {"jpeg": base64.b64encode(buffer.getvalue()).decode(), "outlines": outlines}
 
 
@@ -50,13 +46,16 @@ def _outline(region: np.ndarray) -> str:
 def chart(times: Sequence[float], curves: Mapping[str, Sequence[float]], marks: Mapping[str, int]) -> Drawing:
     """Points within `CHART`, the ticks of both axes, and the places of the frames in `marks`."""
     left, top, width, height = CHART
-    levels = _ticks(max(max(curve) for curve in curves.values()) or 1)
+    lowest, highest = min(map(min, curves.values())), max(map(max, curves.values()))
+    levels = _ticks(max(highest, -lowest) or 1)
+    if -lowest > highest:  # strain hangs from 0
+        levels = [-level for level in levels[::-1]] + levels[1 : 1 + (highest > 0.1 * levels[1])]
 
     def x(time: float) -> float:
         return round(left + width * (time - times[0]) / (times[-1] - times[0]), 1)
 
     def y(value: float) -> float:
-        return round(top + height * (1 - value / levels[-1]), 1)
+        return round(top + height * (levels[-1] - value) / (levels[-1] - levels[0]), 1)
 
     return {
         "curves": {name: list(zip(map(x, times), map(y, curve), strict=True)) for name, curve in curves.items()},

@@ -14,22 +14,26 @@ from custom.files import is_ours, read_json, read_npz, write_text
 from custom.heart.direction import apex_first
 from custom.heart.measures import MEASURES, SOURCE, normal_ranges
 from custom.heart.reasons import FLAGS, REASONS
+from custom.heart.shapes import extreme_frames
+from custom.heart.structures import LONG_AXES
 from custom.heart.wording import GRADES, sentences
 from custom.reports.drawings import CHART, Drawing, bulls_eye, chart, film_strip
 from custom.reports.earlier import Study, history, studies_by_subject
+from custom.reports.long_axes import long_axis_charts
 from custom.reports.page import Page
 from custom.results.hearts import PAGE, RECORD
 from custom.results.outlined import Outlined
 
+_OF_STACK = {"lv": "Left ventricle", "rv": "Right ventricle", "myocardium": "LV myocardium"}
+_OF_LONG_AXES = {"lv": "Ventricles", "rv": "Ventricles", "la": "Atria", "ra": "Atria"}
 _TABLES = {
     title: {
-        name: (measure.words, measure.unit)
+        name: (measure.title if measure.of_long_axes else measure.words, measure.unit)
         for name, measure in MEASURES.items()
-        if measure.structure == structure
-        and not measure.of_long_axes
+        if (_OF_LONG_AXES if measure.of_long_axes else _OF_STACK)[measure.structure] == title
         and name != "heart_rate_bpm"  # which stands in the page's head
     }
-    for title, structure in {"Left ventricle": "lv", "Right ventricle": "rv", "LV myocardium": "myocardium"}.items()
+    for title in (*_OF_STACK.values(), *_OF_LONG_AXES.values())
 }
 _EYES = {
     "ed_mm": ("Thickness at end-diastole", "mm", 25),
@@ -72,12 +76,18 @@ def _content(folder: Path) -> dict[str, Any]:
     (row,) = tables["measurements"]
     scans = sorted(map(Outlined.from_json, record["scans"]), key=lambda scan: scan.stem != row["scan"])
     best = scans[0]
+    reasons = {name: values for name, values in reasons.items() if name != "no_stack"}  # its tables are not shown
     numbers = {value: number for number, values in enumerate(filter(None, reasons.values()), 1) for value in values}
     ranges = normal_ranges(person["covariates"].get("sex"), person["covariates"].get("age"))
     frames = {phase: row[f"{phase.lower()}_frame"] for phase in ("ED", "ES")}
     marks = {phase: int(frame) - 1 for phase, frame in frames.items() if frame and not best.phase}
     # Frames stored by themselves repeat their cine, and are shown in its place only if they were measured.
     shown = [scan for scan in scans if scan.view != best.view or bool(scan.phase) == bool(best.phase)]
+    films = [
+        film | {"id": number, "long": scan.view in LONG_AXES}
+        for number, scan in enumerate(shown, 1)
+        if (film := _film(folder, scan, marks if scan is best else {}))
+    ]
     return {
         "person": person,
         "row": row,
@@ -98,7 +108,12 @@ def _content(folder: Path) -> dict[str, Any]:
             for column, (title, unit, highest) in _EYES.items()
             if None not in (values := [segment[column] for segment in tables["segments"]])
         ],
-        "films": [film for scan in shown if (film := _film(folder, scan, marks if scan is best else {}))],
+        "stack": best.view not in LONG_AXES or "gls_pct" not in row,
+        # A record of an earlier release has no such measures.
+        "long_axes": "gls_pct" in row and any(scan.view in LONG_AXES for scan in scans),
+        "long_charts": long_axis_charts(tables["volumes"], reasons),
+        "films": [film for film in films if not film["long"]],
+        "long_films": sorted((film for film in films if film["long"]), key=lambda film: film["name"]),
         "version": __version__,
     }
 
@@ -108,9 +123,10 @@ def _curves(frames: list[dict[str, Any]], marks: Mapping[str, int], reasons: Map
         return None
     timed = frames[0]["time_ms"] is not None
     times = [frame["time_ms" if timed else "frame"] for frame in frames]
-    curves = {name: [frame[name] for frame in frames] for name in ("rv", "lv")}
-    labels = {"across": "ms" if timed else "frame", "up": frames[0]["unit"].replace("cm2", "cm²")}
-    return chart(times, curves, marks) | labels
+    curves = {name.upper(): [frame[name] for frame in frames] for name in ("lv", "rv")}
+    size = "volume (ml)" if frames[0]["unit"] == "ml" else "area (cm²)"
+    labels = {"across": "Time (ms)" if timed else "Frame", "up": f"Outlined {size}"}
+    return chart(times, curves, marks) | labels | {"styles": {"LV": ("lv", False), "RV": ("rv", True)}}
 
 
 def _film(folder: Path, scan: Outlined, marks: Mapping[str, int]) -> Drawing | None:
@@ -125,6 +141,8 @@ def _film(folder: Path, scan: Outlined, marks: Mapping[str, int]) -> Drawing | N
     slices = (
         np.unique(np.linspace(0, depth - 1, MAX_SLICES).round().astype(int)) if depth > MAX_SLICES else range(depth)
     )
+    if scan.view in LONG_AXES and length > 1 and masks.any():  # each has a heartbeat of its own
+        marks = marks or extreme_frames(masks)
     stills = dict(marks) or {scan.phase or "": 0}
     frames = sorted({*range(0, length, -(-length // MAX_FRAMES)), *stills.values()})
     seconds = length * (scan.image.frame_seconds or 0)

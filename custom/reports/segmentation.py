@@ -15,6 +15,7 @@ from custom.reports.patient import patient_pages
 from custom.results.segmentation import COMPARED, measurement_pairs
 
 TITLES = {name: MEASURES[name].heading for name in MAIN}
+_OF_LONG_AXES = ("gls_pct", "lv_ef_biplane", "la_max_ml")
 
 
 def overlap_scores(page: Page) -> None:
@@ -53,7 +54,14 @@ def measurement_table(page: Page) -> None:
         page.warning(f"{flagged} of {len(table)} subjects are flagged, and come first. Values in doubt are left blank.")
     pages = [(row["subject"], folder_of(row) / "report.html") for _, row in table.iterrows()]
     names = [Link(name, path.as_posix()) if (page.folder / path).is_file() else name for name, path in pages]
-    shown = table[list(TITLES)].astype(float).rename(columns=TITLES).assign(Flags=flags.str.replace(" ", ", "))
+    long_axes = [name for name in _OF_LONG_AXES if name in table and table[name].notna().any()]
+    columns = long_axes if long_axes and table[list(MAIN)].isna().all(axis=None) else [*MAIN, *long_axes]
+    shown = (
+        table[columns]
+        .astype(float)
+        .rename(columns=lambda name: MEASURES[name].heading)
+        .assign(Flags=flags.str.replace(" ", ", "))
+    )
     shown.insert(0, "Subject", pd.Series(names, table.index, object))
     if "edited" in table and table["edited"].any():
         shown["Masks"] = np.where(table["edited"], "edited", "")
@@ -83,8 +91,8 @@ def volume_plots(page: Page) -> None:
         return
     figure = Figure(figsize=(3.3 * len(curves) + 0.5, 2.9))
     for axes, (name, row, curve) in zip(figure.subplots(1, len(curves), squeeze=False)[0], curves, strict=True):
-        for structure, text in NAMES.items():
-            axes.plot(curve["frame"], curve[structure], color=COLOURS[structure], label=text, marker=".")
+        for structure in (name for name in NAMES if name in curve and curve[name].any()):
+            axes.plot(curve["frame"], curve[structure], color=COLOURS[structure], label=NAMES[structure], marker=".")
         for phase, style in (("ED", ":"), ("ES", "--")):
             axes.axvline(row[f"{phase.lower()}_frame"], color="grey", linestyle=style, linewidth=0.8, label=phase)
         unit = "volume (ml)" if curve["unit"].iloc[0] == "ml" else "area (cm²)"

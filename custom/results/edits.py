@@ -18,7 +18,7 @@ from custom.data.subject import Mask, Scan
 from custom.data.volumes import read_image, write_like
 from custom.errors import InputError, noting_failure
 from custom.files import Ledger, discard, read_csv, read_json
-from custom.heart.structures import VENTRICLES
+from custom.heart.structures import LONG_AXES, STRUCTURES, VENTRICLES
 from custom.results.hearts import PAGE, RECORD, write_record
 from custom.results.outlined import Outlined, fingerprint
 from custom.results.previews import redraw_preview
@@ -117,14 +117,15 @@ def _with_mask(scan: Outlined, file: Path) -> Outlined:
     """`scan` with the mask in `file`, which a viewer may have stored with its axes in another order."""
     frames = scan.voxels.shape[3]
     try:
-        outlines = read_masks(Scan(source="", stem="", masks=[Mask(source=str(file), labels=VENTRICLES)]), scan.image)
+        mask = Mask(source=str(file), labels=STRUCTURES if scan.view in LONG_AXES else VENTRICLES)
+        outlines = read_masks(Scan(source="", stem="", view=scan.view or "sax", masks=[mask]), scan.image)
     except InputError:
         if frames > 1 and read_image(file).array.shape == (*scan.voxels.shape[:3], 1):
             raise InputError(f"{file} has one frame, but the cine has {frames}. Save all of them.") from None
         raise
     voxels = np.zeros(scan.voxels.shape, np.uint8, order="F")
-    for frame, mask in outlines.items():
-        voxels[..., frame] = mask
+    for frame, outline in outlines.items():
+        voxels[..., frame] = outline
     return replace(scan, voxels=voxels)
 
 

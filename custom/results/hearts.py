@@ -13,6 +13,7 @@ from custom.data.subject import Subject
 from custom.files import discard, write_json
 from custom.heart.cycle import Clock
 from custom.heart.shapes import volume_curves
+from custom.heart.structures import LONG_AXES, STRUCTURES
 from custom.heart.study import Findings, examine
 from custom.heart.wall import SEGMENTS
 from custom.results.outlined import Outlined
@@ -57,12 +58,9 @@ def write_record(
         | found.row
         | {"uncertainty": float(np.mean(doubts)), "edited": any(scan.edited for scan in scans)}
     )
-    void = "no_heart" in found.reasons
     tables = {
         "measurements": [row],
-        "volumes": [
-            name | frame for scan in scans for frame in _curve_rows(scan, void and scan.view == found.view.kind)
-        ],
+        "volumes": [name | frame for scan in scans for frame in _curve_rows(scan, found)],
         "segments": [
             name | {"segment": number, "name": text, "ed_mm": ed, "es_mm": es, "thickening_pct": 100 * (es / ed - 1)}
             for number, (text, (ed, es)) in enumerate(zip(SEGMENTS, found.segments, strict=True), start=1)
@@ -84,10 +82,19 @@ def examine_scans(scans: Sequence[Outlined], person: Mapping[str, Any]) -> Findi
     return examine([scan.as_view() for scan in scans], given_of(person))
 
 
-def _curve_rows(scan: Outlined, void: bool) -> Rows:
-    """A row for each frame: millilitres, or square centimetres for a single slice. `void` leaves them blank."""
+def _curve_rows(scan: Outlined, found: Findings) -> Rows:
+    """A row for each frame: millilitres, or square centimetres for a single slice; blank if there is no heart.
+
+    A long axis adds its atria, and its strain if it has passed its checks.
+    """
+    void = "no_heart" in found.reasons and scan.view == found.view.kind
     flat, spacing = scan.masks.shape[2] == 1, slices_last(scan.image.spacing, scan.image)
     curves = volume_curves(scan.masks, (*spacing[:2], 10) if flat else spacing.tolist())
+    if flat and scan.view in LONG_AXES:
+        pixel_cm2, trace = spacing[0] * spacing[1] / 100, found.traces.get(scan.view)
+        curves |= {name: (scan.masks == STRUCTURES[name]).sum((0, 1, 2)) * pixel_cm2 for name in ("la", "ra")}
+        traced = trace and trace.view.name == scan.stem and not trace.view.frames
+        curves["strain_pct"] = trace.strain if trace and traced else np.full(scan.masks.shape[3], np.nan)
     step = Clock.believed(scan.image.frame_seconds, None, len(scan.uncertainty)).step or np.nan
     return [
         {"scan": scan.stem, "view": scan.view, "frame": frame + 1, "time_ms": 1000 * step * frame, "phase": scan.phase}

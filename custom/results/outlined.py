@@ -12,9 +12,10 @@ import numpy as np
 
 from custom.data.dicom.pixels import slices_in, source_of
 from custom.data.image import Image
-from custom.data.outlines import as_view, slices_last
+from custom.data.outlines import as_view, given_of, slices_last
 from custom.data.subject import Source, files_of, is_dicom
 from custom.data.volumes import is_volume
+from custom.heart.study import settle_base
 from custom.heart.view import View
 
 
@@ -63,6 +64,15 @@ class Outlined:
         }
         facts = {name: value for name, value in entry.items() if name not in ("shape", "grid", "measured")}
         return cls(**facts, image=Image(empty, **grid, name=f"the scan {entry['stem']}"), voxels=empty)
+
+
+def with_base_settled(scans: Sequence[Outlined], subject: Mapping[str, Any]) -> list[Outlined]:
+    """A model's masks of one study, less what its long axes show to be atrium in the stack."""
+    views, settled = [scan.as_view() for scan in scans], []
+    for scan, before, after in zip(scans, views, settle_base(views, given_of(subject)), strict=True):
+        voxels = slices_last(after.masks, scan.image)
+        settled.append(scan if after is before else replace(scan, voxels=voxels, drawn=fingerprint(voxels)))
+    return settled
 
 
 def pack(scans: Sequence[Outlined]) -> bytes:

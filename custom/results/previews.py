@@ -8,6 +8,7 @@ import numpy as np
 
 from custom.files import read_npz, write_npz
 from custom.heart.shapes import extreme_frames, shows_heart
+from custom.heart.structures import LV
 
 MARGIN_MM = 20
 MAX_SIDE = 160
@@ -24,7 +25,7 @@ def write_preview(
     shown = list(outlines)[:: max(len(outlines) - 1, 1)] or _extremes(masks)
     truth = {"truth": np.stack([outlines[frame] for frame in shown], axis=3)} if outlines else {}
     heart = (truth["truth"].any(3) if truth else False) | masks[..., shown].any(3)
-    heart = heart if truth or shows_heart(masks[..., shown]) else np.ones_like(heart)
+    heart = heart if truth or shows_heart(masks[..., shown]) or masks[..., shown].max() > LV else np.ones_like(heart)
     x, y = (np.flatnonzero(np.any(heart, others)) for others in ((1, 2), (0, 2)))
     step = max(np.ptp(x), np.ptp(y)) // MAX_SIDE + 1
     margins = np.rint(MARGIN_MM / spacing[:2]).astype(int)

@@ -10,25 +10,26 @@ import numpy as np
 import pandas as pd
 
 from custom.data.names import safe_name
-from custom.data.outlines import is_long_axis, other_weights, read_scan, slices_last
+from custom.data.outlines import is_long_axis, read_scan, slices_last
 from custom.data.subject import Subject
 from custom.data.volumes import write_like
 from custom.errors import InputError
 from custom.files import read_csv, read_json, write_csv
-from custom.heart.measures import MAIN
+from custom.heart.measures import MAIN, MEASURES
 from custom.heart.shapes import extreme_frames
-from custom.heart.structures import LONG_AXES, VENTRICLES
+from custom.heart.structures import LONG_AXES, STRUCTURES, VENTRICLES
 from custom.metrics.overlap import dice, hd95, present_structures
 from custom.metrics.scores import interval, patient_weights
 from custom.results.base import Record, Results, pool_table
 from custom.results.edits import save_mask
 from custom.results.hearts import RECORD, Rows, examine_scans, person_of, write_record
-from custom.results.outlined import Outlined, dicom_source, fingerprint, unpack
+from custom.results.outlined import Outlined, dicom_source, fingerprint, unpack, with_base_settled
 from custom.results.previews import write_preview
 from custom.transforms.hearts import Original
 
 TABLES = ("measurements", "volumes", "segments", "reference_measurements", "structure_scores", "scores")
-COMPARED = (*MAIN, "lv_sv_ml", "rv_sv_ml", "max_wall_mm", "gcs_pct", "grs_pct")
+_OF_LONG_AXES = [name for name, measure in MEASURES.items() if measure.of_long_axes]
+COMPARED = (*MAIN, "lv_sv_ml", "rv_sv_ml", "max_wall_mm", "gcs_pct", "grs_pct", *_OF_LONG_AXES)
 
 
 class SegmentationResults(Results):
@@ -48,7 +49,10 @@ class SegmentationResults(Results):
 
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
         """Write the subject's files. Its rows stay in its folder, where `measure` brings them up to date."""
-        return self.write(subject, [(self.outlined(sample), sample["original"]) for sample in samples], folder)
+        found = with_base_settled([self.outlined(sample) for sample in samples], subject)
+        return self.write(
+            subject, [(one, sample["original"]) for one, sample in zip(found, samples, strict=True)], folder
+        )
 
     def write(self, subject: Subject, drawn: Sequence[tuple[Outlined, Original]], folder: Path) -> Record:
         own, person = folder / safe_name(subject["subject"]), person_of(subject)
@@ -64,7 +68,7 @@ class SegmentationResults(Results):
         if unstated and is_long_axis(image, voxels):
             raise InputError(
                 f"{image.name} shows no heart in short axis, so it gets no mask. If it does, set --views sax. "
-                + other_weights(self.trained_views, ["long-axis"])
+                "If it is a long axis, put 2ch, 3ch or 4ch in its file's name, or in --views."
             )
         found = Outlined(scan["stem"], scan.get("view"), scan.get("phase"), image, voxels)
         fingerprints: Any = {"scanned": fingerprint(image.array), "drawn": fingerprint(voxels)}
@@ -191,7 +195,7 @@ def _phases(frames: Sequence[int], true: Outlined, stated: Mapping[str, int]) ->
 
 def _subject_scores(scores: pd.DataFrame) -> pd.DataFrame:
     table = scores.groupby("subject", sort=False)[["dice", "hd95"]].mean()
-    for name in VENTRICLES:
+    for name in (name for name in STRUCTURES if name in VENTRICLES or name in set(scores["structure"])):
         own = scores[scores["structure"] == name].groupby("subject")[["dice", "hd95"]].mean()
         table = table.join(own.add_suffix(f"_{name}"))
     return table.reset_index()

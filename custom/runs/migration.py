@@ -79,6 +79,8 @@ def migrate(saved: Config, folder: Path) -> tuple[Config, Path]:
     today = ConfigParser.load_config_files([source / name for name in (*names, *logistic)])
     config = today | old | {"imports": list(dict.fromkeys([*today["imports"], *old["imports"]]))}
     config["_desc_"] = today["_desc_"] | {key: text for key, text in old["_desc_"].items() if key not in today}
+    if config["_desc_"].pop("long_axes", None):  # an older segmenter's one network outlines all that it knows
+        config["long_axes"] = False
     renewed = _RENEWED + _RENEWED_IN_FORMAT_1 * (version == 1)
     if version == 2 and source.parent.name == "movid_classification":
         renewed += _RENEWED_IN_MOVID

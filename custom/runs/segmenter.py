@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from custom.data.outlines import of_trained_views
+from custom.data.outlines import known_views, of_trained_views
 from custom.data.subject import Subject
 from custom.errors import InputError
 from custom.files import read_json
 from custom.results.collecting import samples_of
-from custom.results.outlined import Outlined
+from custom.results.outlined import Outlined, with_base_settled
 from custom.runs.in_process import open_bundle
 from custom.shipped import SEGMENTATION
 from custom.weights.storage import WEIGHTS
@@ -25,8 +25,10 @@ def find_segmenter(name: str | None) -> str:
     return str(bundle)
 
 
-def trained_views(bundle: str) -> list[str]:
-    return read_json(Path(bundle) / "configs" / "inference.json").get("trained_views", ["sax"])
+def views_of(bundle: str) -> list[str]:
+    """The views that a segmentation bundle outlines."""
+    config = read_json(Path(bundle) / "configs" / "inference.json")
+    return known_views(config.get("trained_views", ["sax"]), bool(config.get("long_axes")))
 
 
 class Segmenter:
@@ -40,10 +42,10 @@ class Segmenter:
     def outline(self, subject: Subject) -> list[Outlined]:
         """The masks that `segment` would draw. Raises the `InputError` that it would list for the subject."""
         stream, evaluator, results = map(self.job.get, ("dataset", "evaluator", "results"))
-        stream.narrow(of_trained_views([subject], self.job.get("trained_views"), self.job.get("views")))
+        stream.narrow(of_trained_views([subject], self.job.get("known_views"), self.job.get("views")))
         outlined: list[Any] = []
         for sample in stream.samples[0]:
             evaluator.data_loader, evaluator.state.epoch_length = [self.loader.collate_fn([sample])], 1
             evaluator.run()
             outlined += map(results.outlined, samples_of(evaluator))
-        return outlined
+        return with_base_settled(outlined, subject)

@@ -6,6 +6,7 @@ from custom.transforms.covariates import EncodeCovariatesd, infer_covariates
 from custom.transforms.graphs import LoadConnectomed, LoadFMRId
 from custom.transforms.hearts import LoadHeartd, LoadOutlinesd, SplitScansd
 from custom.transforms.images import LoadT1d, LoadXRayd
+from custom.transforms.long_axes import RandLongAxisPatchd
 from custom.transforms.masks import RestoreMaskd
 from custom.transforms.measures import LoadMeasuresd
 from custom.transforms.modalities import describe_inputs
@@ -27,6 +28,7 @@ __all__ = [
     "RandCined",
     "RandClipd",
     "RandHeartPatchd",
+    "RandLongAxisPatchd",
     "RandScannerd",
     "ResampleCined",
     "RestoreMaskd",

@@ -21,7 +21,7 @@ from custom.data.outlines import (
 )
 from custom.data.subject import Scan
 from custom.errors import InputError
-from custom.heart.structures import VENTRICLES
+from custom.heart.structures import LONG_AXES, STRUCTURES, VENTRICLES
 
 MAX_FIELD_MM = 1500
 MIN_FIELD_MM = 30
@@ -157,9 +157,13 @@ class LoadHeartd(Transform):
     def _sample(self, scan: Scan, with_masks: bool) -> dict[Hashable, Any]:
         image = read_scan(scan)
         outlines: dict[int, np.ndarray] = {}
-        structures: Mapping[str, int] = {}
+        structures: list[str] = []
         if with_masks and self.labels:
-            outlines, structures = read_outlines(scan, image, self.labels), scan["masks"][0].get("labels", self.labels)
+            outlines = read_outlines(scan, image, self.labels)
+            # People outline different chambers in a long axis, so one that they drew nowhere is not scored.
+            drawn = {name for name, label in STRUCTURES.items() if any(label in mask for mask in outlines.values())}
+            scored = drawn if scan.get("view") in LONG_AXES else VENTRICLES
+            structures = [name for name in scan["masks"][0].get("labels", self.labels) if name in scored]
         frames = slices_last(image.array, image)
         if self.outlined_only and outlines:
             frames, outlines = frames[..., list(outlines)], dict(enumerate(outlines.values()))

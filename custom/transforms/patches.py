@@ -69,6 +69,8 @@ class RandHeartPatchd(Randomizable, Transform):
         self.offsets = torch.stack(torch.meshgrid(*axes, indexing="ij"))
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        if "target" in data:  # a long axis has its patch already
+            return dict(data)
         stacks = data["_outlined"]
         slices = np.array([len(stack["image"]) for stack in stacks])
         stack = stacks[self.R.choice(len(stacks), p=slices / slices.sum())]

@@ -79,7 +79,11 @@ def read_weights(name: str | Path) -> dict[str, Tensor]:
         case {"model": dict(nested)}:  # from MONAI's CheckpointSaver
             state = nested
         case {"states": {"network": dict(wrapped)}}:  # a stopped run's checkpoint
-            state = {key.removeprefix("network."): value for key, value in wrapped.items()}
+            state = {
+                key.removeprefix("network."): value
+                for key, value in wrapped.items()
+                if not key.startswith("long_axes.")
+            }
     if not (isinstance(state, dict) and state and all(isinstance(value, Tensor) for value in state.values())):
         raise InputError(f"{path} holds something other than named tensors. {mend}")
     return state

@@ -16,6 +16,7 @@ from custom.heart.signs import describe_sign, format_2_signs, sign_names, slice_
 from custom.results.outlined import Outlined, pack
 from custom.transforms import LoadViewsd, ResampleCined
 from tests.commands import BUNDLES
+from tests.heart.test_long_axes import cut
 
 SHORT = ["basal", "mid", "apical"]
 X, Y = np.mgrid[:100, :100] * 1.6 - np.array([90, 80])[:, None, None]
@@ -104,8 +105,20 @@ def test_a_partial_stack_gives_its_slices_and_no_volume(tmp_path):
 def test_a_long_axis_is_measured_only_if_the_segmenter_knows_it(tmp_path):
     scans = [saved(tmp_path, "a", heart()), saved(tmp_path, "b", heart([1]), view="4ch")]
     found, notes = measure(scans, ["mid", "4ch"])
-    assert "lv_ef" in found and "4ch_lv_ed_cm2" not in found and "not learned the view 4ch" in notes
-    assert {name.split("_")[0] for name in measure(scans, ["4ch"], [None, "4ch"])[0]} == {"4ch"}
+    assert "lv_ef" in found and "4ch_cavity_ed_cm2" not in found and "not learned the view 4ch" in notes
+    found, notes = measure(scans[1:], ["4ch"], ["4ch"])  # and only if it shows a long axis
+    assert not found and "one long LV" in notes
+
+
+def test_long_axes_alone_give_their_measures_as_signs(tmp_path):
+    views, scans = ["2ch", "4ch"], []
+    for view in map(cut, views):
+        nib.save(nib.Nifti1Image(view.masks.astype(np.float32), view.affine), file := tmp_path / f"{view.kind}.nii")
+        scans.append({"source": str(file), "stem": view.kind, "view": view.kind})
+    found, notes = measure(scans, views, views, covariates={"height": 180.0, "weight": 80.0})
+    expected = {"lv_edv_biplane_ml_m2": 63.7, "4ch_cavity_ed_cm2": 36.8, "2ch_length_mm": 90, "2ch_thickness_ed_mm": 8}
+    assert {name: found[name] for name in expected} == pytest.approx(expected, rel=0.08)
+    assert found.keys() == set(sign_names(views)) - set(sign_names([])) and notes == ""
 
 
 def test_one_slices_cine_may_have_time_as_its_third_axis(tmp_path):

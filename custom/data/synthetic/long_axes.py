@@ -183,7 +183,9 @@ def _paint_neighbours(canvas: _Canvas, heart: Section, rim: np.ndarray, random: 
     canvas.fill(sac, canvas.muscle * between(0.3, 1))
     if random.random() < 0.2:  # an effusion
         canvas.fill(_grown(fat, -6, between(4, 14), random), between(0.9, 1.6), grain=0.05)
-    canvas.fill(fat, canvas.fat * between(0.5, 1.1) if random.random() < 0.8 else canvas.muscle, grain=0.25)
+    canvas.fill(
+        fat, canvas.fat * between(0.5, 1.1) if random.random() < 0.8 else canvas.muscle, grain=between(0.03, 0.25)
+    )
     places = {"2ch": (10, 18), "3ch": (14, 32), "4ch": (20, 33)}[heart.view]
     for index in [random.integers(*places), *random.integers(6, 34, random.integers(0, 3))]:
         out = (atrium[index] - atrium.mean()) / abs(atrium[index] - atrium.mean())
@@ -209,7 +211,7 @@ def _paint_heart(canvas: _Canvas, heart: Section, random: Random) -> None:
     for name in random.permutation([name for name in ("la", "ra") if name in chambers]):
         canvas.fill(_grown(chambers[name], 0.3, 3.2, random), muscle * between(0.6, 1.6))
         for vein in heart.veins if name == "la" else ():
-            canvas.fill(vein, step["la"] * between(0.85, 1.05), blood=True)
+            canvas.fill(vein, step["la"] * (between(0.6, 1) if random.random() < 0.25 else 1), blood=True)
         canvas.fill(chambers[name], step[name] * (right if name == "ra" else 1), name, blood=True)
     if "rv" in chambers:
         canvas.fill(chambers["rv"], right * (between(0.6, 1) if random.random() < 0.25 else 1), "rv", blood=True)
@@ -247,29 +249,44 @@ def _paint_short_axis(canvas: _Canvas, heart: Section, rim: np.ndarray, random: 
             )
 
 
+def _line_with_trabeculae(canvas: _Canvas, wall: np.ndarray, depth: float, phase: float, random: Random) -> None:
+    """The blood darkens toward the `wall` over up to `depth` mm, the more so as systole packs the trabeculae."""
+    between, inward = random.uniform, -outward(wall)
+    reach = depth * np.maximum(curve([0, *between(0.1, 1.1, 6), 0], len(wall)), 0)
+    lacy = depth > 8 and random.random() < 0.45  # then blood lies bright behind them
+    darkest = (between(0.3, 0.8) + between(0.2, 0.5) * phase) * (between(0.2, 0.8) if lacy else 1)
+    for level in (1, 0.75, 0.5, 0.25):
+        layer = wall + inward * reach * level * curve(between(0.7, 1.3, 12), len(wall))
+        canvas.darken(np.append(wall - inward, layer[::-1]), min(darkest, 0.95) * (1.2 - level) ** between(0.4, 1))
+    for start in random.integers(len(wall) - 4, size=random.integers(2, 9) * lacy):
+        band = (wall + inward * reach * between(0.4, 1))[start : start + random.integers(2, 8)]
+        canvas.darken(band + jitter(random, len(band)) * 1.6, between(0.45, 0.95), between(2, 5.5))
+    for index in random.integers(len(wall), size=int(between(0.3, 1) * (6 + 1.6 * depth))):
+        start = wall[index] + inward[index] * between(0, 1.1) * reach[index]
+        way = (inward[index] * between(0, 1) - 1j * between(-0.5, 1)) * between(2, 14)
+        canvas.darken(np.array([start, start + way]), between(0.35, 0.95), between(1, 3.5 + 0.1 * depth))
+    for index in random.integers(len(wall), size=random.integers(0, 3 + int(depth / 2))):  # blood in the clefts
+        start = wall[index] + inward[index] * between(1.5, 3)
+        end = start + inward[index] * between(0, 0.6) * depth - 1j * between(-3, 9)
+        canvas.darken(np.array([start, end]), between(0.1, 0.4) + 0.3 * phase, between(1.5, 3))
+
+
 def _shade_ventricles(canvas: _Canvas, heart: Section, random: Random) -> None:
     """Trabeculae and papillary muscles. They count as cavity, also where systole presses them against the wall."""
     between = random.uniform
-    walls = [(heart.lv, 5 if heart.view == "2ch" else 15, 44, between(0.1, 1) + 0.35 * heart.phase)]
-    walls += [(heart.chambers["rv"][:32], 2, 31, between(0.3, 1.9))] if heart.view == "4ch" else []
-    for wall, first, last, crowding in walls:
-        inward = -outward(wall)
-        # A faint, deep layer, and under it one that systole packs until it is nearly as dark as the wall.
-        packed = between(0.35, 0.65) + between(0.1, 0.35) * heart.phase
-        for deepest, share in (
-            (10 * crowding, between(0.1, 0.45)),
-            (between(1, 4) + between(1, 6) * heart.phase, packed),
-        ):
-            depth = np.maximum(curve([0, *between(-0.15, 1, 8) * deepest, 0], last - first), 0)
-            layer = wall[first:last] + inward[first:last] * depth
-            canvas.darken(np.append(wall[first:last] - inward[first:last], layer[::-1]), share)
-        for index in random.integers(first, last, int(crowding * between(4, 22))):
-            start = wall[index] + inward[index] * between(0, 4 + 5 * crowding)
-            way = (inward[index] * between(0.1, 1) - 1j * between(-0.3, 1)) * between(3, 13)
-            canvas.darken(np.array([start, start + way]), between(0.25, 0.95), between(1, 3.8))
-        for index in random.integers(first, last, random.integers(0, 7)):  # blood in the clefts between them
-            start = wall[index] + inward[index] * between(1, 2.5)
-            canvas.darken(np.array([start, start + 5 * inward[index] - 1j * between(0, 9)]), between(0.1, 0.6), 1.6)
+    depth = between(2, 9) + between(2, 8) * heart.phase
+    _line_with_trabeculae(canvas, heart.lv[4 if heart.view == "2ch" else 15 : 45], depth, heart.phase, random)
+    if heart.view == "4ch":
+        _line_with_trabeculae(canvas, heart.chambers["rv"][1:32], between(4, 24), heart.phase, random)
+    for vein in heart.veins[:1] if heart.view == "2ch" else ():  # the appendage is ribbed
+        for start in random.choice(vein[3:-3], random.integers(0, 9)):
+            canvas.darken(
+                np.array([start, start + (vein[14] - start) * 0.4 + jitter(random, 1)[0] * 4]), between(0.3, 0.9), 2.4
+            )
+    for first, last in ((5, 19), (28, 42))[heart.view != "2ch" :]:  # packed tight, they look like wall
+        wall = heart.lv[first:last]
+        mound = curve([0, *between(0, 1, 3), 0], last - first).clip(0) * between(0, 6) * heart.phase
+        canvas.darken(np.append(wall, (wall - outward(heart.lv)[first:last] * mound)[::-1]), between(0.8, 1))
     for side, share in ((slice(8, 15), 0.55 if heart.view == "2ch" else 0.1), (slice(32, 39), 0.7)):
         if random.random() < share:
             foot = random.choice(heart.lv[side])

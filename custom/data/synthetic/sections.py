@@ -115,7 +115,7 @@ def _left_ventricle(view: str, phase: float, has: set[str], random: Random) -> t
         length, apex = length * between(0.72, 0.9), apex + between(1, 5) + phase * between(0, 6)
     length *= 1 - phase * vigour * between(0.13, 0.23)
     squeeze, scar_at = phase * vigour * between(0.24, 0.42), between(0.5, 1.1)
-    bluntness, thickening, tilt = between(1.35, 2.4), between(0.7, 2.1), random.normal(0, 0.16)
+    bluntness, thickening, tilt = between(1.35, 2.4), between(0.6, 1.9), random.normal(0, 0.18)
     apical_scar = "infarcted" in has and scar_at > 0.8
     sides, walls = [], []
     for side in (-1, 1):
@@ -190,13 +190,17 @@ def _vein(atrium: np.ndarray, at: float, random: Random, toward: complex = 0, wi
 
 def _two_chambers(heart: Section, has: set[str], random: Random) -> None:
     heart.valves.append((heart.lv[0], heart.lv[-1]))
-    up = -1j * np.exp(1j * random.normal(0, 0.22))
-    atrium = heart.chambers["la"] = _atrium(heart.valves[0], up, heart, "large atria" in has, random)
+    up = -1j * np.exp(1j * random.normal(-0.15, 0.3))
+    atrium = _atrium(heart.valves[0], up, heart, "large atria" in has, random)
+    if random.random() < 0.35:  # flattened against the spine, it leans toward the anterior wall
+        height = np.maximum(-atrium.imag - 5, 0)
+        atrium -= height * random.uniform(0.1, 0.5) + (atrium - atrium.mean()).real * np.minimum(height / 100, 0.3)
+    heart.chambers["la"] = atrium
     if random.random() < 0.75:  # the appendage curls over the groove, toward the apex
         mouth = atrium[random.integers(6, 12)]
         tip = heart.epicardium[random.integers(1, 5)] - random.uniform(8, 22) - 1j * random.uniform(0, 16)
         bend = min(mouth.real, tip.real + 6) - random.uniform(2, 10) + 1j * (0.7 * mouth.imag + 0.3 * tip.imag)
-        width = random.uniform(7, 16) + 4 * heart.phase
+        width = random.uniform(7, 22) + 4 * heart.phase
         heart.veins.append(tube([mouth + 7, bend, tip], [1.2 * width, width, width * random.uniform(0.3, 0.9)]))
     heart.veins += [
         _vein(atrium, random.uniform(*at), random) for at in ((0.28, 0.42), (0.45, 0.7)) if random.random() < 0.4
@@ -237,9 +241,9 @@ def _four_chambers(heart: Section, has: set[str], random: Random) -> None:
     tip = random.integers(16, 23) if large else random.integers(12, 21) - int(heart.phase * between(0, 4))
     apex = septum[tip]
     out = 1j * (apex - outer) / abs(apex - outer)
-    belly = (between(12, 24) if large else between(5, 19)) * (1 - heart.phase * between(0.15, 0.85))
+    belly = (between(12, 24) if large else between(6, 21)) * (1 - heart.phase * between(0.1, 0.75))
     free = outer + (apex - outer) * np.array([0.14, 0.42, 0.7, 0.92]) + jitter(random, 4) * 1.2
-    free += out * belly * np.array([between(0.5, 1), 1, between(0.6, 1.1), between(0.3, 0.8)])
+    free += out * belly * np.array([between(0.5, 1.05), 1, between(0.65, 1.05), between(0.3, 0.75)])
     heart.chambers["rv"] = np.concatenate([curve([outer, *free, apex]), heart.lv[tip:2:-1], [inner]])
     up = -1j * np.exp(1j * random.normal(-0.1, 0.22))
     left = _atrium(

@@ -1,5 +1,7 @@
 """What must be true of one long-axis view by itself. Each check answers with names from `reasons`."""
 
+from collections.abc import Collection
+
 import numpy as np
 from scipy import ndimage
 
@@ -9,8 +11,11 @@ from custom.heart.shapes import around_heart
 from custom.heart.structures import STRUCTURES
 
 
-def view_flags(trace: Trace, stated: bool) -> dict[str, bool]:
-    """The first fault of the LV's outline, or else those of the other chambers. `stated` tells of both phases."""
+def view_flags(trace: Trace, stated: bool, confirmed: Collection[str] = ()) -> dict[str, bool]:
+    """The faults of the LV's outline up to the first that is not `confirmed`, and without one those of the others.
+
+    `stated` says whether both phases were given.
+    """
     view, areas = trace.view, trace.areas
     frames = view.masks.shape[3]
     clock = cycle.Clock.believed(view.frame_seconds, view.beat_seconds, frames)
@@ -26,9 +31,11 @@ def view_flags(trace: Trace, stated: bool) -> dict[str, bool]:
         ),
         "implausible": lambda: not _beats_like_a_heart(trace),
     }
-    if fault := next((name for name, holds in faults.items() if holds()), None):
-        return {f"{view.kind}_{fault}": True}
     flags = {}
+    for fault, holds in faults.items():
+        flags[name := f"{view.kind}_{fault}"] = holds()
+        if flags[name] and name not in confirmed:
+            return flags
     if view.kind != "3ch" and areas["la"].any():
         flags[f"{view.kind}_la"] = not _is_atrium(trace, "la") or not np.isfinite(trace.atrium_mm).all()
     if view.kind == "4ch" and areas["ra"].any():

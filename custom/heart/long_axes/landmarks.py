@@ -51,15 +51,17 @@ def labels_at(mask: np.ndarray, points: np.ndarray, spacing: Sequence[float]) ->
     return ndimage.map_coordinates(mask, places, order=0, mode="grid-constant")
 
 
-def rough_axis(mask: np.ndarray) -> complex | None:
-    """In square pixels, the unit vector from where the wall is open toward the apex; None if it is open nowhere."""
+def heart_pose(mask: np.ndarray, spacing: Sequence[float]) -> tuple[complex, complex] | None:
+    """The heart's middle, and the unit vector from where the LV's wall is open toward the apex, if it is open."""
     cavity = mask == LV
     rim = ndimage.binary_dilation(cavity) & ~cavity
     opening = rim & (mask == LA) if (rim & (mask == LA)).any() else rim & (mask != MYOCARDIUM)
     if not opening.any():
         return None
-    way = points_of(cavity | (mask == MYOCARDIUM), (1, 1)).mean() - points_of(opening, (1, 1)).mean()
-    return complex(way / abs(way)) if way else None
+    way = points_of(cavity | (mask == MYOCARDIUM), spacing).mean() - points_of(opening, spacing).mean()
+    axis = np.exp(1j * np.angle(way))
+    heart = points_of(mask > 0, spacing) / axis
+    return complex(heart.real.min() + heart.real.max(), heart.imag.min() + heart.imag.max()) / 2 * axis, axis
 
 
 def outline_of(region: np.ndarray, spacing: Sequence[float]) -> np.ndarray:

@@ -34,7 +34,7 @@ def measure_long_axes(
     traces, raised = {}, {}
     for view, stated in views:
         traces[str(view.kind)] = trace = trace_view(view, stated)
-        raised |= view_flags(trace, len(stated) == 2)
+        raised |= view_flags(trace, len(stated) == 2, confirmed)
 
     def holds(*names: str) -> bool:
         return any(raised.get(name) and name not in confirmed for name in names)

@@ -8,12 +8,12 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from custom.heart.outlining.steadying import steady
-from custom.heart.structures import RV, VENTRICLES
+from custom.heart.outlining.steadying import steady, steady_long_axis
+from custom.heart.structures import RV, STRUCTURES
 
 TOUCHING = np.ones((3, 3, 3), bool)
 # A missed slice can cut the LV or its wall in two, but a second RV is usually the aorta.
-SMALLEST_PIECE = {"rv": 1.0, "myocardium": 0.2, "lv": 0.2}
+SMALLEST_PIECE = {"rv": 1.0, "myocardium": 0.2, "lv": 0.2, "la": 1.0, "ra": 1.0}
 
 
 def draw_masks(
@@ -32,7 +32,9 @@ def draw_masks(
     box = _extent(probabilities[:, 0].amin(0) < 0.9)
     matrices, parts = zip(*map(_linear, probabilities.shape[2:], shape, box), strict=True)
     inside, uncertainty = probabilities[:, :, *box].cpu(), []
-    if steady_frames:
+    if steady_frames and inside.shape[1] > len(STRUCTURES):
+        inside = steady_long_axis(inside)
+    elif steady_frames:
         inside = steady(inside, pixel_mm * shape[0] / probabilities.shape[2])
     for index, frame in enumerate(inside):
         masks[(*parts, index)], doubt = _frame(frame.float(), matrices, remove_islands)
@@ -51,7 +53,7 @@ def islands(mask: np.ndarray) -> np.ndarray:
     if count > 1:
         weights = np.where(mask[inside] == RV, 0.1, 1)
         stray[inside] = parts[inside] != np.bincount(parts[inside], weights).argmax()
-    for name, label in VENTRICLES.items():
+    for name, label in list(STRUCTURES.items())[: mask.max()]:
         inside = (mask == label) & ~stray
         parts, count = ndimage.label(inside, TOUCHING)
         if count > 1:

@@ -1,8 +1,12 @@
 """Making the frames of a cine agree on what is heart, while each keeps its own edges."""
 
 import torch
+from scipy.ndimage import gaussian_filter1d
 from torch import Tensor
 from torch.nn import functional
+
+from custom.heart.cycle import closes
+from custom.heart.structures import LV
 
 FEWEST_FRAMES = 10  # with fewer, neighbours in time are too unlike
 TRAVEL_MM = 32.0  # an edge that kept its top speed for a whole beat would go about this far
@@ -25,6 +29,18 @@ def steady(probabilities: Tensor, pixel_mm: float) -> Tensor:
     # A blank frame, or the two ends of a cine that covers half a beat.
     linked = {side: (volumes - volumes.roll(side)).abs() < LARGEST_STEP * volumes.max() for side in (-1, 1)}
     return torch.stack([_one_slice(planes.float(), reach, linked) for planes in probabilities.unbind(4)], dim=4)
+
+
+def steady_long_axis(probabilities: Tensor) -> Tensor:
+    """Probabilities (T, 6, X, Y, 1), each frame blended with its neighbours over about a thirtieth of the beat.
+
+    Nothing vanishes at a stroke from a long axis, but where no leaflet shows, the valves' lines tremble.
+    """
+    frames = len(probabilities)
+    if frames < FEWEST_FRAMES:
+        return probabilities
+    mode = "wrap" if closes(probabilities[:, LV].float().sum((1, 2, 3)).numpy()) else "nearest"
+    return torch.from_numpy(gaussian_filter1d(probabilities.float().numpy(), frames / 30, axis=0, mode=mode))
 
 
 def _one_slice(probabilities: Tensor, reach: int, linked: dict[int, Tensor]) -> Tensor:
