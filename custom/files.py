@@ -6,9 +6,9 @@ import math
 import os
 import re
 import shutil
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -19,6 +19,7 @@ from custom.errors import InputError
 
 _PARTIAL = ".partial-"
 _TEXT_COLUMNS = dict.fromkeys(("subject", "patient", "label", "prediction", "candidates", "class"), str)
+_TEXT_COLUMNS |= dict.fromkeys(("reader", "conclusion", "corrected_frames"), str)
 # What a spreadsheet would run gets an apostrophe in front, and so does text that already looks protected.
 _FORMULA = re.compile(r"'*[=@+\-\t\r](?!\d+(\.\d+)?$)")
 
@@ -31,10 +32,13 @@ class Ledger:
     """
 
     _open: ClassVar[list["Ledger"]] = []
+    _reading = threading.Lock()
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder.resolve()
         self.file = self.folder / ".written"
+        self._known: dict[str, list[list[Any]]] = {}
+        self._read = 0  # bytes
 
     def __enter__(self) -> Self:
         self._open.append(self)
@@ -79,20 +83,21 @@ class Ledger:
             if any(len(facts) == 1 and wanted.items() <= facts[0].items() for facts in lines)
         ]
 
-    @cached_property
+    @property
     def _lines(self) -> dict[str, list[list[Any]]]:
-        lines: dict[str, list[list[Any]]] = {}
-        for line in self.file.read_text(encoding="ascii").splitlines() if self.file.is_file() else ():
-            with suppress(ValueError):  # a full disk has cut it short
-                name, *facts = json.loads(line)
-                lines.setdefault(name, []).append(facts)
-        return lines
+        """With what has been added since the last look, by this process or another."""
+        with self._reading, suppress(FileNotFoundError), self.file.open("rb") as file:
+            file.seek(self._read)
+            for line in file.read().splitlines():
+                with suppress(ValueError):  # a full disk has cut it short
+                    name, *facts = json.loads(line.decode())
+                    self._known.setdefault(name, []).append(facts)
+            self._read = file.tell()
+        return self._known
 
     def _append(self, path: Path, facts: list[Any]) -> None:
-        known = self._lines.setdefault(name := self._name(path), [])
         with self.file.open("a", encoding="ascii") as file:
-            file.write(f"\n{json.dumps([name, *facts])}")
-        known.append(facts)
+            file.write(f"\n{json.dumps([self._name(path), *facts])}")
 
     def _name(self, path: Path) -> str:
         return (path.parent.resolve() / path.name).relative_to(self.folder).as_posix()
@@ -120,8 +125,11 @@ def discard(*paths: Path) -> None:
 
 
 @contextmanager
-def atomic(path: str | Path) -> Iterator[Path]:
-    """A temporary path with the same ending, which replaces `path` if the block succeeds."""
+def atomic(path: str | Path, listed: bool = True) -> Iterator[Path]:
+    """A temporary path with the same ending, which replaces `path` if the block succeeds.
+
+    A file that is not `listed` in the ledger is written for the user, and is theirs.
+    """
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{_PARTIAL}{os.getpid()}-{path.name}")
@@ -129,7 +137,7 @@ def atomic(path: str | Path) -> Iterator[Path]:
         yield partial
         with partial.open("r+b") as file:
             os.fsync(file.fileno())
-        if ledger := Ledger.over(path):
+        if listed and (ledger := Ledger.over(path)):
             ledger.check(path)
             ledger.add(path, partial)
         partial.replace(path)
@@ -149,7 +157,7 @@ def write_text(path: str | Path, text: str) -> None:
 
 def write_json(path: str | Path, content: Any) -> None:
     """Strict JSON: an undefined number becomes null."""
-    write_text(path, json.dumps(_plain(content), indent=2) + "\n")
+    write_text(path, json.dumps(plain(content), indent=2) + "\n")
 
 
 def read_json(path: str | Path) -> Any:
@@ -190,13 +198,14 @@ def _map_text(table: pd.DataFrame, change: Any) -> pd.DataFrame:
     return table
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
+    """`value` as JSON can hold it."""
     if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if hasattr(value, "tolist"):
-        return _plain(value.tolist())
+        return plain(value.tolist())
     if isinstance(value, Path):
         return str(value)
     return None if isinstance(value, float) and not math.isfinite(value) else value

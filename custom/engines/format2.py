@@ -9,7 +9,7 @@ import torch
 from monai.transforms import Transform
 
 from custom.data.image import Image
-from custom.data.outlines import as_view, given_of, is_long_axis, slices_last
+from custom.data.outlines import as_view, is_long_axis, slices_last
 from custom.data.recipe import file_stamp
 from custom.data.subject import Scan
 from custom.data.views import UNNAMED, read_cine, scans_of
@@ -100,6 +100,6 @@ class IndexToBodyd(HeartSignsd):
     def __init__(self, views: Sequence[str]) -> None:
         super().__init__(views, format_2_signs(views))
 
-    def measure(self, outlined: Any, data: Mapping[str, Any]) -> tuple[dict[str, float], list[str]]:
-        found, surface = data["_found"], given_of(data).surface
+    def measure(self, outlined: Any, data: Mapping[str, Any], given: Given) -> tuple[dict[str, float], list[str]]:
+        found, surface = data["_found"], given.surface
         return found | {f"{name}_m2": found[name] / surface for name in SIZES if name in found}, []

@@ -15,10 +15,12 @@ from custom.data.outlines import given_of
 from custom.data.recipe import file_stamp
 from custom.data.views import scans_of
 from custom.errors import InputError, root_cause
+from custom.heart.given import Given
 from custom.heart.signs import describe_sign, study_signs
 from custom.heart.structures import LONG_AXES
 from custom.results.edits import corrected
 from custom.results.outlined import Outlined, pack, unpack
+from custom.results.review import Review
 from custom.runs.segmenter import Segmenter, find_segmenter, views_of
 
 
@@ -74,7 +76,7 @@ class HeartSignsd(Transform):
     Args:
         views: as given to `LoadViewsd`.
         names: those of the signs, in the order of the network's weights.
-        folder: the results, in which a mask that a reader has corrected takes the place of the model's.
+        folder: the results, in which a reader's masks and choices take the place of the model's and the table's.
     """
 
     def __init__(self, views: Sequence[str], names: Sequence[str], folder: str | None = None) -> None:
@@ -83,15 +85,19 @@ class HeartSignsd(Transform):
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         outlined, given = unpack(data["outlines"]), given_of(data)
         if self.folder and "subject" in data:
-            outlined = [corrected(Path(self.folder) / safe_name(data["subject"]), scan) for scan in outlined]
-        found, notes = self.measure(outlined, data)
+            place = Path(self.folder) / safe_name(data["subject"])
+            outlined = [corrected(place, scan) for scan in outlined]
+            given = Review.read(place).overrule(given)
+        found, notes = self.measure(outlined, data, given)
         values = [(found.get(name, math.nan), describe_sign(name).logarithmic) for name in self.names]
         # The floor is for a wall so even that its spread is nil.
         signs = torch.tensor([np.log(np.maximum(value, 0.01)) if log else value for value, log in values]).float()
         reasons = " ".join(dict.fromkeys(filter(None, [data["unmeasured"], *notes, *given.notes])))
         return {**data, "signs": signs, "unmeasured": reasons}
 
-    def measure(self, outlined: Sequence[Outlined], data: Mapping[str, Any]) -> tuple[dict[str, float], list[str]]:
+    def measure(
+        self, outlined: Sequence[Outlined], data: Mapping[str, Any], given: Given
+    ) -> tuple[dict[str, float], list[str]]:
         """The signs by name, and why any are absent."""
         if not outlined:
             return {}, []
@@ -104,5 +110,5 @@ class HeartSignsd(Transform):
                 continue
             slices[name] = view.kind, number
         long_axes = [name for name in LONG_AXES if slices.pop(name, None)]
-        found, reasons = study_signs(list(views.values()), given_of(data), slices, long_axes)
+        found, reasons = study_signs(list(views.values()), given, slices, long_axes)
         return found, notes + reasons

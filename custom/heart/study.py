@@ -116,7 +116,7 @@ def main_view(views: Sequence[View], stated: Mapping[str, int]) -> tuple[View, M
             slices > 1,
             beats,
             view.kind == "4ch",
-            view.edited,
+            bool(view.corrected),
             frames > 1,
             slices,
             frames,

@@ -24,7 +24,6 @@ class View:
     beat_seconds: float | None = None  # between R waves, where the scanner has noted it
     phase: str | None = None  # "ED" or "ES", for a frame that is stored by itself
     frames: tuple[float, ...] = ()  # which of the cine's frames `masks` holds, if not all. NaN is unknown.
-    edited: bool = False  # whether a reader has changed the masks
     corrected: tuple[int, ...] = ()  # which of the frames in `masks` the reader has changed
     drafted: Sequence[Sequence[int]] = ()  # the `voxel_counts` of the model's masks, if they are known
 

@@ -1,6 +1,7 @@
 """The studies, their submitted labels and the corrected cines, behind MONAI Label's datastore interface."""
 
 import shutil
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from custom.data.outlines import as_view, given_of
 from custom.data.volumes import read_image, write_like
 from custom.errors import InputError
 from custom.files import atomic, read_csv, write_csv
-from custom.heart.shapes import volume_curves
+from custom.heart.corrections import followed_curves, voxel_counts
 from custom.heart.structures import LONG_AXES
 from custom.heart.study import examine
 from custom.label.corrections import read_submission
@@ -143,7 +144,9 @@ class CineDatastore(LocalDatastore):
             whole = len(frames) == study.frames
             draft = np.zeros(image.array.shape, np.uint8) if whole else self.segmenter.draft(study)[0]
             write_like(self._result_file(study), mask := self.corrected(study, draft), image)
-            answer = measured(study, mask) | {"corrected_frames": [frame + 1 for frame in frames]}
+            answer = measured(study, mask, frames, None if whole else draft) | {
+                "corrected_frames": [frame + 1 for frame in frames]
+            }
             rows.append(key | answer["measurements"] | {"corrected_frames": " ".join(str(f + 1) for f in frames)})
         else:
             self._result_file(study).unlink(missing_ok=True)
@@ -164,13 +167,18 @@ class CineDatastore(LocalDatastore):
         return self.folder / "results" / safe_name(study.subject["subject"]) / f"{study.scan['stem']}_seg.nii.gz"
 
 
-def measured(study: Study, mask: np.ndarray) -> dict[str, Any]:
-    """`measurements` as in the command line's table, and each structure's `volumes_ml` by frame, as strict JSON."""
-    view = as_view(mask, study.image(), study.scan.get("view"), name=study.scan["stem"])
-    row, _, reasons, *_ = examine([view], given_of(study.subject))
-    curves = (
-        {} if reasons.keys() & {"single_slice", "no_stack", "no_heart"} else volume_curves(view.masks, view.spacing)
-    )
+def measured(
+    study: Study, mask: np.ndarray, corrected: Sequence[int] = (), draft: np.ndarray | None = None
+) -> dict[str, Any]:
+    """`measurements` as in the command line's table, and each structure's `volumes_ml` by frame, as strict JSON.
+
+    `mask` is the model's `draft` with the `corrected` frames in it.
+    """
+    reading: Any = {"corrected": tuple(corrected), "drafted": () if draft is None else voxel_counts(draft)}
+    view = as_view(mask, study.image(), study.scan.get("view"), name=study.scan["stem"], **reading)
+    row, _, reasons, _, phases, *_ = examine([view], given_of(study.subject))
+    curves = followed_curves(view, [phases["ED"], phases["ES"]]) if phases else view.curves
+    curves = {} if reasons.keys() & {"single_slice", "no_stack", "no_heart"} else curves
     return {
         "measurements": {name: None if pd.isna(value) else value for name, value in row.items()},
         "volumes_ml": {name: curve.round(3).tolist() for name, curve in curves.items()},

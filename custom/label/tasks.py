@@ -35,18 +35,19 @@ class Segment(InferTask):
 
     def __call__(self, request: dict[str, Any]) -> Answer:
         study, frame = request["study"], request["frame"]
-        corrected = []
+        corrected, draft = [], None
         if request["stored"]:
             mask, record = self.segmenter.draft(study)
             if frame is None and request.get("corrections", True):
-                mask, corrected = self.datastore.corrected(study, mask), self.datastore.corrected_frames(study)
+                draft, corrected = mask, self.datastore.corrected_frames(study)
+                mask = self.datastore.corrected(study, draft)
         else:
             with tempfile.TemporaryDirectory() as scratch:
                 mask, record = self.segmenter.predict(study, Path(scratch))
         if frame is not None:
             mask = mask[..., [frame]]
         names = STRUCTURES if study.scan.get("view") in LONG_AXES else VENTRICLES
-        answer = {"label_names": names, "weights": self.get_path(), **measured(study, mask)}
+        answer = {"label_names": names, "weights": self.get_path(), **measured(study, mask, corrected, draft)}
         answer["uncertainty"] = record["uncertainty"] if frame is None else record["frames"][frame]
         answer["corrected_frames"] = [index + 1 for index in corrected]
         if "warning" in record:

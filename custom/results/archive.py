@@ -1,6 +1,7 @@
 """Each finished subject's record on disk, so that a prediction can go on in its folder."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,11 @@ from custom import __version__
 from custom.data.identity import digest, subject_digest
 from custom.data.names import safe_name
 from custom.data.subject import Subject
-from custom.files import discard, is_ours, read_npz, signature, write_npz
+from custom.errors import InputError
+from custom.files import discard, is_ours, read_npz, write_npz
 from custom.results.base import Record
+from custom.results.mask_files import ACCEPTED, FRAMES, readers_files
+from custom.results.review import Review
 
 ARCHIVE = ".subjects"
 
@@ -57,13 +61,17 @@ class Archive:
 
     def _inputs(self, subject: Subject, turn: int | None) -> str:
         roles = [[scan.get(key) for key in ("stem", "view", "phase")] for scan in subject["scans"]]
-        files = sorted(self._files(subject["subject"]).items())
-        corrections = [(name, signature(file)) for name, file in files if "_seg." in name and not is_ours(file)]
+        folder = self.folder / safe_name(subject["subject"])
+        corrections = readers_files(folder)
+        with suppress(InputError):  # a damaged review fails when its subject is measured
+            corrections += Review.read(folder).steps
         return digest([__version__, subject_digest(subject), subject.get("fold"), roles, turn, corrections])
 
     def _files(self, name: str) -> dict[str, Path]:
         folder = self.folder / safe_name(name)
-        return {file.relative_to(folder).as_posix(): file for file in folder.rglob("[!.]*") if file.is_file()}
+        # Which frames and accepted masks there are changes with each review.
+        files = (file for file in folder.rglob("[!.]*") if file.parent not in (folder / FRAMES, folder / ACCEPTED))
+        return {file.relative_to(folder).as_posix(): file for file in files if file.is_file()}
 
     def _read(self, name: str) -> dict[str, Any]:
         if not self._file(name).is_file():

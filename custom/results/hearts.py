@@ -11,14 +11,18 @@ from custom.data.meanings import meaning_of
 from custom.data.outlines import given_of, slices_last
 from custom.data.subject import Subject
 from custom.files import discard, write_json
+from custom.heart.corrections import followed_curves
 from custom.heart.cycle import Clock
 from custom.heart.shapes import volume_curves
 from custom.heart.structures import LONG_AXES, STRUCTURES
 from custom.heart.study import Findings, examine
 from custom.heart.wall import SEGMENTS
+from custom.results.assessment import assess
+from custom.results.mask_files import RECORD, stamp_of, write_accepted, write_phases
 from custom.results.outlined import Outlined
+from custom.results.review import Review
 
-RECORD, PAGE = "heart.json", "report.html"
+PAGE = "report.html"
 Rows = list[dict[str, Any]]
 
 
@@ -40,24 +44,20 @@ def _scanner(subject: Subject) -> str | None:
     return " ".join(str(word) for word in words if word) or None
 
 
-def _identity(person: Mapping[str, Any]) -> dict[str, Any]:
-    """The first columns of `measurements.csv`."""
-    facts = {"patient": person["subject"], **person, **person["covariates"]}
-    return {name: facts.get(name) for name in ("subject", "patient", "study_date", "age", "sex", "scanner")}
-
-
 def write_record(
-    folder: Path, person: Mapping[str, Any], scans: Sequence[Outlined], scored: Mapping[str, Rows]
+    folder: Path,
+    person: Mapping[str, Any],
+    scans: Sequence[Outlined],
+    scored: Mapping[str, Rows],
+    stamp: str | None = None,
+    first_content: str | None = None,
 ) -> None:
-    """Measure the `scans`, export them if they have a `source`, and save the record last, with the `scored` tables."""
-    name = {"subject": person["subject"]}
-    found = examine_scans(scans, person)
-    doubts = [doubt for scan in scans if scan.view == found.view.kind for doubt in scan.uncertainty]
-    row = (
-        _identity(person)
-        | found.row
-        | {"uncertainty": float(np.mean(doubts)), "edited": any(scan.edited for scan in scans)}
-    )
+    """Measure the `scans`, export them if they have a `source`, and save the record last, with the `scored` tables.
+
+    `stamp` is that of the corrections in `scans`, and `first_content` the study's content when it was last predicted.
+    """
+    name, stamp = {"subject": person["subject"]}, stamp_of(folder) if stamp is None else stamp
+    found, _, row, content = assess(scans, person, review := Review.read(folder))
     tables = {
         "measurements": [row],
         "volumes": [name | frame for scan in scans for frame in _curve_rows(scan, found)],
@@ -69,13 +69,25 @@ def write_record(
     if exported := [scan for scan in scans if scan.source]:
         from custom.results.dicom import export_dicom  # highdicom is slow to load, and seldom needed
 
-        signed = (row["reader"], row["conclusion"]) if row.get("review") == "accepted" else ()
+        signed = (row["reader"], row["conclusion"]) if row["review"] == "accepted" else ()
         export_dicom(folder / "dicom", exported, row, tables["segments"], *signed)
     discard(folder / PAGE)  # the report draws those that are missing
-    entries = [scan.as_json() for scan in scans]
-    write_json(
-        folder / RECORD, {"person": person, "scans": entries, "reasons": found.reasons, "tables": tables | {**scored}}
-    )
+    write_phases(folder, next(scan for scan in scans if scan.stem == found.view.name), found.phases)
+    write_accepted(folder, _signed_frames(scans, found) if row["review"] == "accepted" else [])
+    record = {"person": review.applied_to(person), "listed": person, "scans": [scan.as_json() for scan in scans]}
+    record |= {"stamp": stamp, "content": content, "first_content": first_content or content}
+    write_json(folder / RECORD, record | {"reasons": found.reasons, "tables": tables | {**scored}})
+
+
+def _signed_frames(scans: Sequence[Outlined], found: Findings) -> list[tuple[Outlined, list[int]]]:
+    """The frames that a reader has answered for: those that were measured, and those that they corrected."""
+    signed = [(scan, list(scan.corrected)) for scan in scans]
+    for scan, frames in signed:
+        if scan.phase and found.view.phase and scan.view == found.view.kind:
+            frames += [0]
+        elif scan.stem == found.view.name:
+            frames += found.phases.values()
+    return [(scan, frames) for scan, frames in signed if frames]
 
 
 def examine_scans(scans: Sequence[Outlined], person: Mapping[str, Any]) -> Findings:
@@ -90,6 +102,12 @@ def _curve_rows(scan: Outlined, found: Findings) -> Rows:
     void = "no_heart" in found.reasons and scan.view == found.view.kind
     flat, spacing = scan.masks.shape[2] == 1, slices_last(scan.image.spacing, scan.image)
     curves = volume_curves(scan.masks, (*spacing[:2], 10) if flat else spacing.tolist())
+    outlines = np.full(scan.length, "model", object)
+    if scan.corrected and found.phases and scan.stem == found.view.name and not (flat or scan.phase):
+        followed = followed_curves(found.view, [found.phases["ED"], found.phases["ES"]])
+        outlines[~np.isclose(list(followed.values()), list(curves.values())).all(0)] = "scaled"
+        curves = followed
+    outlines[list(scan.corrected)] = "reader"
     if flat and scan.view in LONG_AXES:
         pixel_cm2, trace = spacing[0] * spacing[1] / 100, found.traces.get(scan.view)
         curves |= {name: (scan.masks == STRUCTURES[name]).sum((0, 1, 2)) * pixel_cm2 for name in ("la", "ra")}
@@ -98,7 +116,7 @@ def _curve_rows(scan: Outlined, found: Findings) -> Rows:
     step = Clock.believed(scan.image.frame_seconds, None, len(scan.uncertainty)).step or np.nan
     return [
         {"scan": scan.stem, "view": scan.view, "frame": frame + 1, "time_ms": 1000 * step * frame, "phase": scan.phase}
-        | {"unit": "cm2" if flat else "ml", "uncertainty": doubt}
+        | {"unit": "cm2" if flat else "ml", "uncertainty": doubt, "outline": outlines[frame]}
         | {name: np.nan if void else curve[frame] for name, curve in curves.items()}
         for frame, doubt in enumerate(scan.uncertainty)
     ]

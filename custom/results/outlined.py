@@ -5,6 +5,7 @@ import io
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,17 @@ class Outlined:
     drawn: str = ""  # and that of the model's mask
     frames: Sequence[int] = ()  # which of the cine's frames a true mask outlines, if not all
     source: Any = None  # kept only for a DICOM export, since paths may name the patient
+    corrected: Sequence[int] = ()  # the frames that a reader has changed
+    drafted: Sequence[Sequence[int]] = ()  # the `voxel_counts` of the model's mask
+
+    @property
+    def length(self) -> int:
+        return self.voxels.shape[3]
+
+    @cached_property
+    def content(self) -> str:
+        """The mask's `fingerprint`."""
+        return fingerprint(self.voxels)
 
     @property
     def masks(self) -> np.ndarray:
@@ -40,19 +52,23 @@ class Outlined:
 
     @property
     def edited(self) -> bool:
-        return bool(self.drawn) and fingerprint(self.voxels) != self.drawn
+        return bool(self.drawn) and self.content != self.drawn
 
     def as_view(self) -> View:
-        facts = {"name": self.stem, "phase": self.phase, "frames": tuple(self.frames), "edited": self.edited}
-        return as_view(self.voxels, self.image, self.view, **facts)
+        return self._view
+
+    @cached_property
+    def _view(self) -> View:
+        facts: Any = {"name": self.stem, "phase": self.phase, "frames": tuple(self.frames), "drafted": self.drafted}
+        return as_view(self.voxels, self.image, self.view, **facts, corrected=tuple(self.corrected))
 
     def as_json(self) -> dict[str, Any]:
-        kept = ("stem", "view", "phase", "uncertainty", "scanned", "drawn", "source")
+        kept = ("stem", "view", "phase", "uncertainty", "scanned", "drawn", "source", "corrected", "drafted")
         grid = ("affine", "frame_seconds", "beat_seconds", "placed", "stored_affine")
         facts = {name: getattr(self, name) for name in kept} | {"shape": self.voxels.shape}
         return facts | {
             "grid": {name: getattr(self.image, name) for name in grid},
-            "measured": fingerprint(self.voxels),
+            "measured": self.content,
         }
 
     @classmethod

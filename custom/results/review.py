@@ -7,6 +7,7 @@ the sign-off. A sign-off names what was signed, and so lapses when a mask or a c
 import base64
 import zlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -14,6 +15,8 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from custom.errors import InputError
+from custom.files import atomic
+from custom.heart.given import Given
 
 REVIEW = "review.json"
 
@@ -54,10 +57,14 @@ class SignOff(BaseModel):
     conclusion: str
     signed: str  # a digest of the masks and choices; empty once it is taken back
 
+    def taken_back(self) -> Self:
+        return self.model_copy(update={"signed": ""})
+
 
 class Review(BaseModel):
     scans: dict[str, str] = {}  # by stem, the fingerprint of the image that the steps were taken on
     steps: list[Step] = []
+    conclusion: str = ""  # as the reader has typed it so far
     sign_off: SignOff | None = None
 
     @classmethod
@@ -71,21 +78,32 @@ class Review(BaseModel):
             problem = error.errors()[0]["msg"]
             raise InputError(f"{file} is damaged ({problem}). Restore it, or move it away to begin anew.") from None
 
+    def save(self, folder: Path) -> None:
+        with atomic(folder / REVIEW, listed=False) as partial:
+            partial.write_text(self.model_dump_json(indent=1, exclude_defaults=True), encoding="utf-8")
+
     def chosen(self, kind: Literal["phases", "body", "confirmed"]) -> dict[str, Any]:
         """What the steps come to."""
         choices = {name: value for step in self.steps for name, value in getattr(step, kind).items()}
         return {name: value for name, value in choices.items() if value is not None and value is not False}
 
-    def drawn(self, stem: str) -> dict[int, DrawnFrame]:
-        return {drawn.frame: drawn for step in self.steps for drawn in step.frames if drawn.stem == stem}
+    def drawn(self, stem: str) -> dict[int, list[DrawnFrame]]:
+        """The versions of each frame that was drawn on, from the first to the last."""
+        frames = [drawn for step in self.steps for drawn in step.frames if drawn.stem == stem]
+        return {frame: [one for one in frames if one.frame == frame] for frame in {one.frame for one in frames}}
+
+    def overrule(self, given: Given) -> Given:
+        """`given` with the reader's choices."""
+        body = {name: value for name, value in self.chosen("body").items() if name != "sex"}
+        phases = {**given.phases, **self.chosen("phases")}
+        return replace(given, phases=phases, confirmed=frozenset(self.chosen("confirmed")), **body)
 
     def applied_to(self, person: Mapping[str, Any]) -> dict[str, Any]:
-        """A subject, or a record's person, with the reader's choices in place of the table's."""
+        """A record's person, with the reader's choices in place of the table's."""
         return {
             **person,
             "phases": {**person.get("phases", {}), **self.chosen("phases")},
             "covariates": {**person.get("covariates", {}), **self.chosen("body")},
-            "confirmed": sorted(self.chosen("confirmed")),
         }
 
     def columns(self, content: str) -> dict[str, str]:

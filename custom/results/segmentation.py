@@ -22,7 +22,8 @@ from custom.metrics.overlap import dice, hd95, present_structures
 from custom.metrics.scores import interval, patient_weights
 from custom.results.base import Record, Results, pool_table
 from custom.results.edits import save_mask
-from custom.results.hearts import RECORD, Rows, examine_scans, person_of, write_record
+from custom.results.hearts import Rows, examine_scans, person_of, write_record
+from custom.results.mask_files import RECORD, scan_file
 from custom.results.outlined import Outlined, dicom_source, fingerprint, unpack, with_base_settled
 from custom.results.previews import write_preview
 from custom.transforms.hearts import Original
@@ -55,9 +56,9 @@ class SegmentationResults(Results):
         )
 
     def write(self, subject: Subject, drawn: Sequence[tuple[Outlined, Original]], folder: Path) -> Record:
-        own, person = folder / safe_name(subject["subject"]), person_of(subject)
-        scans = [(self._add_scan(found, original, own), original) for found, original in drawn]
-        write_record(own, person, [found for found, _ in scans], _scored([s for s in scans if s[1].outlines], person))
+        place, person = folder / safe_name(subject["subject"]), person_of(subject)
+        scans = [(self._add_scan(found, original, place), original) for found, original in drawn]
+        write_record(place, person, [found for found, _ in scans], _scored([s for s in scans if s[1].outlines], person))
         return {"subject": subject["subject"]}
 
     def outlined(self, sample: dict[str, Any]) -> Outlined:
@@ -74,14 +75,14 @@ class SegmentationResults(Results):
         fingerprints: Any = {"scanned": fingerprint(image.array), "drawn": fingerprint(voxels)}
         return replace(found, uncertainty=sample["uncertainty"].tolist(), **fingerprints)
 
-    def _add_scan(self, found: Outlined, original: Original, own: Path) -> Outlined:
+    def _add_scan(self, found: Outlined, original: Original, place: Path) -> Outlined:
         image, stem, source = original.image, found.stem, dicom_source(original.scan["source"])
-        found = save_mask(own, replace(found, source=source) if self.dicom else found)
-        if source:
+        found = save_mask(place, replace(found, source=source) if self.dicom else found)
+        if source or not original.outlines:  # for the review page, and for training on what is accepted there
             whole = image.array.astype(np.int16)
-            write_like(own / f"{stem}.nii.gz", whole if np.array_equal(whole, image.array) else image.array, image)
+            write_like(scan_file(place, stem), whole if np.array_equal(whole, image.array) else image.array, image)
         frames, spacing = slices_last(image.array, image), slices_last(image.spacing, image)
-        write_preview(own / f"{stem}_preview.npz", frames, found.masks, original.outlines, spacing)
+        write_preview(place / f"{stem}_preview.npz", frames, found.masks, original.outlines, spacing)
         return found
 
     def save(self, records: list[Record], folder: Path) -> None:
@@ -154,13 +155,25 @@ def write_tables(folder: Path, subjects: Iterable[str]) -> None:
     """The cohort's tables, from the records of these subjects."""
     rows: dict[str, Rows] = defaultdict(list)
     for subject in subjects:
-        for name, own in read_json(folder / safe_name(subject) / RECORD)["tables"].items():
-            rows[name] += own
-    tables = {name: pd.DataFrame(own) for name, own in rows.items()}
+        for name, part in read_json(folder / safe_name(subject) / RECORD)["tables"].items():
+            rows[name] += part
+    rows["measurements"] = [row | {"review": row.get("review", "open")} for row in rows["measurements"]]
+    tables = {name: pd.DataFrame(part) for name, part in rows.items()}
     if "structure_scores" in tables:
         tables["scores"] = _subject_scores(tables["structure_scores"])
     for name, table in tables.items():
         write_csv(folder / f"{name}.csv", table.round(5))
+
+
+def replace_rows(folder: Path, subject: str) -> None:
+    """Put one subject's record into the cohort's tables, which is quicker than writing them from every record."""
+    record = read_json(folder / safe_name(subject) / RECORD)["tables"]
+    for name in ("measurements", "segments", "volumes"):
+        table = read_csv(folder / f"{name}.csv")
+        old = (table["subject"] == subject).to_numpy()
+        place = old.argmax() if old.any() else len(table)
+        parts = [table[:place], pd.DataFrame(record[name]).round(5), table[place:][~old[place:]]]
+        write_csv(folder / f"{name}.csv", pd.concat([part.astype(object) for part in parts]))
 
 
 def _scored(scans: Sequence[tuple[Outlined, Original]], person: Mapping[str, Any]) -> dict[str, Rows]:

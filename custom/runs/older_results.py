@@ -11,11 +11,12 @@ from custom.data.names import safe_name
 from custom.data.outlines import read_scan
 from custom.data.subject import Scan
 from custom.files import Ledger, read_csv, read_json
-from custom.heart.structures import VENTRICLES
+from custom.heart.corrections import voxel_counts
 from custom.results.archive import Archive
-from custom.results.edits import claim_mask, mask_file, scores_in, voxel_fingerprint
-from custom.results.hearts import RECORD as HEART
+from custom.results.edits import counts_in, scores_in
 from custom.results.hearts import person_of, write_record
+from custom.results.mask_files import RECORD as HEART
+from custom.results.mask_files import claim_mask, mask_file, voxel_fingerprint
 from custom.results.outlined import Outlined, fingerprint
 from custom.results.previews import redraw_preview
 from custom.results.segmentation import TABLES
@@ -69,10 +70,9 @@ def _read_back(folder: Path, stem: str, tables: Mapping[str, Any]) -> Outlined:
     image = read_scan(Scan(source=str(mask_file(folder, stem)), stem=stem) | known)
     doubts = [row["uncertainty"] for row in rows]
     scan = Outlined(stem, known.get("view"), known.get("phase"), image, image.array.astype(np.uint8), doubts)
-    sizes = np.array([np.count_nonzero(scan.voxels == label, (0, 1, 2)) for label in VENTRICLES.values()])
-    saved = np.array([[row[name] for row in rows] for name in VENTRICLES])
-    unit = image.spacing.prod() * (10 / image.spacing[image.slice_axis] if rows[0]["unit"] == "cm2" else 1) / 1000
-    if sizes.shape == saved.shape and np.allclose(sizes * unit, saved, rtol=0, atol=unit / 2):
+    sizes, drafted = voxel_counts(scan.voxels), counts_in(rows, scan)
+    if sizes == drafted:
         return replace(scan, drawn=fingerprint(scan.voxels))
+    changed = [frame for frame, size in enumerate(sizes) if [size] != drafted[frame : frame + 1]]
     redraw_preview(folder / f"{stem}_preview.npz", scan.masks)
-    return replace(scan, drawn="lost")
+    return replace(scan, drawn="lost", drafted=drafted, corrected=changed)

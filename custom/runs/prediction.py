@@ -9,12 +9,13 @@ from torch import nn
 
 from custom.data.identity import already_seen, file_digest, read_seen
 from custom.data.subject import Subject
-from custom.files import discard
+from custom.files import discard, read_csv
 from custom.networks.ensemble import Ensemble
 from custom.processes import gather
 from custom.results.archive import Archive
 from custom.results.base import Results
 from custom.results.collecting import collect
+from custom.results.diagnoses import withhold_outdated
 from custom.results.edits import measure_again
 from custom.runs.folder import KEPT
 from custom.runs.growth import keep_others, origins_of
@@ -66,7 +67,9 @@ class Prediction(Job):
         errors = collect(evaluator, results, archive)
         self.done = not self.writes
         if self.writes:
-            self._save(results, archive, errors | measure_again(self.folder, self._others))
+            names = [name for name in read_csv(self.folder / "cohort.csv")["subject"] if name not in errors]
+            self._save(results, archive, errors | measure_again(self.folder, names))
+            withhold_outdated(self.folder, names)
 
     def audit(self, audit: Any, cohort: Sequence[Subject]) -> None:
         if not self._others:

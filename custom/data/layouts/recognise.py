@@ -12,6 +12,7 @@ from custom.data.layouts.challenges import read_acdc, read_mnms, read_mnms2
 from custom.data.layouts.folders import SCAN_SUFFIXES, Folder
 from custom.data.layouts.loose import read_files, read_loose
 from custom.data.layouts.nnunet import read_nnunet
+from custom.data.layouts.reviewed import read_reviewed
 from custom.data.layouts.studies import read_studies
 from custom.data.names import suffix_of
 from custom.data.subject import Scan, Subject
@@ -20,6 +21,7 @@ from custom.errors import InputError
 
 # The first that finds subjects has the folder.
 LAYOUTS: dict[str, Callable[[Folder], list[Subject]]] = {
+    "reviewed results": read_reviewed,
     "ACDC": read_acdc,
     "M&Ms": read_mnms,
     "M&Ms-2": read_mnms2,
