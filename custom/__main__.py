@@ -32,6 +32,12 @@ def _measure(arguments: argparse.Namespace) -> None:
     measure_folder(arguments.folder)
 
 
+def _review(arguments: argparse.Namespace) -> None:
+    from custom.review.server import serve
+
+    serve(arguments.folder, arguments.port, not arguments.no_browser)
+
+
 def _demo(arguments: argparse.Namespace) -> None:
     from custom.studies.demo import run_demo
 
@@ -77,6 +83,12 @@ def _parser() -> argparse.ArgumentParser:
     measure = commands.add_parser("measure", help="measure a segmentation again, after you have edited its masks")
     measure.add_argument("folder", type=_path, help="the segmentation's output folder")
     measure.set_defaults(run=_measure)
+
+    review = commands.add_parser("review", help="correct and sign a segmentation's studies in the browser")
+    review.add_argument("folder", type=_path, help="the output folder of segment, or of MoViD's predict")
+    review.add_argument("--port", type=int, default=8080)
+    review.add_argument("--no_browser", action="store_true", help="only print the address")
+    review.set_defaults(run=_review)
 
     demo = commands.add_parser("demo", help="run all four bundles on generated data")
     demo.add_argument("folder", type=_path, help="where the results go")

@@ -2,14 +2,12 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from custom.data.names import suffix_of
 from custom.errors import InputError
-
-_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)  # any port, which ssh may have changed
 
 # The settings of inference and training that the two apps and 3D Slicer know, and the texts that each may hold.
 _WORD = r"(?!\.)[\w .:()+,-]*"
@@ -40,17 +38,6 @@ _OTHERS = re.compile(
 _POINTER = re.compile(
     rb"[\r\n][ \t]*(?i:data ?file)[ \t]*:|ElementDataFile(?! *= *(LOCAL|Local|local) *\r?\n)|\x89HDF\r\n\x1a\n"
 )
-
-
-def foreign(headers: Mapping[str, str]) -> str | None:
-    """Why a request is not for this server: it names another host, or another site's page has made it."""
-    host = headers.get("host", "")
-    if not _HOST.fullmatch(host):
-        return "This server answers only at 127.0.0.1 and localhost. From another machine, forward its port with ssh."
-    same_origin = headers.get("origin", f"http://{host}") == f"http://{host}"
-    if not same_origin or headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
-        return "This server does not answer other sites' pages."
-    return None
 
 
 def check_settings(settings: Any, check_image: Callable[[str], None]) -> None:

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import site
-import socket
 import subprocess
 import sys
 import sysconfig
@@ -17,6 +16,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from custom.errors import InputError
+from custom.local import ADDRESS, listen
 from custom.shipped import SEGMENTATION, copy_bundle
 
 # Its own requirements would bring a second torch, and a pydicom-seg that cannot be imported beside pydicom 3.
@@ -56,12 +56,7 @@ def serve(studies: Path, bundles: Sequence[Path], output_dir: Path | None, port:
         raise InputError(f"{folder} lies inside the studies, which are only read. Choose another --output_dir.")
     _require_own(folder)
     models = _named(bundles)
-    with socket.socket() as probe:
-        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            probe.bind(("127.0.0.1", port))
-        except (OSError, OverflowError):
-            raise InputError(f"Port {port} is taken or not allowed. Choose another with --port.") from None
+    listen(port).close()
     python = label_python(stock)
 
     app = folder / ("stock_app" if stock else "app")
@@ -71,7 +66,7 @@ def serve(studies: Path, bundles: Sequence[Path], output_dir: Path | None, port:
         (app / name).parent.mkdir(exist_ok=True)
         (app / name).write_text(text)
     command = [str(python), "-P", "-m", "monailabel.main", "start_server", "--app", str(app), "--studies", str(studies)]
-    command += ["--host", "127.0.0.1", "--port", str(port), "--uvicorn_app", "custom.label.server:app"]
+    command += ["--host", ADDRESS, "--port", str(port), "--uvicorn_app", "custom.label.server:app"]
     command += [word for pair in conf.items() for word in ("--conf", *pair)]
     paths = [str(app), *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths), "MLFLOW_DISABLE_TELEMETRY": "true"}

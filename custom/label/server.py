@@ -19,6 +19,7 @@ from custom.data.subject import files_of
 from custom.errors import InputError
 from custom.label import guard
 from custom.label.datastore import CineDatastore
+from custom.local import foreign
 
 try:
     served = app_instance()
@@ -101,7 +102,7 @@ for endpoint in (info, model, infer, batch_infer, train, activelearning, datasto
 
 @app.middleware("http")
 async def _only_own(request: Request, answer: Callable[[Request], Awaitable[Response]]) -> Response:
-    reason = guard.foreign(request.headers)
+    reason = foreign(request.headers)
     return JSONResponse({"detail": reason}, status_code=403) if reason else await answer(request)
 
 

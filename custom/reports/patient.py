@@ -21,7 +21,8 @@ from custom.reports.drawings import CHART, Drawing, bulls_eye, chart, film_strip
 from custom.reports.earlier import Study, history, studies_by_subject
 from custom.reports.long_axes import long_axis_charts
 from custom.reports.page import Page
-from custom.results.hearts import PAGE, RECORD
+from custom.results.hearts import PAGE
+from custom.results.mask_files import RECORD
 from custom.results.outlined import Outlined
 
 _OF_STACK = {"lv": "Left ventricle", "rv": "Right ventricle", "myocardium": "LV myocardium"}

@@ -1,0 +1,109 @@
+"""What the page is told of the work list and of a study."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from custom.files import read_csv
+from custom.heart.corrections import followed_curves
+from custom.heart.measures import MAIN, MEASURES, normal_ranges
+from custom.heart.reasons import FINAL, FLAGS, GAPS
+from custom.heart.structures import LONG_AXES, OF_VIEW
+from custom.results.outlined import Outlined
+from custom.review.pictures import heart_box, orientation, slice_lines
+from custom.review.study import OpenStudy
+
+_TEXTS = ("subject", "patient", "study_date", "flags", "review", "reader")
+
+
+def listed(row: Mapping[str, Any]) -> dict[str, Any]:
+    """A study's line in the work list, from its row of `measurements.csv`."""
+    line = {name: value if isinstance(value := row.get(name), str) else "" for name in _TEXTS}
+    line |= {name: row.get(name) for name in ("lv_edv_ml", "lv_ef", "rv_ef", "uncertainty", "edited")}
+    doubts = set(line["flags"].split()) - set(str(row.get("confirmed")).split()) - {"rejected"}
+    blanks = sum(bool(np.isnan(row[name])) for name in MAIN) if line["review"] != "rejected" else 0
+    return line | {"review": line["review"] or "open", "blanks": blanks, "doubts": len(doubts)}
+
+
+def line_of(study: OpenStudy) -> dict[str, Any]:
+    return listed(study.found.row)
+
+
+def work_list(folder: Path) -> dict[str, dict[str, Any]]:
+    """By subject. One that could not be measured has its `error`."""
+    lines = {row["subject"]: listed(row) for row in read_csv(folder / "measurements.csv").to_dict("records")}
+    for subject, error in read_csv(folder / "errors.csv").to_numpy() if (folder / "errors.csv").is_file() else ():
+        lines[subject] = listed({"subject": subject} | dict.fromkeys(MAIN, np.nan)) | {"error": error}
+    return lines
+
+
+def by_doubt(line: Mapping[str, Any]) -> tuple[Any, ...]:
+    """Open studies come first: those with blank values, those with flags, and then by the model's own doubt."""
+    uncertainty = np.nan_to_num(line["uncertainty"] or 0)
+    return line["review"] != "open", -line["blanks"], -line["doubts"], -uncertainty, line["subject"]
+
+
+def state(study: OpenStudy) -> dict[str, Any]:
+    """All that the page shows of a study, except its pictures and outlines."""
+    findings, review = study.found.findings, study.review
+    person, row = review.applied_to(study.person), findings.row
+    facts, main = person["covariates"], study.scans[findings.view.name]
+    ranges = normal_ranges(facts.get("sex"), facts.get("age"))
+    why = {measure: name for name, measures in findings.reasons.items() for measure in measures}
+    chosen = [findings.phases[phase] for phase in ("ED", "ES")] if findings.phases else []
+    return {
+        "subject": person["subject"],
+        "version": study.version,
+        "synthetic": bool(person.get("synthetic")),
+        "line": line_of(study),
+        "body": {name: facts.get(name) for name in ("height", "weight", "sex")} | {"surface": row["bsa_m2"]},
+        "main": main.stem,
+        "scans": [_scan(study, scan, scan is main) for scan in study.scans.values() if _is_shown(scan, main)],
+        "phases": findings.phases if main.length > 1 else {},
+        "chosen": list(review.chosen("phases")),
+        "curves": followed_curves(findings.view, chosen) if chosen else findings.view.curves,
+        "values": {
+            name: {"title": measure.title.replace("LV heart", "Heart"), "unit": measure.unit}
+            | {"value": row[name], "range": ranges.get(name)}
+            | {"indexed": row.get(f"{name}_m2"), "why": (FLAGS | GAPS)[why[name]].text if name in why else ""}
+            for name, measure in MEASURES.items()
+        },
+        "flags": [
+            {"name": name, "text": FLAGS[name].text, "blanks": len(blanks), "final": name in FINAL}
+            | {"confirmed": name in review.chosen("confirmed")}
+            for name, blanks in findings.reasons.items()
+            if name in FLAGS
+        ],
+        "notes": [*person.get("notes", []), *study.found.given.notes],
+        "undo": review.steps[-1].what if review.steps else None,
+        "conclusion": review.conclusion,
+        "signed": {name: study.found.row[name] for name in ("review", "reader", "review_time")},
+        "lapsed": review.sign_off.model_dump(include={"state", "reader"}) if review.sign_off else None,
+    }
+
+
+def _is_shown(scan: Outlined, main: Outlined) -> bool:
+    """Frames that are stored by themselves repeat their cine, and are shown only if they were measured."""
+    return scan.view != main.view or bool(scan.phase) == bool(main.phase)
+
+
+def _scan(study: OpenStudy, scan: Outlined, main: bool) -> dict[str, Any]:
+    view, stack = scan.as_view(), study.found.findings.view
+    draft = study.drafts[scan.stem]
+    still = draft.as_view() if draft.voxels[..., 0].any() else view  # so that the picture does not move with an edit
+    slices = range(view.masks.shape[2])
+    return orientation(still) | {
+        "stem": scan.stem,
+        "title": " ".join(filter(None, [scan.view, scan.phase])) or scan.stem,
+        "shape": view.masks.shape,
+        "box": heart_box(still),
+        "whole": study.pictures[scan.stem].whole,
+        "order": list(slices[::-1] if still.apex_first([0]) else slices),
+        "structures": OF_VIEW.get(scan.view or "sax"),
+        "stack": scan.view not in LONG_AXES,
+        "seconds": scan.image.frame_seconds,
+        "corrected": scan.corrected,
+        "lines": [] if main else slice_lines(view, stack),
+    }
