@@ -2,7 +2,7 @@
 
 import difflib
 import errno
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
@@ -14,10 +14,6 @@ class InputError(ValueError):
     def __init__(self, *problems: str) -> None:
         self.problems = list(dict.fromkeys(problems))
         super().__init__(*self.problems)
-
-    @classmethod
-    def listing(cls, problems: Sequence[str]) -> "InputError":
-        return cls(*problems)
 
     def __str__(self) -> str:
         """A line a problem, and a last line that stands alone."""

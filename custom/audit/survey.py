@@ -64,7 +64,6 @@ def open_subject(subject: Subject, scans: SubjectDataset) -> Opened:
     alone.cache = scans.cache
     try:
         opened.sample = alone.prepared(0)
-        subject["notes"] = opened.sample.get("notes", [])  # some are only made in reading the pixels
     except Exception as error:
         cause = root_cause(error)
         reason = str(cause) if isinstance(cause, InputError) else f"{type(cause).__name__}: {cause}"

@@ -81,7 +81,7 @@ def read_cohort(
     _complete(cohort, table, labelled, () if target else ("label",))
     tie_visits(cohort)
     if not lenient and (problems := [problem for subject in cohort for problem in subject.get("problems", [])]):
-        raise InputError.listing(problems)
+        raise InputError(*problems)
     for reason, names in cohort.left_out.items():
         warn_left_out(reason, names)
     if notes := [f"{subject['subject']}, {note}" for subject in cohort for note in subject.get("notes", [])]:

@@ -122,7 +122,7 @@ def tie_copies(cohort: Sequence[Subject], target: Stratified | None) -> None:
         if any([patients.merge(group[0]["patient"], subject["patient"]) for subject in group]):  # noqa: C419
             tied.append(names)
     if problems:
-        raise InputError.listing(problems)
+        raise InputError(*problems)
     for names in tied:
         logger.warning("The subjects %s have the same scan, so they count as one patient.", names)
     first = {name: min(names) for names in patients.subsets() for name in names}
@@ -162,7 +162,7 @@ def _share(subjects: Sequence[Subject], fraction: float, seed: int, target: Stra
 def _given_folds(subjects: Sequence[Subject]) -> dict[int, list[Subject]]:
     numbers = sorted({subject["fold"] for subject in subjects if "fold" in subject})
     if numbers and (blank := [s["subject"] for s in subjects if "fold" not in s]):
-        raise InputError.listing([f"Subject {name} has no fold, but others have. Fill it in." for name in blank])
+        raise InputError(*(f"Subject {name} has no fold, but others have. Fill it in." for name in blank))
     return {number: [s for s in subjects if s["fold"] == number] for number in numbers}
 
 
@@ -173,7 +173,7 @@ def _group_folds(subjects: Sequence[Subject], group: str) -> dict[int, list[Subj
         raise InputError(f"group is {group!r}, but the cohort's columns are {columns}. Name one of them.")
     values = [subject["covariates"].get(column) for subject in subjects]
     if blank := [s["subject"] for s, value in zip(subjects, values, strict=True) if value is None]:
-        raise InputError.listing([f"Subject {name} has no {column} to group by. Fill it in." for name in blank])
+        raise InputError(*(f"Subject {name} has no {column} to group by. Fill it in." for name in blank))
     return {
         number: [s for s, cell in zip(subjects, values, strict=True) if cell == value]
         for number, value in enumerate(sorted(set(values), key=str))
@@ -193,4 +193,4 @@ def _check_together(cohort: Sequence[Subject]) -> None:
             if len(cells) > 1
         ]
     if problems:
-        raise InputError.listing(problems)
+        raise InputError(*problems)

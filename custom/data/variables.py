@@ -115,7 +115,7 @@ def check_roles(variables: Variables, **settings: Names) -> None:
             elif setting != "diagnostic" and name in named.get("diagnostic", ()):
                 problems.append(f"{name!r} is in both --{setting} and --diagnostic. Leave it out of one.")
     if problems:
-        raise InputError.listing(problems)
+        raise InputError(*problems)
 
 
 def as_number(value: Any) -> float:

@@ -36,10 +36,12 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
     """
     folder = job.folder
     pictured = set(np.linspace(0, len(cohort) - 1, min(len(cohort), _MOST_PICTURED)).round().astype(int))
-    problems, rows, tiles = [], [], []
+    problems, notes, rows, tiles = [], [], [], []
     for index, subject in enumerate(tqdm(cohort, "Reading scans", unit="subject", leave=False, disable=None)):
         opened = open_subject(subject, scans)
         problems += opened.problems
+        found_notes = (opened.sample or subject).get("notes", [])  # some are only made in reading the pixels
+        notes += [{"subject": subject["subject"], "note": note} for note in found_notes]
         rows += describe_scans(opened)
         tiles += tiles_of(opened) if index in pictured else []
     duplicates = find_duplicates(cohort)  # before the split makes them one patient
@@ -58,7 +60,7 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
     for warning in warnings:
         page.warning(warning)
     _listing(page, "Problems", [{"to mend before training": problem} for problem in problems])
-    _listing(page, "Notes", [{"subject": s["subject"], "note": note} for s in cohort for note in s.get("notes", [])])
+    _listing(page, "Notes", notes)
     left_out = getattr(cohort, "left_out", {}).items()
     _listing(page, "Left out", [{"what": name, "because": reason} for reason, names in left_out for name in names])
     copies = [", ".join(subject["subject"] for subject in group) for group in duplicates]
@@ -78,7 +80,7 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
     print(*(f"Warning: {warning}\n" for warning in warnings), f"{summary}: {verdict}.", sep="")
     print(f"Series and views: {series_file}\n" * bool(series_file) + f"Page: {folder / 'check.html'}", flush=True)
     if problems:
-        raise InputError.listing(problems)
+        raise InputError(*problems)
 
 
 def _warnings(cohort: Sequence[Subject], duplicates: list[list[Subject]], shortcuts: dict[Names, float]) -> list[str]:

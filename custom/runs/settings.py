@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 from fire.parser import DefaultParseValue
-from monai.bundle import ConfigComponent, ConfigParser
+from monai.bundle import ComponentLocator, ConfigComponent, ConfigParser
 
 from custom.errors import InputError, unknown_setting
 from custom.rules import Rule, rules_of
@@ -20,6 +20,7 @@ _ENTRY_POINTS = {"_meta_", "imports", "initialize", "finalize"}
 # Scripts pass these to every command alike.
 _PLACES = {"bundle_root", "dataset_dir", "output_dir", "cache_dir"}
 _ALWAYS_WELCOME = {*_PLACES, "tracking_uri", "device", "num_workers", "seed"}
+_LOCATOR = ComponentLocator()  # each new one searches all of MONAI
 _WORDS = {"true": True, "false": False, "null": None}
 
 
@@ -81,7 +82,7 @@ def _unknown_arguments(content: Any, declared: Any, path: str = "") -> Iterator[
     if content == declared or not isinstance(content, dict | list):
         return
     if isinstance(content, dict) and isinstance(content.get("_target_"), str):
-        name = ConfigComponent(content).resolve_module_name()
+        name = ConfigComponent(content, locator=_LOCATOR).resolve_module_name()
         if not callable(target := locate(str(name))):
             yield f"{path} names {content['_target_']}, which does not exist. Correct its _target_."
             return

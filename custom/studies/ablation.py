@@ -92,7 +92,7 @@ class Ablation(ConfigWorkflow):
                 reason = cause.problems[0] if isinstance(cause, InputError) else f"{type(cause).__name__}: {cause}"
                 problems.append(f"Row {row['name']!r} of {path}: {' '.join(reason.split())}")
         if problems or first is None:
-            raise InputError.listing(problems)
+            raise InputError(*problems)
         return [row["name"] for row in rows], first
 
     def _add(self, folder: Path, title: str, configs: list[str], given: dict[str, Any], row: Row) -> Folds:

@@ -30,7 +30,7 @@ def read_rows(path: Path) -> list[Row]:
     names = Counter(str(row["name"]).casefold() for row in rows if "name" in row)
     problems += [f"{path} has {n} rows called {name!r}. Rename them." for name, n in names.items() if n > 1]
     if problems:
-        raise InputError.listing(problems)
+        raise InputError(*problems)
     return rows
 
 

@@ -46,7 +46,7 @@ class ClassTarget(Target):
             if sizes[name] < (folds or 1)
         ]
         if problems:
-            raise InputError.listing(problems)
+            raise InputError(*problems)
 
     def match(self, cohort: Sequence[Subject]) -> list[Subject]:
         """Labels are spelt as the model spells them. A class that it never saw is an error."""
@@ -58,7 +58,7 @@ class ClassTarget(Target):
             if label.casefold() not in self._indices
         ]
         if problems:
-            raise InputError.listing(problems)
+            raise InputError(*problems)
         return [{**s, "label": self.names[self._indices[s["label"].casefold()]]} if "label" in s else s for s in cohort]
 
     def encode(self, subjects: Sequence[Any]) -> Tensor:

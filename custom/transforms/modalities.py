@@ -53,7 +53,7 @@ def describe_inputs(
     """
     subjects = [subject for subject in cohort if "error" not in subject]
     if not subjects:
-        raise InputError.listing([problem for subject in cohort for problem in subject["problems"]])
+        raise InputError(*(problem for subject in cohort for problem in subject["problems"]))
     modality = modality_named(modality) if modality else _modality(subjects)
     choices = ENCODERS[modality]
     if modality in ("t1", "xray"):
@@ -99,7 +99,7 @@ def _sample(subjects: Sequence[Subject], read: Callable[[Any], Found], count: in
         except InputError as error:
             problems.append(f"Subject {subject['subject']}: {error}")
     if not found:
-        raise InputError.listing(problems)
+        raise InputError(*problems)
     return found
 
 

@@ -25,7 +25,7 @@ def test_the_plumbing_is_the_same_in_all_four():
     assert found[0] and all(one == found[0] for one in found)
 
 
-@pytest.mark.parametrize("name", sorted(TRAINED)[1:])
+@pytest.mark.parametrize("name", TRAINED)
 @pytest.mark.parametrize("file", ["train.json", "inference.json"])
 def test_the_defaults_follow_their_descriptions_and_keep_their_rules(name, file):
     config, metadata = (read_json(BUNDLES / name / "configs" / one) for one in (file, "metadata.json"))

@@ -26,9 +26,7 @@ def read_series_table(path: str | Path) -> dict[str, str]:
     views = table["view"].str.lower()
     choices = (*VIEWS, "ignore", "uncertain")
     if wrong := [(number, view) for number, view in views.items() if view not in (*choices, "")]:
-        raise InputError.listing(
-            [f"{path}, row {n}: view is {v!r}. Write one of {', '.join(choices)}." for n, v in wrong]
-        )
+        raise InputError(*(f"{path}, row {n}: view is {v!r}. Write one of {', '.join(choices)}." for n, v in wrong))
     return {
         key.lower(): view for key, view in zip(table["series"], views, strict=True) if view not in ("", "uncertain")
     }

@@ -69,7 +69,7 @@ def index_studies(files: Sequence[Path]) -> tuple[list[Study], dict[Path, list[s
         except DamagedFile as error:
             unreadable[file] = str(error)
     if unreadable and not frames:
-        raise InputError.listing([f"{file} {why}. Copy it again, or remove it." for file, why in unreadable.items()])
+        raise InputError(*(f"{file} {why}. Copy it again, or remove it." for file, why in unreadable.items()))
     scraps = {study: _is_scrap(study) for study in _studies(frames)}
     whole = [study for study in scraps if not scraps[study]]
     neighbours = _Neighbours(whole or list(scraps))
