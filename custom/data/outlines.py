@@ -1,5 +1,6 @@
 """A subject's outlined frames in our label convention, with the slices along the third axis."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -36,6 +37,18 @@ def scans_of(data: Mapping[Any, Any], views: str | Sequence[str] | None = None) 
     if views and len(views) == 1:
         return [scan | {"view": views[0]} for scan in scans]
     return scans
+
+
+def with_named_views(subject: Subject, known: Iterable[str] = LONG_AXES) -> Subject:
+    """A scan of no stated view gets the long axis that its file's name holds, as p1_4ch does, if that is `known`."""
+
+    def named(scan: Scan) -> Scan:
+        found = {
+            f"{digit}ch" for digit in re.findall(r"(?<![a-z\d])(?:lax?)?([234])ch(?![a-z\d])", scan["stem"].lower())
+        }
+        return scan | {"view": found.pop()} if "view" not in scan and len(found) == 1 and found <= {*known} else scan
+
+    return subject | {"scans": [named(scan) for scan in subject["scans"]]}
 
 
 def outlined_scans(scans: Sequence[Scan]) -> list[Scan]:
@@ -122,9 +135,10 @@ def _check_anatomy(mask: np.ndarray, source: Mask) -> None:
         )
 
 
-def outlined_subjects(cohort: Sequence[Subject]) -> list[Subject]:
-    """The subjects that have a mask, and those with a problem still to report."""
+def outlined_subjects(cohort: Sequence[Subject], long_axes: bool = False) -> list[Subject]:
+    """The subjects that have a mask, and those with a problem still to report. `long_axes` reads files' names too."""
     kept = Cohort(left_out=getattr(cohort, "left_out", {}))
+    cohort = [with_named_views(subject) for subject in cohort] if long_axes else cohort
     kept += [subject for subject in cohort if "error" in subject or outlined_scans(subject["scans"])]
     if not kept:  # reported like any other problem, so that the data check can still describe the scans
         problem = "No subject has a mask. Add a column `mask` to the table, or STEM_gt.nii.gz beside each scan."
@@ -172,7 +186,7 @@ def known_views(trained_views: Sequence[str], long_axes: bool) -> list[str]:
 def of_trained_views(subjects: Sequence[Subject], trained_views: Sequence[str], views: Any) -> list[Subject]:
     """The subjects with only the scans that are to be outlined. One that has none has an error."""
     kept = []
-    for subject in map(Subject.copy, subjects):
+    for subject in (with_named_views(subject, trained_views) for subject in subjects):
         try:
             asked = [] if "error" in subject else scans_of(subject, views)
         except InputError as error:

@@ -12,7 +12,7 @@ from custom.data.image import Image
 from custom.data.layouts.folders import scan_files
 from custom.data.layouts.loose import read_loose
 from custom.data.names import safe_name, suffix_of
-from custom.data.outlines import read_scan
+from custom.data.outlines import read_scan, with_named_views
 from custom.data.subject import Scan, Subject, files_of, is_dicom
 from custom.data.tables.text import TABLE_SUFFIXES
 from custom.data.volumes import is_volume, write_like
@@ -64,7 +64,7 @@ class Studies:
         subjects += read_loose(self.uploads, scan_files(sorted(self.uploads.glob("[!.]*"))))
         index = self.folder / "frame_counts.json"
         known = read_json(index) if index.is_file() else {}
-        self.all = [study for subject in subjects for study in _studies_of(subject, known)]
+        self.all = [study for subject in subjects for study in _studies_of(with_named_views(subject), known)]
         if (counts := {study.stamp: study.frames for study in self.all}) != known:
             write_json(index, counts)
         self.images: dict[str, tuple[Study, int | None]] = {}

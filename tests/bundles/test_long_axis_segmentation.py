@@ -70,7 +70,7 @@ def test_masks_without_atria_tune_the_long_axis_network_alone_and_it_keeps_the_a
         out = infer(bundle, cohort / subject / "4ch.nii.gz", tmp_path / str(number), **NO_PLOTS)
         found.append(np.asarray(nib.load(out / "4ch" / "4ch_seg.nii.gz").dataobj)[..., 0])
     before, after = (np.mean([dice(mask == label, truth == label) for label in (1, 2, 3)]) for mask in found)
-    assert after > before and {4, 5} <= set(np.unique(found[1]))
+    assert after > before and dice(found[0] == 4, found[1] == 4) > 0.7
     assert set(metrics_of(run)["structures"]) == {"rv", "myocardium", "lv"}
 
 

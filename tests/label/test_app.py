@@ -85,8 +85,8 @@ def test_models_have_their_kinds_and_named_labels(server):
     info = server.get("/info/")
     kinds = {name: model["type"] for name, model in info["models"].items()}
     assert kinds.items() >= {MODEL: "segmentation", "movid": "classification", "mae": "others"}.items()
-    assert info["models"][MODEL]["labels"] == {"rv": 1, "myocardium": 2, "lv": 3}
-    assert info["labels"] == ["rv", "myocardium", "lv"]
+    assert info["models"][MODEL]["labels"] == {"rv": 1, "myocardium": 2, "lv": 3, "la": 4, "ra": 5}
+    assert info["labels"] == ["rv", "myocardium", "lv", "la", "ra"]
 
 
 def test_server_keeps_to_its_studies_and_its_own_address(server, studies, tmp_path):

@@ -205,6 +205,8 @@ def _paint_heart(canvas: _Canvas, heart: Section, random: Random) -> None:
     step = {name: between(0.85, 1.2) if random.random() < 0.25 else 1 for name in ("la", "ra", "aorta")}
     for vein in heart.veins:
         canvas.fill(_grown(vein, 0.5, 2.5, random), muscle)
+    if heart.view == "4ch" and random.random() < 0.25:  # no fat lies between the RV and the liver
+        canvas.fill(_grown(chambers["rv"][3:34], 8, 22, random), muscle * between(0.7, 1.5), grain=0.2)
     if "rv" in chambers:
         thickest = between(4, 8) if random.random() < 0.12 else between(1.5, 3.5)
         canvas.fill(_grown(chambers["rv"], 0.5, thickest + 2 * heart.phase, random), muscle * between(0.6, 1.4))
@@ -254,7 +256,8 @@ def _line_with_trabeculae(canvas: _Canvas, wall: np.ndarray, depth: float, phase
     between, inward = random.uniform, -outward(wall)
     reach = depth * np.maximum(curve([0, *between(0.1, 1.1, 6), 0], len(wall)), 0)
     lacy = depth > 8 and random.random() < 0.45  # then blood lies bright behind them
-    darkest = (between(0.3, 0.8) + between(0.2, 0.5) * phase) * (between(0.2, 0.8) if lacy else 1)
+    darkest = between(0.3, 0.8) + between(0.2, 0.5) * phase
+    darkest *= between(0.2, 0.8) if lacy else 1 + 0.03 * depth
     for level in (1, 0.75, 0.5, 0.25):
         layer = wall + inward * reach * level * curve(between(0.7, 1.3, 12), len(wall))
         canvas.darken(np.append(wall - inward, layer[::-1]), min(darkest, 0.95) * (1.2 - level) ** between(0.4, 1))
@@ -278,6 +281,10 @@ def _shade_ventricles(canvas: _Canvas, heart: Section, random: Random) -> None:
     _line_with_trabeculae(canvas, heart.lv[4 if heart.view == "2ch" else 15 : 45], depth, heart.phase, random)
     if heart.view == "4ch":
         _line_with_trabeculae(canvas, heart.chambers["rv"][1:32], between(4, 24), heart.phase, random)
+        if random.random() < 0.35:  # a plane near the diaphragm grazes the free wall, which then fades out
+            wall = heart.chambers["rv"][2:32]
+            rim = wall - outward(wall) * curve([0, *between(2, 7, 4), 0], len(wall))
+            canvas.darken(np.append(wall, rim[::-1]), between(0.75, 0.97))
     for vein in heart.veins[:1] if heart.view == "2ch" else ():  # the appendage is ribbed
         for start in random.choice(vein[3:-3], random.integers(0, 9)):
             canvas.darken(

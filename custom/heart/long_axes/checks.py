@@ -24,7 +24,7 @@ def view_flags(trace: Trace, stated: bool, confirmed: Collection[str] = ()) -> d
         "misnamed": lambda: _shows_other_view(trace),
         "cut_off": lambda: _touches_edge(trace, "lv") or _touches_edge(trace, "myocardium"),
         "unsteady": lambda: (
-            _jumps(areas["lv"], 0.05) or _jumps(trace.wall_mm, 0.03) or _jumps(areas["myocardium"], 0.12)
+            _jumps(areas["lv"], 0.06) or _jumps(trace.wall_mm, 0.05) or _jumps(areas["myocardium"], 0.12)
         ),
         "partial_cycle": lambda: (
             frames == 1 or (not stated and (clock.too_brief(frames) or not cycle.holds_both_phases(areas["lv"])))

@@ -1,0 +1,92 @@
+"""The starter's long-axis weights on real cines: python -m tests.benchmarks.long_axes DATA [WEIGHTS]
+
+It scores the one patient who has contours, also as other scanners might show that heart, and then counts the
+short-axis slices that get a number when they are named 4ch.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy import ndimage
+
+from custom.data import read_image
+from custom.heart.given import Given
+from custom.heart.outlining.masks import draw_masks
+from custom.heart.outlining.upright import outline_long_axis
+from custom.heart.structures import OF_VIEW, STRUCTURES
+from custom.heart.study import examine
+from custom.heart.view import View
+from custom.metrics.overlap import dice
+from custom.transforms.hearts import resample_plane, scale_frames
+from custom.weights import long_axis_network
+
+SPACING = 1.6
+MEASURED = ("gls_pct", "mapse_mm", "tapse_mm", "lv_edv_biplane_ml", "lv_ef_biplane", "la_max_ml", "la_ef", "ra_max_cm2")
+
+
+def turned(cine, order):
+    return ndimage.rotate(cine[::-1], 50, order=order)
+
+
+def noisy(cine, order):
+    noise = np.random.default_rng(0).normal(0, 0.06 * np.percentile(cine, 99), cine.shape)
+    return np.abs(ndimage.gaussian_filter(cine, 1, axes=(0, 1)) + noise) if order else cine
+
+
+# What is done to pictures (order 1) and masks (order 0), and the factor on the pixel size.
+CHANGES = {
+    "as scanned": (lambda cine, order: cine, 1),
+    "mirrored and turned by 50 degrees": (turned, 1),
+    "blurred and noisy": (noisy, 1),
+    "a quarter smaller": (lambda cine, order: cine, 0.75),
+    "a fifth larger": (lambda cine, order: cine, 1.2),
+}
+
+
+def outlined(network, cine, pixel_mm, kind):
+    size = np.rint(np.multiply(cine.shape[:2], pixel_mm / SPACING)).astype(int).tolist()
+    frames = resample_plane(scale_frames(cine.astype(np.float32)), size)[..., 0]
+    found = outline_long_axis(frames, SPACING, network, kind)[..., None]
+    return as_view(draw_masks(found, cine.shape[:3], pixel_mm, True, True)[0], pixel_mm, kind)
+
+
+def as_view(masks, pixel_mm, kind):
+    return View(masks.astype(np.uint8), np.diag([pixel_mm, pixel_mm, 6, 1]), kind, kind)
+
+
+def measures(views):
+    row = examine(views, Given()).row
+    return " ".join([*(f"{name} {row[name]:.1f}" for name in MEASURED), row["flags"]])
+
+
+def main(data, weights=None):
+    network, folder = long_axis_network().eval(), Path(data) / "cardiac"
+    if weights:
+        network.load_state_dict(torch.load(weights))
+    for title, (change, factor) in CHANGES.items():
+        print(title)
+        found, true = [], []
+        for kind in ("2ch", "4ch"):
+            image, masks = (read_image(folder / "bivme_long_axis" / f"{kind}{end}.nii.gz") for end in ("", "_gt"))
+            pixel_mm = float(image.spacing[0] * factor)
+            found.append(outlined(network, change(image.array, 1), pixel_mm, kind))
+            true.append(as_view(change(masks.array, 0), pixel_mm, kind))
+            for name in OF_VIEW[kind]:
+                frames = (np.moveaxis(views[-1].masks == STRUCTURES[name], 3, 0) for views in (found, true))
+                scores = list(map(dice, *frames))
+                print(f"  {kind} {name}: Dice {np.mean(scores):.3f} ({min(scores):.2f} to {max(scores):.2f})")
+        print(f"  found: {measures(found)}\n  contours: {measures(true)}", flush=True)
+
+    numbered = []
+    for number, file in enumerate(sorted(folder.glob("acdc_cine_cropped/*/*_4d.nii.gz"))):
+        image = read_image(file)  # its basal, mid and apical slices in turn
+        view = outlined(network, image.array[:, :, [number % 3]], float(image.spacing[0]), "4ch")
+        row = examine([view], Given()).row
+        numbered.append(np.isfinite([row[name] for name in MEASURED]).any())
+    print(f"{sum(numbered)} of {len(numbered)} short-axis slices named 4ch give a number")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
