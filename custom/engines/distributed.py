@@ -76,6 +76,6 @@ def _gather(value: Any) -> Any:
         return [_gather(item) for item in value]
     if world == 1 or not isinstance(value, Tensor):
         return value
-    own = value.to(torch.uint8) if value.dtype == torch.bool else value
-    slots = torch.stack([own if other == rank else torch.zeros_like(own) for other in range(world)], dim=1)
+    local = value.to(torch.uint8) if value.dtype == torch.bool else value
+    slots = torch.stack([local if other == rank else torch.zeros_like(local) for other in range(world)], dim=1)
     return sum_over_processes(slots).flatten(0, 1).to(value.dtype)

@@ -27,7 +27,7 @@ class Measure(NamedTuple):
     @property
     def title(self) -> str:
         """As in "LV ejection fraction"."""
-        return f"{_OWNERS[self.structure]} {self.words}"
+        return "Heart rate" if self.unit == "/min" else f"{_OWNERS[self.structure]} {self.words}"
 
     @property
     def heading(self) -> str:

@@ -30,8 +30,8 @@ def comparison_table(page: Page) -> None:
 
     def over_folds(key: str) -> list[str]:
         digits = _DIGITS.get(key, 3)
-        own = [row["scores"][key] for row in rows]
-        return [" ± ".join(with_interval(score[part], None, digits) for part in ("mean", "sd")) for score in own]
+        summaries = [row["scores"][key] for row in rows]
+        return [" ± ".join(with_interval(score[part], None, digits) for part in ("mean", "sd")) for score in summaries]
 
     table = pd.DataFrame({"Row": names, f"{_name(main)}, mean ± SD": over_folds(main)})
     for key, start in (("pooled", ""), ("difference", "difference_")):
@@ -85,10 +85,10 @@ def pictures_side_by_side(page: Page) -> None:
     rows = page.metrics["rows"]
     saved = [_previews(page.folder / row["folder"]) for row in rows]
     labels = read_csv(page.folder / "cohort.csv").set_index("subject")["label"].astype(object).fillna("")
-    labels = labels[[any(subject in own for own in saved) for subject in labels.index]]
+    labels = labels[[any(subject in of_row for of_row in saved) for subject in labels.index]]
     # The classes take turns, whatever the rows made of them.
     chosen = labels.groupby(labels).cumcount().sort_values(kind="stable").index[:_PATIENTS_SHOWN]
-    shown = {subject: [own.get(subject) for own in saved] for subject in chosen}
+    shown = {subject: [of_row.get(subject) for of_row in saved] for subject in chosen}
     if not shown:
         return
     figure = Figure(figsize=(1.5 * len(shown) + 2, 1.5 * len(rows) + 0.4))

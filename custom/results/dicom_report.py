@@ -51,7 +51,7 @@ def measurement_report(
         if measure.code:
             mask = None if measure.of_long_axes else masks["es" if "_esv_" in column else "ed"]
             concept, site = (
-                _named(attrgetter(measure.code)(codes), measure.title.replace("LV heart", "Heart")),
+                _named(attrgetter(measure.code)(codes), measure.title),
                 SITES[measure.structure],
             )
             found.append(_measurement(concept, row[column], measure.unit, site, mask, STRUCTURES[measure.structure]))

@@ -65,11 +65,11 @@ class ReconstructionResults(Results):
         table = read_csv(folder / ERRORS).merge(read_csv(folder / "cohort.csv")[["subject", "patient"]], on="subject")
         losses = table[["loss", "interpolation_loss"]]
         weights = patient_weights(table["patient"].fillna(table["subject"]).tolist())
-        own, plain = (weights @ losses.to_numpy() / weights.sum(axis=1, keepdims=True)).T
+        learned, plain = (weights @ losses.to_numpy() / weights.sum(axis=1, keepdims=True)).T
         with np.errstate(invalid="ignore", divide="ignore"):  # a still cine may be interpolated without error
-            ratio, resampled = np.divide(*losses.mean()), own / plain
+            ratio, resampled = np.divide(*losses.mean()), learned / plain
         return {name: float(mean) for name, mean in losses.mean().items()} | {
-            "intervals": {"loss": interval(own), "interpolation_loss": interval(plain)},
+            "intervals": {"loss": interval(learned), "interpolation_loss": interval(plain)},
             "against_interpolation": {
                 "ratio": ratio,
                 "interval": interval(resampled),

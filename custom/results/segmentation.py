@@ -209,6 +209,6 @@ def _phases(frames: Sequence[int], true: Outlined, stated: Mapping[str, int]) ->
 def _subject_scores(scores: pd.DataFrame) -> pd.DataFrame:
     table = scores.groupby("subject", sort=False)[["dice", "hd95"]].mean()
     for name in (name for name in STRUCTURES if name in VENTRICLES or name in set(scores["structure"])):
-        own = scores[scores["structure"] == name].groupby("subject")[["dice", "hd95"]].mean()
-        table = table.join(own.add_suffix(f"_{name}"))
+        means = scores[scores["structure"] == name].groupby("subject")[["dice", "hd95"]].mean()
+        table = table.join(means.add_suffix(f"_{name}"))
     return table.reset_index()

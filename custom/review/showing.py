@@ -65,7 +65,7 @@ def state(study: OpenStudy) -> dict[str, Any]:
         "chosen": list(review.chosen("phases")),
         "curves": followed_curves(findings.view, chosen) if chosen else findings.view.curves,
         "values": {
-            name: {"title": measure.title.replace("LV heart", "Heart"), "unit": measure.unit}
+            name: {"title": measure.title, "unit": measure.unit}
             | {"value": row[name], "range": ranges.get(name)}
             | {"indexed": row.get(f"{name}_m2"), "why": (FLAGS | GAPS)[why[name]].text if name in why else ""}
             for name, measure in MEASURES.items()

@@ -54,13 +54,13 @@ def export_bundle(
         for name, fields in tensors.items():
             metadata["network_data_format"][side][name].update(_inert(fields))
 
-    own = {"train.json": train, "inference.json": _inference(read_json(source / "inference.json"), train | files)}
+    exported = {"train.json": train, "inference.json": _inference(read_json(source / "inference.json"), train | files)}
     for file in source.iterdir():
-        if file.suffix in (".json", ".conf", ".yaml") and file.name not in (*own, "metadata.json"):
+        if file.suffix in (".json", ".conf", ".yaml") and file.name not in (*exported, "metadata.json"):
             copy_file(file, folder / "configs" / file.name)
     if (source.parent / "LICENSE").is_file():
         copy_file(source.parent / "LICENSE", folder / "LICENSE")
-    for name, content in own.items():
+    for name, content in exported.items():
         write_text(folder / "configs" / name, _formatted(content) + "\n")
     write_json(folder / "configs" / "metadata.json", metadata)
     save_tensors(folder / WEIGHTS, {key: value.cpu().contiguous() for key, value in state.items()})

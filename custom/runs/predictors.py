@@ -28,7 +28,7 @@ def sources_of(names: str | Path | Sequence[str]) -> list[Path]:
     return sources
 
 
-def load_member(source: Path, own: nn.Module, bundle: Path) -> nn.Module:
+def load_member(source: Path, network: nn.Module, bundle: Path) -> nn.Module:
     """A member of an ensemble, which must read what the network `own` of `bundle` reads."""
     if source.is_dir():
         # Folds may differ in what they inferred, such as a covariate's levels, so each builds its own network.
@@ -38,6 +38,6 @@ def load_member(source: Path, own: nn.Module, bundle: Path) -> nn.Module:
                 raise InputError(f"{source} differs from {bundle} in {name}. Use the configs of a run in ensemble.")
         member = ConfigParser(theirs | {"bundle_root": literal(str(source))}).get_parsed_content("network_def")
     else:
-        member = copy.deepcopy(own)
+        member = copy.deepcopy(network)
     load_whole(member, source)
     return member

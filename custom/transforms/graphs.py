@@ -215,8 +215,8 @@ class LoadConnectomed(Transform):
         return {**data, "image": _graph(edges, *nodes)}
 
     def _as_trained(self, path: str, values: np.ndarray, edges: np.ndarray) -> np.ndarray:
-        own = correlation_scale(values) if self.scale else None
-        if self.scale and (own == "z" or (self.scale == "z" and own != "r" and np.abs(edges).max() <= _LARGEST_Z)):
+        found = correlation_scale(values) if self.scale else None
+        if self.scale and (found == "z" or (self.scale == "z" and found != "r" and np.abs(edges).max() <= _LARGEST_Z)):
             return np.tanh(edges)
         if self.scale and self.strict and np.abs(edges).max() > 1 + 1e-4:
             raise InputError(

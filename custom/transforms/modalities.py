@@ -157,9 +157,9 @@ def _connectome(subjects: Sequence[Subject]) -> dict[str, Any]:
 
 def _usual_names(names: Sequence[list[str] | None]) -> list[str] | None:
     """The regions that most files have, in the order of the first."""
-    named = [own for own in names if own]
+    named = [regions for regions in names if regions]
     return (
-        next(own for own in named if sorted(own) == list(_commonest([tuple(sorted(o)) for o in named])))
+        next(regions for regions in named if sorted(regions) == list(_commonest([tuple(sorted(o)) for o in named])))
         if named
         else None
     )
@@ -174,7 +174,7 @@ def _fmri(subjects: Sequence[Subject], count: int | None, tr: float | None) -> d
         matrices = [matrix for matrix in matrices if count in matrix.values.shape]
         across = [matrix.values.shape[1] != count for matrix in matrices]
         transposed = bool(np.mean(across) > 0.5)
-        headers = _usual_names([m.rows if own else m.columns for m, own in zip(matrices, across, strict=True)])
+        headers = _usual_names([m.rows if by_row else m.columns for m, by_row in zip(matrices, across, strict=True)])
         timed = timed or any(matrix.seconds for matrix in matrices)
     elif count is None:
         raise InputError("The scans are 4D images. Pass --atlas FILE, an image of numbered regions in their space.")

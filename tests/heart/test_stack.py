@@ -102,7 +102,7 @@ def test_a_fault_is_named_and_blanks_the_ventricle_that_it_spoils(flag, blank, d
 
 def test_no_heart_has_no_number():
     row = measure_heart(without(beat(), 2, np.s_[:, 25:]), SPACING, frame_seconds=0.05)
-    assert [name for name, value in row.items() if pd.notna(value)] == ["flags", "notes", "scan"]
+    assert [name for name, value in row.items() if pd.notna(value)] == ["flags", "gaps", "notes", "scan"]
 
 
 def test_a_wrong_voxel_size_gives_no_volumes():

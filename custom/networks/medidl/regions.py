@@ -39,8 +39,8 @@ class _GAT(nn.Module):
 
     def forward(self, nodes: Tensor, edges: Tensor) -> Tensor:
         nodes = self.update(nodes)
-        own, other = self.attention(nodes).split(1, dim=2)
-        return functional.elu((functional.leaky_relu(own + other.mT, 0.2) + edges).softmax(2) @ nodes)
+        itself, other = self.attention(nodes).split(1, dim=2)
+        return functional.elu((functional.leaky_relu(itself + other.mT, 0.2) + edges).softmax(2) @ nodes)
 
 
 class _SAGE(nn.Module):
