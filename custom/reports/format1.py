@@ -35,8 +35,8 @@ def area_curves(page: Page) -> None:
         for place, subject in enumerate(subjects):  # side by side, a cycle each
             axes.fill_between(place + usual.index, *usual.to_numpy().T, color="0.9")
             for view, rows in areas[areas["subject"] == subject].groupby("view"):
-                own, colour = rows.groupby("phase")[column].mean(), f"C{page.metrics['views'].index(view)}"
-                axes.plot(place + own.index, own, ".-", color=colour, linewidth=1, label=view)
+                curve, colour = rows.groupby("phase")[column].mean(), f"C{page.metrics['views'].index(view)}"
+                axes.plot(place + curve.index, curve, ".-", color=colour, linewidth=1, label=view)
         axes.set(ylabel=f"{name}, cm²", ylim=(0, None))
     grid[-1].set_xticks(np.arange(len(subjects)) + 0.45, example_titles(page, subjects), fontsize=8)
     lines = {line.get_label(): line for line in grid[0].lines}

@@ -29,7 +29,7 @@ def sources_of(names: str | Path | Sequence[str]) -> list[Path]:
 
 
 def load_member(source: Path, network: nn.Module, bundle: Path) -> nn.Module:
-    """A member of an ensemble, which must read what the network `own` of `bundle` reads."""
+    """A member of an ensemble, which must read what the `network` of `bundle` reads."""
     if source.is_dir():
         # Folds may differ in what they inferred, such as a covariate's levels, so each builds its own network.
         theirs, ours = (read_json(root / "configs" / "inference.json") for root in (source, bundle))
