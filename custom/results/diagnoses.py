@@ -22,7 +22,7 @@ def withhold_outdated(folder: Path, subjects: Iterable[str]) -> list[str]:
         table.loc[rows, [column for column in table if column not in _KEPT]] = None
         table.loc[rows, "warning"] = table["subject"][rows].map(outdated)
         write_csv(folder / "predictions.csv", table)
-        for file in filter(Path.is_file, (folder / "anatomy.csv", folder / "explanations.csv")):
+        for file in filter(Path.is_file, (folder / f"{name}.csv" for name in ("anatomy", "explanations", "reasons"))):
             table = read_csv(file)
             write_csv(file, table[~table["subject"].isin(outdated)])
     return list(outdated)

@@ -195,4 +195,4 @@ def _theirs(folder: Path, pattern: str) -> dict[Path, re.Match]:
     """The files in `folder` and among its frames that have such a name before their ending, and that no run wrote."""
     ledger, files = ledger_of(folder), sorted([*folder.glob("[!.]*"), *folder.glob(f"{FRAMES}/[!.]*")])
     matches = {file: match for file in files if (match := re.fullmatch(pattern + _ENDING, file.name))}
-    return {file: match for file, match in matches.items() if file.is_file() and not ledger.wrote(file)}
+    return {file: match for file, match in matches.items() if not ledger.wrote(file) and file.is_file()}

@@ -14,11 +14,12 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from custom.results.collecting import SubjectsFailed
 from custom.studies.measuring import measure_folder, measure_subject
 
 MARKER = ".unpublished"
 _QUIET_SECONDS = 30  # the cohort's report takes long to draw, so it waits for a pause
-_RETRY_SECONDS = 5
+_RETRY_SECONDS = 10
 _COHORT = ""  # no subject has this name
 
 
@@ -37,6 +38,7 @@ class Publisher:
     def publish(self, subject: str) -> None:
         with self._changed:
             (self.folder / MARKER).touch()
+            self.problems.pop(subject, None)
             self._waiting[subject] = object()  # tells a step that came meanwhile from the one being written
             self._changed.notify_all()
 
@@ -56,11 +58,14 @@ class Publisher:
         self._worker.shutdown()
 
     def _work(self) -> None:
-        while not self._closing:
+        while True:
+            closing = self._closing
             for subject, turn in list(self._waiting.items()):
                 self._write(subject, turn)
+            if closing:
+                break
             with self._changed:
-                seconds = _RETRY_SECONDS if self.problems else _QUIET_SECONDS
+                seconds = _RETRY_SECONDS if self._waiting else _QUIET_SECONDS
                 woken = self._changed.wait_for(lambda: self._closing or self._waiting.keys() - self.problems, seconds)
                 if not woken and not self._waiting and (self.folder / MARKER).exists():
                     self._waiting[_COHORT] = None
@@ -99,7 +104,8 @@ def _begin() -> None:
 def _attempt(task: Callable[..., None], *arguments: Any) -> str | None:
     """What went wrong, if anything."""
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
+        # The subjects that `measure` fails on are in errors.csv, and so in the work list.
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.suppress(SubjectsFailed):
             task(*arguments)
     except Exception as error:
         return str(error) or repr(error)

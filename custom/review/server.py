@@ -49,7 +49,7 @@ class Desk:
     def __init__(self, folder: Path, publisher: Publisher) -> None:
         self.folder, self.publisher = folder, publisher
         self._lock, self._open = threading.Lock(), dict[str, OpenStudy]()
-        self._lines, self._read = dict[str, dict[str, Any]](), None
+        self._lines, self._read = dict[str, dict[str, Any]](), (0, 0)
         self._newer: dict[str, dict[str, Any]] = {}  # the lines of studies whose steps are not in the table yet
         self.lines()
 
@@ -59,7 +59,7 @@ class Desk:
         with contextlib.suppress(FileNotFoundError):
             table = (self.folder / "measurements.csv").stat()
             if (read := (table.st_ino, table.st_mtime_ns)) != self._read:
-                self._lines, self._read = showing.work_list(self.folder), read  # type: ignore[assignment]
+                self._lines, self._read = showing.work_list(self.folder), read
         return self._lines | newer
 
     def place(self, subject: str) -> Path:
@@ -69,7 +69,8 @@ class Desk:
         folder = self.folder / safe_name(subject)
         if not (folder / RECORD).is_file():
             raise InputError(self._lines[subject].get("error") or "This study has no outlines. Run segment again.")
-        if any(not path.resolve().is_relative_to(self.folder) for path in (folder, *folder.rglob("*"))):
+        inside = [Path(root, name) for root, folders, files in os.walk(folder) for name in folders + files]
+        if any(path.is_symlink() and not path.resolve().is_relative_to(self.folder) for path in (folder, *inside)):
             raise InputError(f"{folder} holds a link that leads out of the results. Put the file in its place.")
         return folder
 

@@ -35,7 +35,7 @@ def work_list(folder: Path) -> dict[str, dict[str, Any]]:
     """By subject. One that could not be measured has its `error`."""
     lines = {row["subject"]: listed(row) for row in read_csv(folder / "measurements.csv").to_dict("records")}
     for subject, error in read_csv(folder / "errors.csv").to_numpy() if (folder / "errors.csv").is_file() else ():
-        lines[subject] = listed({"subject": subject} | dict.fromkeys(MAIN, np.nan)) | {"error": error}
+        lines.setdefault(subject, listed({"subject": subject} | dict.fromkeys(MAIN, np.nan)) | {"error": error})
     return lines
 
 

@@ -10,8 +10,8 @@ let playing = null, typing = null;
 async function route() {
   const subject = new URLSearchParams(location.hash.slice(1)).get("subject");
   play(false);
-  sendConclusion();
   document.activeElement.blur();
+  sendConclusion();
   try {
     if (subject !== null) return await openStudy(subject);
   } catch (error) {
@@ -63,10 +63,8 @@ function move(step) {
 function sendConclusion() {
   clearTimeout(typing);
   if (!$("conclusion").dataset.unsent || !shown.study) return;
-  const conclusion = $("conclusion").value;
-  act({do: "write", conclusion}).then(() => {
-    const saved = shown.study?.conclusion === conclusion.trim() || document.activeElement !== $("conclusion");
-    if (saved && $("conclusion").value === conclusion) delete $("conclusion").dataset.unsent;
+  act({do: "write", conclusion: $("conclusion").value}).then(() => {
+    if (shown.study?.conclusion === $("conclusion").value.trim()) delete $("conclusion").dataset.unsent;
   });
 }
 
@@ -97,6 +95,9 @@ onkeydown = event => {
   if (key !== "Escape") event.preventDefault();
   command();
 };
+
+// Firefox would also click the button that has the focus.
+onkeyup = event => { if (shown.study && event.key === " " && event.target.matches("button")) event.preventDefault(); };
 
 const BUTTONS = {play: " ", undo: "Ctrl z", larger: "+", smaller: "-", fit: "f", next: "n", previous: "p",
   "go-ED": "d", "go-ES": "s", "set-ED": "Shift d", "set-ES": "Shift s"};

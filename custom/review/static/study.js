@@ -76,6 +76,7 @@ function show(study) {
   const again = shown.cines.find(cine => cine.stem === before?.stem && String(cine.shape) === String(before.shape));
   if (again) again.slice = before.slice;
   else shown.frame = study.phases.ED ?? 0;
+  if (!before) delete $("conclusion").dataset.unsent;
   $("list").hidden = true;
   $("study").hidden = false;
   $("saved").textContent = "";
@@ -102,6 +103,7 @@ export function frameOf(cine, frame = shown.frame, of = shown.cine) {
 
 export function enlarge(cine, frame = frameOf(cine)) {
   Object.assign(shown, {cine, frame});
+  $("picture").width = 0;  // never another scan's picture beside these numbers
   $("slices").replaceChildren(...(cine.order.length > 1 ? cine.order : []).map(thumbnail));
   $("others").replaceChildren(...shown.cines.filter(other => other !== cine).map(other => {
     const canvas = element("canvas", {cine: other, title: "Click to choose a slice, double click to enlarge", ondblclick: () => enlarge(other)});
