@@ -108,9 +108,9 @@ def orientation(view: View) -> dict[str, Any]:
 
 
 def _letters(direction: np.ndarray) -> str:
-    """As "AS" for a direction in RAS that points to the front, and less so to the head."""
+    """As "R/A" for a direction that points to the right, and less so to the front. "RA" would read as an atrium."""
     leading = [axis for axis in np.argsort(-np.abs(direction))[:2] if abs(direction[axis]) > 0.3]
-    return "".join(("LPI", "RAS")[int(direction[axis] > 0)][axis] for axis in leading)
+    return "/".join(("LPI", "RAS")[int(direction[axis] > 0)][axis] for axis in leading)
 
 
 def slice_lines(plane: View, stack: View) -> list[list[float]]:

@@ -104,7 +104,7 @@ export class Cine {
     if (!caption) return;
     Object.assign(context, {fillStyle: "#fff", shadowColor: "#000", shadowBlur: 3, textBaseline: "middle"});
     context.fillText(caption, 6, 12);
-    const places = [[width - 13, height / 2], [width / 2, 12], [13, height / 2], [width / 2, height - 10]];
+    const places = [[width - 15, height / 2], [width / 2, 12], [15, height / 2], [width / 2, height - 10]];
     Object.assign(context, {fillStyle: "#fff176", textAlign: "center"});
     this.letters.forEach((letters, index) => context.fillText(letters, ...places[index]));
   }
