@@ -8,7 +8,6 @@ import numpy as np
 
 from custom.data.identity import digest
 from custom.data.outlines import given_of
-from custom.heart.given import Given
 from custom.heart.measures import MAIN
 from custom.heart.study import Findings, examine
 from custom.results.outlined import Outlined
@@ -19,7 +18,6 @@ _SIGNED = (*MAIN, "ed_frame", "es_frame", "bsa_m2")
 
 class Assessment(NamedTuple):
     findings: Findings
-    given: Given
     row: dict[str, Any]
     content: str  # a digest of the masks, the choices and the main values, which is what a reader signs
 
@@ -33,7 +31,7 @@ def assess(scans: Sequence[Outlined], person: Mapping[str, Any], review: Review)
     values = [f"{findings.row[name]:.2f}" for name in _SIGNED]
     content = digest([masks, values, sorted(given.confirmed), review.chosen("body").get("sex")])
     if (signed := review.columns(content))["review"] == "rejected":
-        findings = examine(views, given := replace(given, rejected=True))
+        findings = examine(views, replace(given, rejected=True))
 
     row = {name: facts.get(name) for name in ("subject", "patient", "study_date", "age", "sex", "scanner")}
     doubts = [doubt for scan in scans if scan.view == findings.view.kind for doubt in scan.uncertainty]
@@ -41,4 +39,4 @@ def assess(scans: Sequence[Outlined], person: Mapping[str, Any], review: Review)
     frames = findings.view.frames or range(findings.view.masks.shape[3])
     row["corrected_frames"] = " ".join(str(frames[i] + 1) for i in findings.view.corrected if frames[i] == frames[i])
     row["confirmed"] = " ".join(name for name in findings.reasons if name in given.confirmed)
-    return Assessment(findings, given, row | signed, content)
+    return Assessment(findings, row | signed, content)

@@ -22,10 +22,10 @@ from custom import __version__
 from custom.data.dicom.attributes import open_dicom, quietly
 from custom.data.dicom.pixels import frames_in
 from custom.errors import InputError
-from custom.files import atomic, discard
+from custom.files import atomic, discard, is_ours
 from custom.heart.structures import LV, STRUCTURES, WORDS
 from custom.results.dicom_report import NAME, NOTICE, SERIES_NUMBER, SITES, make_uid, measurement_report
-from custom.results.outlined import Outlined, fingerprint
+from custom.results.outlined import Outlined
 
 # The report's colours, in DICOM's CIELab.
 _COLOURS = {
@@ -50,23 +50,33 @@ def export_dicom(
 ) -> None:
     """Write each scan's Segmentations, and the TID 1500 report of `row`, in place of any earlier export.
 
-    `reader` is who has accepted the study, with that `conclusion`.
+    Segmentations that would come out the same are kept. `reader` is who has accepted the study, with that `conclusion`.
     """
-    discard(folder)
-    with quietly():
-        for number, scan in enumerate(scans):
-            sources = _read_sources(scan)
-            # Other masks get other UIDs, since an archive keeps the first copy of one.
-            seed = [*sorted(data.SOPInstanceUID for data in sources.values()), fingerprint(scan.voxels), __version__]
-            phases = _phases(scan, row)
-            made = [_segmentation(scan, sources, n, phases, seed, number) for n in range(scan.voxels.shape[3])]
-            files: dict[str, Dataset] = {f"{scan.stem}_seg_{n:02}.dcm": one for n, one in enumerate(made, start=1)}
-            if scan.stem == row["scan"]:
-                masks = {phase: made[frame] for phase, frame in phases.items()}
-                files["measurements.dcm"] = measurement_report(row, segments, masks, seed, reader, conclusion)
-            for name, data in files.items():
-                with atomic(folder / name) as partial:
-                    data.save_as(partial, enforce_file_format=True)
+    unwanted = set(folder.glob("*"))
+    try:
+        with quietly():
+            for number, scan in enumerate(scans):
+                sources, phases, made = _read_sources(scan), _phases(scan, row), []
+                # Other masks get other UIDs, since an archive keeps the first copy of one.
+                seed = [*sorted(data.SOPInstanceUID for data in sources.values()), scan.content, __version__]
+                for frame in range(scan.length):
+                    file = folder / f"{scan.stem}_seg_{frame + 1:02}.dcm"
+                    data = pydicom.dcmread(file, stop_before_pixels=True) if is_ours(file) else None
+                    if not data or data.SOPInstanceUID != make_uid(seed, "mask", frame, phases):
+                        _save(data := _segmentation(scan, sources, frame, phases, seed, number), file)
+                    made.append(data)
+                    unwanted.discard(file)
+                if scan.stem == row["scan"]:
+                    masks, file = {phase: made[frame] for phase, frame in phases.items()}, folder / "measurements.dcm"
+                    _save(measurement_report(row, segments, masks, seed, reader, conclusion), file)
+                    unwanted.discard(file)
+    finally:
+        discard(*unwanted)
+
+
+def _save(data: Dataset, file: Path) -> None:
+    with atomic(file) as partial:
+        data.save_as(partial, enforce_file_format=True)
 
 
 def _phases(scan: Outlined, row: Mapping[str, Any]) -> dict[str, int]:

@@ -30,6 +30,7 @@ from custom.results.mask_files import (
     ledger_of,
     mask_file,
     stamp_of,
+    unexported,
     with_draft,
     write_masks,
 )
@@ -60,13 +61,13 @@ def save_mask(folder: Path, draft: Outlined) -> Outlined:
     return measured
 
 
-def measure_again(output: Path, subjects: Iterable[str]) -> dict[str, str]:
+def measure_again(output: Path, subjects: Iterable[str], export: bool = True) -> dict[str, str]:
     """Bring these subjects' records up to date with their corrections. Returns why any could not be measured."""
     errors: dict[str, str] = {}
     for subject in subjects:
         if ((folder := output / safe_name(subject)) / RECORD).is_file():
             with noting_failure(subject, errors):
-                _measure_subject(folder)
+                _measure_subject(folder, export)
         if subject in errors:
             discard(folder / PAGE)
     return errors
@@ -148,17 +149,18 @@ def with_drawing(scan: Outlined, review: Review) -> Outlined:
     return replace(scan, voxels=voxels, corrected=tuple(sorted(frames)))
 
 
-def _measure_subject(folder: Path) -> None:
+def _measure_subject(folder: Path, export: bool) -> None:
     record, stamp = read_json(folder / RECORD), stamp_of(folder)
     if is_current(record, stamp):
         return
     drafts, review = drafts_in(folder, record), Review.read(folder)
     scans = [with_drawing(with_files(folder, draft), review) for draft in drafts]
-    for draft, scan in zip(drafts, scans, strict=True):
+    masks_written = record.get("stamp") == unexported(stamp)
+    for draft, scan in () if masks_written else zip(drafts, scans, strict=True):
         _save(folder, draft, scan)
         redraw_preview(folder / f"{scan.stem}_preview.npz", scan.masks)
     person = record.get("listed", record["person"])
-    write_record(folder, person, scans, scores_in(record["tables"]), stamp, record.get("first_content"))
+    write_record(folder, person, scans, scores_in(record["tables"]), stamp, record.get("first_content"), export)
 
 
 def _save(folder: Path, draft: Outlined, measured: Outlined) -> None:

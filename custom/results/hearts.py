@@ -18,7 +18,7 @@ from custom.heart.structures import LONG_AXES, STRUCTURES
 from custom.heart.study import Findings, examine
 from custom.heart.wall import SEGMENTS
 from custom.results.assessment import assess
-from custom.results.mask_files import RECORD, stamp_of, write_accepted, write_phases
+from custom.results.mask_files import RECORD, stamp_of, unexported, write_accepted, write_phases
 from custom.results.outlined import Outlined
 from custom.results.review import Review
 
@@ -51,13 +51,15 @@ def write_record(
     scored: Mapping[str, Rows],
     stamp: str | None = None,
     first_content: str | None = None,
+    export: bool = True,
 ) -> None:
     """Measure the `scans`, export them if they have a `source`, and save the record last, with the `scored` tables.
 
     `stamp` is that of the corrections in `scans`, and `first_content` the study's content when it was last predicted.
+    Without `export`, the slow DICOM export is left to the next measuring, and its report is withdrawn till then.
     """
     name, stamp = {"subject": person["subject"]}, stamp_of(folder) if stamp is None else stamp
-    found, _, row, content = assess(scans, person, review := Review.read(folder))
+    found, row, content = assess(scans, person, review := Review.read(folder))
     tables = {
         "measurements": [row],
         "volumes": [name | frame for scan in scans for frame in _curve_rows(scan, found)],
@@ -66,7 +68,10 @@ def write_record(
             for number, (text, (ed, es)) in enumerate(zip(SEGMENTS, found.segments, strict=True), start=1)
         ],
     }
-    if exported := [scan for scan in scans if scan.source]:
+    if (exported := [scan for scan in scans if scan.source]) and not export:
+        discard(folder / "dicom" / "measurements.dcm")
+        stamp = unexported(stamp)
+    elif exported:
         from custom.results.dicom import export_dicom  # highdicom is slow to load, and seldom needed
 
         signed = (row["reader"], row["conclusion"]) if row["review"] == "accepted" else ()

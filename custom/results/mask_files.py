@@ -76,6 +76,11 @@ def stamp_of(folder: Path, masks: list[Any] | None = None) -> str:
     return digest(saved) if saved else ""
 
 
+def unexported(stamp: str) -> str:
+    """The stamp of a record whose DICOM export is still to be written."""
+    return f"{stamp} unexported"
+
+
 def voxel_fingerprint(file: Path, dtype: Any = np.uint8) -> str | None:
     with suppress(InputError):  # an unreadable file is certainly not ours
         return fingerprint(read_image(file).array.astype(dtype))

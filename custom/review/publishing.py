@@ -18,36 +18,41 @@ from custom.results.collecting import SubjectsFailed
 from custom.studies.measuring import measure_folder, measure_subject
 
 MARKER = ".unpublished"
-_QUIET_SECONDS = 30  # the cohort's report takes long to draw, so it waits for a pause
-_RETRY_SECONDS = 10
+# The quick files are written at once, and the slow ones wait for so many seconds without a step.
+_EXPORT_PAUSE, _RETRY_PAUSE, _COHORT_PAUSE = 2, 10, 30
 _COHORT = ""  # no subject has this name
 
 
 class Publisher:
-    """`problems` says, by subject, why its files are not written yet. They are tried again until they are."""
+    """A study's masks, rows and page come first, then its DICOM export, and last the cohort's report.
+
+    `problems` says, by subject, why its files are not written yet. They are tried again until they are.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.problems = folder, dict[str, str]()
         self._waiting: dict[str, object] = {_COHORT: None} if (folder / MARKER).exists() else {}
+        self._unexported: set[str] = set()
         self._changed, self._closing = threading.Condition(), False
         self._worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=_begin)
         self._worker.submit(int)  # its imports take a while
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 
-    def publish(self, subject: str) -> None:
+    def publish(self, subject: str, exports: bool) -> None:
         with self._changed:
             (self.folder / MARKER).touch()
             self.problems.pop(subject, None)
             self._waiting[subject] = object()  # tells a step that came meanwhile from the one being written
+            self._unexported |= {subject} if exports else set()
             self._changed.notify_all()
 
-    def is_waiting(self, subject: str) -> bool:
-        return subject in self._waiting
+    def is_waiting(self, subject: str, export: bool = True) -> bool:
+        return subject in self._waiting or (export and subject in self._unexported)
 
-    def wait_for(self, subject: str) -> None:
+    def wait_for(self, subject: str, export: bool = True) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: subject not in self._waiting or subject in self.problems)
+            self._changed.wait_for(lambda: not self.is_waiting(subject, export) or subject in self.problems)
 
     def close(self) -> None:
         """Write all that is left."""
@@ -58,22 +63,22 @@ class Publisher:
         self._worker.shutdown()
 
     def _work(self) -> None:
-        while True:
-            closing = self._closing
-            for subject, turn in list(self._waiting.items()):
-                self._write(subject, turn)
-            if closing:
-                break
+        while not self._closing:
             with self._changed:
-                seconds = _RETRY_SECONDS if self._waiting else _QUIET_SECONDS
-                woken = self._changed.wait_for(lambda: self._closing or self._waiting.keys() - self.problems, seconds)
-                if not woken and not self._waiting and (self.folder / MARKER).exists():
-                    self._waiting[_COHORT] = None
-        if (self.folder / MARKER).exists():
-            self._write(_COHORT, None)
+                exports = self._unexported - self.problems.keys()
+                pause = _EXPORT_PAUSE if exports else _RETRY_PAUSE if self.problems else _COHORT_PAUSE
+                self._changed.wait_for(lambda: self._closing or self._waiting.keys() - self.problems, pause)
+                due = [name for name in self._waiting if name not in self.problems] or [*exports, *self.problems]
+            if due:
+                self._write(due[0])
+            elif (self.folder / MARKER).exists():
+                self._write(_COHORT)
+        for subject in [*self._waiting, *self._unexported, _COHORT] if (self.folder / MARKER).exists() else ():
+            self._write(subject)
 
-    def _write(self, subject: str, turn: object) -> None:
-        task = (measure_subject, self.folder, subject) if subject else (measure_folder, self.folder)
+    def _write(self, subject: str) -> None:
+        turn = self._waiting.get(subject)
+        task = (measure_subject, self.folder, subject, not turn) if subject else (measure_folder, self.folder)
         try:
             problem = self._worker.submit(_attempt, *task).result()
         except RuntimeError as error:  # the process has died
@@ -82,9 +87,10 @@ class Publisher:
             self.problems.pop(subject, None)
             if problem:
                 self.problems[subject] = problem
-            if self._waiting.get(subject, turn) is turn and not (problem and subject):
+            elif self._waiting.get(subject) is turn:
                 self._waiting.pop(subject, None)
-            if not subject and not problem and not self._waiting:
+                self._unexported -= set() if turn else {subject}
+            if not (subject or self.problems or self._waiting or self._unexported):
                 (self.folder / MARKER).unlink(missing_ok=True)
             self._changed.notify_all()
 

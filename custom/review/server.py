@@ -13,7 +13,7 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import FileResponse, JSONResponse
+from fastapi.responses import JSONResponse
 from fastapi.staticfiles import StaticFiles
 from filelock import FileLock, Timeout
 
@@ -88,7 +88,7 @@ class Desk:
             unwritten = not is_current(study.record, study.stamp) and not self.publisher.is_waiting(subject)
             if study.version != version or unwritten:
                 self._newer[subject] = showing.line_of(study)
-                self.publisher.publish(subject)
+                self.publisher.publish(subject, any(scan.source for scan in study.scans.values()))
 
     def glance(self, subject: str) -> OpenStudy:
         """The study as the page last got it, for its pictures."""
@@ -144,6 +144,12 @@ def create_app(desk: Desk) -> FastAPI:
     def frame_outlines(subject: str, stem: str, frame: int) -> Response:
         return JSONResponse(outlines(desk.glance(subject).scan(stem, frame).masks[..., frame]))
 
+    @app.get("/api/prepare")
+    def prepare(subject: str) -> Response:
+        """Measure the study while the reader looks at it, so that the first step is as quick as the others."""
+        with desk.study(subject) as study:
+            return JSONResponse(study.found.content)
+
     @app.get("/api/written")
     def written(subject: str) -> Response:
         """Answers once the study's result files are up to date, or cannot be."""
@@ -155,11 +161,11 @@ def create_app(desk: Desk) -> FastAPI:
         with desk.study(subject) as study:
             page = study.folder / PAGE
         if not page.is_file():
-            desk.publisher.publish(subject)
-        desk.publisher.wait_for(subject)
-        if problem := desk.publisher.problems.get(subject):
-            raise InputError(problem)
-        return FileResponse(page, headers={"Content-Security-Policy": _OF_PAGE})
+            desk.publisher.publish(subject, exports=False)
+        desk.publisher.wait_for(subject, export=False)
+        if desk.publisher.is_waiting(subject, export=False):
+            raise InputError(desk.publisher.problems.get(subject, "The study is being changed. Load the page again."))
+        return Response(page.read_bytes(), media_type="text/html", headers={"Content-Security-Policy": _OF_PAGE})
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app

@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
+from custom.data.outlines import given_of
 from custom.files import read_csv
-from custom.heart.corrections import followed_curves
 from custom.heart.measures import MAIN, MEASURES, normal_ranges
 from custom.heart.reasons import FINAL, FLAGS, GAPS
 from custom.heart.structures import LONG_AXES, OF_VIEW
@@ -23,12 +24,12 @@ def listed(row: Mapping[str, Any]) -> dict[str, Any]:
     line = {name: value if isinstance(value := row.get(name), str) else "" for name in _TEXTS}
     line |= {name: row.get(name) for name in ("lv_edv_ml", "lv_ef", "rv_ef", "uncertainty", "edited")}
     doubts = set(line["flags"].split()) - set(str(row.get("confirmed")).split()) - {"rejected"}
-    blanks = sum(bool(np.isnan(row[name])) for name in MAIN) if line["review"] != "rejected" else 0
+    blanks = sum(pd.isna(row[name]) for name in MAIN) if line["review"] != "rejected" else 0
     return line | {"review": line["review"] or "open", "blanks": blanks, "doubts": len(doubts)}
 
 
 def line_of(study: OpenStudy) -> dict[str, Any]:
-    return listed(study.found.row)
+    return listed(study.numbers().row)
 
 
 def work_list(folder: Path) -> dict[str, dict[str, Any]]:
@@ -47,12 +48,11 @@ def by_doubt(line: Mapping[str, Any]) -> tuple[Any, ...]:
 
 def state(study: OpenStudy) -> dict[str, Any]:
     """All that the page shows of a study, except its pictures and outlines."""
-    findings, review = study.found.findings, study.review
-    person, row = review.applied_to(study.person), findings.row
-    facts, main = person["covariates"], study.scans[findings.view.name]
+    (row, reasons, curves), review = study.numbers(), study.review
+    person, main = review.applied_to(study.person), study.scans[row["scan"]]
+    facts, frames = person["covariates"], {phase: row[f"{phase.lower()}_frame"] for phase in ("ED", "ES")}
     ranges = normal_ranges(facts.get("sex"), facts.get("age"))
-    why = {measure: name for name, measures in findings.reasons.items() for measure in measures}
-    chosen = [findings.phases[phase] for phase in ("ED", "ES")] if findings.phases else []
+    why = {measure: name for name, measures in reasons.items() for measure in measures}
     return {
         "subject": person["subject"],
         "version": study.version,
@@ -60,26 +60,26 @@ def state(study: OpenStudy) -> dict[str, Any]:
         "line": line_of(study),
         "body": {name: facts.get(name) for name in ("height", "weight", "sex")} | {"surface": row["bsa_m2"]},
         "main": main.stem,
-        "scans": [_scan(study, scan, scan is main) for scan in study.scans.values() if _is_shown(scan, main)],
-        "phases": findings.phases if main.length > 1 else {},
+        "scans": [_scan(study, scan, main) for scan in study.scans.values() if _is_shown(scan, main)],
+        "phases": {phase: int(frame) - 1 for phase, frame in frames.items() if main.length > 1 and pd.notna(frame)},
         "chosen": list(review.chosen("phases")),
-        "curves": followed_curves(findings.view, chosen) if chosen else findings.view.curves,
+        "curves": curves,
         "values": {
             name: {"title": measure.title, "unit": measure.unit}
-            | {"value": row[name], "range": ranges.get(name)}
+            | {"value": row.get(name), "range": ranges.get(name)}
             | {"indexed": row.get(f"{name}_m2"), "why": (FLAGS | GAPS)[why[name]].text if name in why else ""}
             for name, measure in MEASURES.items()
         },
         "flags": [
             {"name": name, "text": FLAGS[name].text, "blanks": len(blanks), "final": name in FINAL}
             | {"confirmed": name in review.chosen("confirmed")}
-            for name, blanks in findings.reasons.items()
+            for name, blanks in reasons.items()
             if name in FLAGS
         ],
-        "notes": [*person.get("notes", []), *study.found.given.notes],
+        "notes": [*person.get("notes", []), *given_of(person).notes],
         "undo": review.steps[-1].what if review.steps else None,
         "conclusion": review.conclusion,
-        "signed": {name: study.found.row[name] for name in ("review", "reader", "review_time")},
+        "signed": {name: row[name] for name in ("review", "reader", "review_time")},
         "lapsed": review.sign_off.model_dump(include={"state", "reader"}) if review.sign_off else None,
     }
 
@@ -89,9 +89,8 @@ def _is_shown(scan: Outlined, main: Outlined) -> bool:
     return scan.view != main.view or bool(scan.phase) == bool(main.phase)
 
 
-def _scan(study: OpenStudy, scan: Outlined, main: bool) -> dict[str, Any]:
-    view, stack = scan.as_view(), study.found.findings.view
-    draft = study.drafts[scan.stem]
+def _scan(study: OpenStudy, scan: Outlined, main: Outlined) -> dict[str, Any]:
+    view, draft = scan.as_view(), study.drafts[scan.stem]
     still = draft.as_view() if draft.voxels[..., 0].any() else view  # so that the picture does not move with an edit
     slices = range(view.masks.shape[2])
     return orientation(still) | {
@@ -105,5 +104,5 @@ def _scan(study: OpenStudy, scan: Outlined, main: bool) -> dict[str, Any]:
         "stack": scan.view not in LONG_AXES,
         "seconds": scan.image.frame_seconds,
         "corrected": scan.corrected,
-        "lines": [] if main else slice_lines(view, stack),
+        "lines": slice_lines(view, main.as_view()),
     }

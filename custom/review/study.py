@@ -1,9 +1,11 @@
 """A study that is open for review: its masks in memory, and the steps that a reader takes on it."""
 
 import math
+from collections.abc import Mapping
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,13 +13,14 @@ from custom.data.identity import digest
 from custom.data.outlines import slices_last
 from custom.errors import InputError
 from custom.files import read_json, signature
+from custom.heart.corrections import followed_curves
 from custom.heart.measures import body_surface
 from custom.heart.reasons import FINAL, FLAGS
 from custom.heart.redrawing import erased, redrawn, with_side, without_side
 from custom.heart.structures import LONG_AXES, WORDS
 from custom.results.assessment import Assessment, assess
 from custom.results.edits import drafts_in, with_drawing, with_files
-from custom.results.mask_files import RECORD, frame_fingerprint, readers_files, stamp_of
+from custom.results.mask_files import RECORD, frame_fingerprint, readers_files, stamp_of, unexported
 from custom.results.outlined import Outlined
 from custom.results.review import DrawnFrame, Review, SignOff, Step
 from custom.review import requests
@@ -30,6 +33,12 @@ class Outdated(InputError):
     """The page shows a study that has changed since."""
 
 
+class Numbers(NamedTuple):
+    row: Mapping[str, Any]  # of measurements.csv; a blank is None or NaN
+    reasons: Mapping[str, list[str]]
+    curves: Mapping[str, Any]
+
+
 class OpenStudy:
     """`scans` and `found` always follow from the files in the subject's `folder`."""
 
@@ -40,9 +49,22 @@ class OpenStudy:
         self.drafts = {draft.stem: draft for draft in drafts_in(folder, self.record)}
         self._filed = {stem: with_files(folder, draft) for stem, draft in self.drafts.items()}
         self.pictures = {stem: Pictures(folder, scan) for stem, scan in self._filed.items()}
-        self.review, self.scans = Review(), dict(self._filed)
-        self._follow(Review.read(folder))
-        self.stamp = stamp_of(folder)
+        self.stamp, self.review = stamp_of(folder, self._files), Review.read(folder)
+        self.scans = {stem: with_drawing(scan, self.review) for stem, scan in self._filed.items()}
+
+    @cached_property
+    def found(self) -> Assessment:
+        return assess(list(self.scans.values()), self.person, self.review)
+
+    def numbers(self) -> Numbers:
+        """From the record while that is up to date, since tracing the long axes takes most of a second."""
+        if "found" not in vars(self) and self.record.get("stamp") in (self.stamp, unexported(self.stamp)):
+            (row,), frames = self.record["tables"]["measurements"], self.record["tables"]["volumes"]
+            curves = {side: [one[side] or 0 for one in frames if one["scan"] == row["scan"]] for side in ("lv", "rv")}
+            return Numbers(row, self.record["reasons"], curves)
+        found, view = self.found.findings, self.found.findings.view
+        curves = followed_curves(view, [found.phases["ED"], found.phases["ES"]]) if found.phases else view.curves
+        return Numbers(self.found.row, found.reasons, curves)
 
     @property
     def version(self) -> str:
@@ -92,7 +114,7 @@ class OpenStudy:
             if review.drawn(stem) != self.review.drawn(stem):
                 self.scans[stem] = with_drawing(scan, review)
         self.review = review
-        self.found: Assessment = assess(list(self.scans.values()), self.person, review)
+        self.found = assess(list(self.scans.values()), self.person, review)
 
     def _step(self, action: requests.Correction) -> Step:
         match action:

@@ -28,10 +28,10 @@ def require_results(folder: Path) -> None:
         raise InputError(f"{folder} is a cross-validation, whose masks lie in its folds. Give one of those.")
 
 
-def measure_subject(folder: Path, subject: str) -> None:
-    """Bring one subject's files and rows up to date, and the pages of its patient's other studies."""
+def measure_subject(folder: Path, subject: str, export: bool = True) -> None:
+    """Bring one subject's files and rows up to date, and its patient's pages. The DICOM `export` may be left out."""
     with hold(folder):
-        if errors := measure_again(folder, [subject]):
+        if errors := measure_again(folder, [subject], export):
             raise InputError(errors[subject])
         _withhold(folder, [subject])
         replace_rows(folder, subject)

@@ -13,11 +13,12 @@ from custom.data.masks import read_masks
 from custom.data.names import safe_name
 from custom.data.outlines import read_scan
 from custom.errors import InputError
-from custom.files import read_csv, write_csv
+from custom.files import plain, read_csv, write_csv
 from custom.results.archive import Archive
 from custom.results.diagnoses import OUTDATED
 from custom.results.segmentation import SegmentationResults
 from custom.review.requests import Action
+from custom.review.showing import state
 from custom.review.study import OpenStudy, Outdated
 from custom.runs.folder import hold
 from custom.studies.measuring import measure_subject
@@ -123,6 +124,24 @@ def test_a_rejected_study_has_no_values_and_its_export_is_not_verified(out):
     row = act(out, ACCEPT | {"state": "rejected"}, subject=MARKUP)
     assert row["review"] == "rejected" and "rejected" in row["flags"] and np.isnan(row["lv_ef"])
     assert pydicom.dcmread(out / safe_name(MARKUP) / "dicom" / "measurements.dcm").VerificationFlag == "UNVERIFIED"
+
+
+def test_the_export_follows_the_table_and_keeps_the_masks_that_are_unchanged(out):
+    folder, study = out / safe_name(MARKUP) / "dicom", OpenStudy(out / safe_name(MARKUP))
+    before, name = (folder / "sax_seg_01.dcm").stat().st_ino, "O'Neil\\B^C=D"
+    study.act(TypeAdapter(Action).validate_python(ACCEPT | {"reader": name, "subject": "", "version": study.version}))
+    measure_subject(out, MARKUP, export=False)
+    assert row_of(out, MARKUP)["reader"] == name and not (folder / "measurements.dcm").exists()
+    measure_subject(out, MARKUP)
+    assert pydicom.dcmread(folder / "measurements.dcm").VerificationFlag == "VERIFIED"
+    assert (folder / "sax_seg_01.dcm").stat().st_ino == before
+
+
+def test_a_study_shows_the_same_from_its_record_as_when_it_is_measured(out):
+    act(out, BASE_OUT, ACCEPT)
+    study = OpenStudy(out / "plain")
+    recorded, _, measured_now = plain(state(study)), study.found, plain(state(study))
+    assert recorded.pop("curves")["lv"] == pytest.approx(measured_now.pop("curves")["lv"]) and recorded == measured_now
 
 
 def test_a_step_on_a_study_that_has_changed_is_refused(out):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -60,20 +61,26 @@ class Trace:
 def trace_view(view: View, stated: Mapping[str, int]) -> Trace:
     """The phases are the `stated` ones, else the frames of the largest and the smallest LV. `view` has one slice."""
     spacing, frames = view.spacing, np.ascontiguousarray(np.moveaxis(view.masks[:, :, 0], 2, 0))
-    unfound = Ventricle(_NO_HINGES, _NO_HINGES[0], np.nan, np.nan)
-    ventricles, tricuspid, atrium = [], [], []
-    for mask in frames:
-        found = find_ventricle(mask, spacing, outflow=view.kind == "3ch")
-        hinges = tricuspid_hinges(mask, spacing, found) if found and view.kind == "4ch" else None
-        ventricles.append(found or unfound)
-        tricuspid.append(_NO_HINGES if hinges is None else hinges)
-        atrium.append(atrial_length(mask, spacing, found) if found else np.nan)
+    found = (_landmarks(mask.tobytes(), mask.shape, mask.dtype, tuple(spacing), view.kind) for mask in frames)
+    ventricles, tricuspid, atrium = zip(*found, strict=True)
     mitral, apex, wall_mm, walled = map(np.array, zip(*ventricles, strict=True))
     areas = {name: (frames == label).sum((1, 2)) * spacing[0] * spacing[1] for name, label in STRUCTURES.items()}
     phases = extreme_frames(view.masks) | {phase: frame for phase, frame in stated.items() if 0 <= frame < len(frames)}
     return Trace(
         view, phases["ED"], phases["ES"], areas, mitral, np.array(tricuspid), apex, wall_mm, walled, np.array(atrium)
     )
+
+
+@lru_cache(maxsize=256)
+def _landmarks(
+    content: bytes, shape: tuple[int, ...], dtype: np.dtype, spacing: tuple[float, ...], kind: str | None
+) -> tuple[Ventricle, np.ndarray, float]:
+    """One frame's LV, tricuspid hinges and atrial length. They are kept, since a reader's step changes one frame."""
+    mask = np.frombuffer(content, dtype).reshape(shape)
+    if not (found := find_ventricle(mask, spacing, outflow=kind == "3ch")):
+        return Ventricle(_NO_HINGES, _NO_HINGES[0], np.nan, np.nan), _NO_HINGES, np.nan
+    hinges = tricuspid_hinges(mask, spacing, found) if kind == "4ch" else None
+    return found, _NO_HINGES if hinges is None else hinges, atrial_length(mask, spacing, found)
 
 
 def area_length_ml(first: np.ndarray, second: np.ndarray, length: np.ndarray) -> np.ndarray:

@@ -87,6 +87,7 @@ function show(study) {
 
 async function preload(cines) {
   await Promise.all(cines.map(cine => cine.load(frameOf(cine))));
+  await ask("api/prepare", {subject: cines[0].subject}).catch(() => {});  // a step would tell what is wrong
   for (const cine of cines) {
     for (let frame = 0; frame < cine.length && cines === shown.cines && !cine.failed; frame++) await cine.load(frame);
   }
