@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from custom.data.datasets import SubjectDataset
-from custom.heart.signs import describe_sign
+from custom.heart.signs import describe_sign, sign_names
 from custom.networks.cine.discriminant import FEWEST_PEOPLE, Discriminant
 from custom.networks.cine.movid import MoViDNet
 
@@ -15,19 +15,19 @@ _PRIOR_SUBJECTS = 200  # correlations are shrunk as if this many more subjects h
 _LEAST_SHARE = 0.25  # of every class must have a measurement
 _FOLDS = 8
 _CONFIDENCES = torch.linspace(0.02, 1, 50)
+# Where a stack's measures have failed, its slices may also lie at other levels than in the training hearts.
+_PARTIAL_AT_MOST = 0.5
 
 
 def fit_anatomy(network: MoViDNet, dataset: SubjectDataset, names: Sequence[str], classes: Sequence[str]) -> list[str]:
     """Fit the network's discriminant to the measured `dataset`. Returns warnings of what it cannot describe."""
     if network.anatomy is None:
         return []
-    listed = [describe_sign(name) for name in names]
     samples: Any = (dataset[index] for index in range(len(dataset)))
     signs = torch.stack([sample["signs"] for sample in samples])
     labels = torch.tensor([classes.index(subject["label"]) for subject in dataset.data])
     patients = {name: number for number, name in enumerate(dict.fromkeys(s["patient"] for s in dataset.data))}
-    model = Discriminant(len(listed), len(classes))
-    model.yields_to.copy_(torch.tensor([[sign.unless == other.name for other in listed] for sign in listed]))
+    model = unfitted(names, len(classes))
     numbers = torch.tensor([patients[subject["patient"]] for subject in dataset.data])
     network.crossed = fit_discriminant(model, signs, labels, numbers)
     network.anatomy.load_state_dict(model.state_dict())
@@ -41,11 +41,19 @@ def fit_anatomy(network: MoViDNet, dataset: SubjectDataset, names: Sequence[str]
     ]
 
 
-def fit_discriminant(model: Discriminant, signs: Tensor, labels: Tensor, patients: Tensor) -> Tensor | None:
-    """To measurements (N, M) with NaN for gaps, for equally likely classes.
+def unfitted(names: Sequence[str], classes: int) -> Discriminant:
+    """A discriminant that knows which of these signs stand in for others, and which need the whole heart."""
+    model, of_stack = Discriminant(len(names), classes), sign_names(views=())
+    model.yields_to.copy_(torch.tensor([[describe_sign(name).unless == other for other in names] for name in names]))
+    model.whole.copy_(torch.tensor([name in of_stack for name in names]))
+    return model
 
-    It is as confident as held-out `patients` (N,) bear out: hardly at all where the anatomy says nothing. Returns
-    their logits (N, classes), or None where it says nothing.
+
+def fit_discriminant(model: Discriminant, signs: Tensor, labels: Tensor, patients: Tensor) -> Tensor | None:
+    """Fit `model` to measurements (N, M) with NaN for gaps, for equally likely classes.
+
+    It is as confident as held-out `patients` (N,) bear out, with all their measurements and with only their slices'.
+    Returns their logits (N, classes), or None if the measurements say nothing about the class.
     """
     members = labels == torch.arange(len(model.means))[:, None]  # (classes, N)
     person = patients == patients.unique()[:, None]  # (people, N)
@@ -57,17 +65,27 @@ def fit_discriminant(model: Discriminant, signs: Tensor, labels: Tensor, patient
         people = (person[:, rows].float() @ measured[rows] > 0).sum(0)
         usable &= (people >= FEWEST_PEOPLE) & (measured[rows].mean(0) >= _LEAST_SHARE)
     used = described[labels]  # no statistic, not even the cohort's mean, may rest on the others
-    signs, logits = signs.where(usable, torch.nan), torch.zeros(len(labels), len(described))
+    signs, whole = signs.where(usable, torch.nan), model.whole & usable
+    logits = torch.zeros(2, len(labels), len(described))  # as measured, and as if the whole heart's measures had failed
     for fold in (patients % _FOLDS).unique():
         held = patients % _FOLDS == fold
         _fit_gaussians(model, signs[used & ~held], labels[used & ~held], described)
-        logits[held] = torch.cat([model(rows)["logits"] for rows in signs[held].split(256)])
-    fits = (_CONFIDENCES[:, None, None] * logits.where(described, -torch.inf)).log_softmax(dim=2)
-    fits = fits[:, torch.arange(len(labels)), labels] / labels.bincount()[labels]
+        for found, given in zip(logits, (signs[held], signs[held].where(~whole, torch.nan)), strict=True):
+            found[held] = torch.cat([model(rows)["logits"] for rows in given.split(256)])
+    model.whole = whole
     _fit_gaussians(model, signs[used], labels[used], described)
-    confidence = _CONFIDENCES[fits[:, used].sum(dim=1).argmax()]
+    confidence, in_part = (_confidence(found[used].where(described, -torch.inf), labels[used]) for found in logits)
     model.covariance /= confidence
-    return model.completed(confidence * logits) if confidence > _CONFIDENCES[0] else None
+    if model.whole.any():
+        model.partial = (in_part / confidence).clamp(max=_PARTIAL_AT_MOST)
+    sureness = torch.where((signs.isfinite() & model.whole).any(1, keepdim=True), 1, model.partial)
+    return model.completed(confidence * sureness * logits[0]) if confidence > _CONFIDENCES[0] else None
+
+
+def _confidence(logits: Tensor, labels: Tensor) -> Tensor:
+    """The factor with which held-out `logits` (N, classes) are the best probabilities for equally likely classes."""
+    fits = (_CONFIDENCES[:, None, None] * logits).log_softmax(dim=2)[:, torch.arange(len(labels)), labels]
+    return _CONFIDENCES[(fits / labels.bincount()[labels]).sum(dim=1).argmax()]
 
 
 def _fit_gaussians(model: Discriminant, signs: Tensor, labels: Tensor, described: Tensor) -> None:
@@ -84,6 +102,7 @@ def _fit_gaussians(model: Discriminant, signs: Tensor, labels: Tensor, described
     model.covariance = (1 - shrinkage) * covariance + (shrinkage * variance + 1e-3) * torch.eye(len(fitted))
     model.centre, model.spread, model.means = centre, spread, (means - centre) / spread
     model.ranges = means[..., None] + deviations[..., None] * torch.tensor([-2, 2])
+    model.shares = counts / labels.bincount(minlength=len(described))[:, None].clamp(min=1)
     model.keep(described, fitted)
 
 

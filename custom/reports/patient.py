@@ -17,6 +17,7 @@ from custom.heart.reasons import FLAGS, REASONS
 from custom.heart.shapes import extreme_frames
 from custom.heart.structures import LONG_AXES
 from custom.heart.wording import GRADES, sentences
+from custom.reports.diagnosis import diagnosis_of
 from custom.reports.drawings import CHART, Drawing, bulls_eye, chart, film_strip
 from custom.reports.earlier import Study, history, studies_by_subject
 from custom.reports.long_axes import long_axis_charts
@@ -99,6 +100,7 @@ def _content(folder: Path) -> dict[str, Any]:
         "ranges": ranges,
         "source": f"{SOURCE} {GRADES}",
         "sentences": sentences(row, ranges),
+        "diagnosis": diagnosis_of(folder, record, ranges),
         "numbers": numbers,
         "flags": [FLAGS[name].text for name in reasons if name in FLAGS],
         "blanks": [REASONS[name].text for name, values in reasons.items() if values],

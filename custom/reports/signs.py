@@ -1,6 +1,7 @@
 """MoViD's report section on why each heart got its diagnosis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from pathlib import Path
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -10,20 +11,18 @@ from custom.heart.signs import describe_sign
 from custom.reports.page import Page
 from custom.results.cines import EXAMPLES
 from custom.results.signs import IMAGES
+from custom.results.why import REASONS
 
 _LISTED, _UNFOLDED = 200, 10
-_REASONS = 3
+_DRAWN = 3
 
 
 def explanations(page: Page) -> None:
     """The measurements that drove each prediction, beside the training classes' ranges."""
     if not (page.folder / "explanations.csv").exists():
         return
-    table = read_csv(page.folder / "explanations.csv")
-    if "fold" in table:  # a repeated cross-validation explains a subject more than once
-        table = table[table["fold"] == table.groupby("subject")["fold"].transform("min")]
-    notes = read_csv(page.folder / "anatomy.csv").drop_duplicates("subject").set_index("subject")["notes"].fillna("")
-    leading = table[table["value"].notna() & (table["evidence"] > 0)].groupby("subject").head(_REASONS)
+    table = _first_fold(page.folder / "explanations.csv")
+    leading = table[table["value"].notna() & (table["evidence"] > 0)].groupby("subject").head(_DRAWN)
     page.heading("Why each diagnosis")
     page.text(
         "Evidence is what a measurement adds to the log odds of the diagnosis against the runner-up; 2.3 makes it ten "
@@ -34,32 +33,32 @@ def explanations(page: Page) -> None:
     if len(shown := leading[leading["subject"].isin(examples)]):
         caption = "Each example's strongest measurements. The line is the subject, and the bars are the classes."
         page.figure(_ranges(shown, page.metrics["classes"]["names"]), "explanations", caption)
+    if (page.folder / REASONS).exists():
+        page.table(rows := _in_words(page.folder), f"The reasons for {len(rows)} subjects" * (len(rows) > _UNFOLDED))
+
+
+def _first_fold(file: Path) -> pd.DataFrame:
+    """A repeated cross-validation explains a subject more than once."""
+    table = read_csv(file)
+    return table[table["fold"] == table.groupby("subject")["fold"].transform("min")] if "fold" in table else table
+
+
+def _in_words(folder: Path) -> pd.DataFrame:
+    calls = _first_fold(folder / "explanations.csv")
+    calls = calls[calls["measurement"] == IMAGES][:_LISTED]
+    reasons = _first_fold(folder / REASONS).groupby(["subject", "side"])["reason"].agg(" ".join)
+    notes = _first_fold(folder / "anatomy.csv").set_index("subject")["notes"].fillna("")
     rows = [
-        (
-            call["subject"],
-            f"{call['prediction']}, not {call['rather_than']}",
-            " ".join(_in_words(row) for row in leading[leading["subject"] == call["subject"]].to_dict("records")),
-            call["evidence"],
-            notes[call["subject"]],
-        )
-        for call in table[table["measurement"] == IMAGES][:_LISTED].to_dict("records")
+        (name, called, reasons.get((name, "for"), ""), reasons.get((name, "against"), ""), images, notes[name])
+        for name, called, images in calls[["subject", "prediction", "evidence"]].itertuples(index=False)
     ]
-    columns = ["Subject", "Called", "Because", "Images' evidence", "Not measured"]
-    page.table(pd.DataFrame(rows, columns=columns), f"The reasons for {len(rows)} subjects" * (len(rows) > _UNFOLDED))
-
-
-def _in_words(row: Mapping) -> str:
-    classes = row["prediction"], row["rather_than"]
-    ranges = "; ".join(f"{name} {row[f'low_{name}']:.3g}–{row[f'high_{name}']:.3g}" for name in classes)
-    return f"{describe_sign(row['measurement']).title}: {row['value']:.3g} ({ranges})."
+    return pd.DataFrame(rows, columns=["Subject", "Called", "For it", "Against it", "Images' evidence", "Not measured"])
 
 
 def _ranges(reasons: pd.DataFrame, classes: Sequence[str]) -> Figure:
     subjects = reasons.groupby("subject", sort=False)
     figure = Figure(figsize=(10, (0.55 + 0.16 * len(classes)) * len(subjects) + 0.2))
-    for row, (subject, of_subject) in zip(
-        figure.subplots(len(subjects), _REASONS, squeeze=False), subjects, strict=True
-    ):
+    for row, (subject, of_subject) in zip(figure.subplots(len(subjects), _DRAWN, squeeze=False), subjects, strict=True):
         for axes, reason in zip(row, of_subject.to_dict("records"), strict=False):
             low, high = (pd.Series([reason[f"{end}_{name}"] for name in classes]) for end in ("low", "high"))
             colours = {reason["prediction"]: "C0", reason["rather_than"]: "C1"}

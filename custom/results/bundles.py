@@ -1,6 +1,7 @@
 """What each classifier writes beside its predictions. Saved configs name these, so the parts are free to change."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from custom.data.datasets import SubjectDataset
@@ -10,12 +11,14 @@ from custom.results.classification import ClassifierResults
 from custom.results.declining import another_kind_of_scan, doubted_on_reading, no_heartbeat
 from custom.results.explanations import MedIDLExplanations
 from custom.results.segmentation import HeartResults
+from custom.results.why import DiagnosisResults, unfamiliar_heart
 from custom.targets import Target
 
 
 def movid_results(target: Target, views: Sequence[str], signs: Sequence[str] = ()) -> ClassifierResults:
-    extras = [CineResults(views, target.names, signs), HeartResults()]
-    return ClassifierResults(target, ["disease", "view"], extras, checks=[no_heartbeat])
+    extras = [CineResults(views, target.names, signs), HeartResults(), DiagnosisResults(target, signs)]
+    checks = [no_heartbeat, partial(unfamiliar_heart, target, signs)]
+    return ClassifierResults(target, ["disease", "view"], extras, checks)
 
 
 def medidl_results(

@@ -35,7 +35,7 @@ OVERVIEW_SIDE = 128
 
 
 def heat_on_scan(heat: Tensor, placement: Tensor, shape: Sequence[int]) -> np.ndarray:
-    """A clip's heat (h, w, frames) on its slice's own pixels and frames, `shape` = (H, W, T); zero outside the crop."""
+    """Resample a clip's heat (h, w, frames) to the scan's slice of `shape` (H, W, T), with zeros outside the crop."""
     first, step, count = placement[2:4].double(), placement[4:6].double(), heat.shape[2]
     plane = resample_plane(heat, shape[:2], (-first / step).tolist(), (1 / step).tolist())
     distance = (torch.arange(shape[2]) * count / shape[2] - torch.arange(count)[:, None]) % count
@@ -47,14 +47,17 @@ class CineResults(Results):
 
     Writes `view_logits.csv`; with anatomy `anatomy.csv` and `explanations.csv`; with heat maps
     `SUBJECT/STEM_gradcam.nii.gz` and, where there are masks, `heat.csv`; and a few subjects' pictures for the report.
+    A subject who is declined gets only the row of `anatomy.csv`.
     """
+
+    for_declined = True
 
     def __init__(self, views: Sequence[str], classes: Sequence[str], signs: Sequence[str] = ()) -> None:
         self.views, self.classes, self.signs = list(views), classes, signs
         self.shown: list[str] = []
 
     def choose(self, subjects: Sequence[Subject]) -> list[str]:
-        """The classes take turns to be pictured."""
+        """Pick the subjects that the report pictures, one of each class in turn."""
         labels = pd.Series({subject["subject"]: subject.get("label", "") for subject in subjects})
         self.shown = list(labels.groupby(labels).cumcount().sort_values(kind="stable").index[:_MOST_EXAMPLES])
         return self.shown
@@ -62,15 +65,17 @@ class CineResults(Results):
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
         (sample,), rows = samples, defaultdict[str, list](list)
         outputs = {key: torch.as_tensor(value).cpu() for key, value in sample["pred"].items()}
+        if "signs" in outputs:
+            rows |= sign_rows(subject["subject"], outputs, sample["unmeasured"], self.signs, self.classes)
+        if sample["answer"]["warning"]:
+            return {"rows": {"anatomy.csv": rows["anatomy.csv"]}, "example": None}
         placement = sample["placement"].cpu()
         present = outputs["present"].nonzero().flatten().tolist()
         for view in present:
             _tabulate(rows, {"subject": subject["subject"], "view": self.views[view]}, outputs, view)
-        if "signs" in outputs:
-            rows |= sign_rows(subject["subject"], outputs, sample["unmeasured"], self.signs, self.classes)
-            if outputs["anatomy_used"].any():
-                heart = {"subject": subject["subject"], "view": "heart", "branch": "anatomy"}
-                rows["view_logits.csv"].append(heart | _columns(outputs["anatomy_logits"]))
+        if "signs" in outputs and outputs["anatomy_used"].any():
+            heart = {"subject": subject["subject"], "view": "heart", "branch": "anatomy"}
+            rows["view_logits.csv"].append(heart | _columns(outputs["anatomy_logits"]))
         shown = subject["subject"] in self.shown
         example = {"subject": np.array(subject["subject"]), "clips": _bytes(sample["image"].cpu())}
         example |= {"overview": np.zeros((len(self.views), OVERVIEW_SIDE, OVERVIEW_SIDE), np.uint8)}
@@ -92,7 +97,7 @@ class CineResults(Results):
     def _write_heat(
         self, name: str, cine: Cine, views: list[int], heat: Tensor, placement: Tensor, folder: Path
     ) -> list[dict[str, Any]]:
-        """Returns each outlined view's share of heat on the heart."""
+        """Write a cine's heat map. Returns, for each view with a true mask, the share of the heat on the heart."""
         rows = []
         volume = np.zeros_like(cine.image.array)
         planes, masks = cine.planes(volume), {}
@@ -166,7 +171,7 @@ def _tabulate(rows: dict[str, list], row: dict[str, Any], outputs: dict[str, Ten
 
 
 def _score(logits: pd.DataFrame, table: pd.DataFrame, labels: np.ndarray) -> dict[str, Any]:
-    """Of the late fusion of these rows, for the labelled subjects that have any."""
+    """Score the mean of each subject's rows of `logits`. Subjects with no row are left out."""
     means = logits.filter(regex=r"^logit_").groupby(logits["subject"]).mean().reindex(table["subject"]).to_numpy()
     known = ~np.isnan(means[:, 0])
     scores: dict[str, Any] = {"subjects": int(known.sum())}

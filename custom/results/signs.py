@@ -9,14 +9,14 @@ from torch import Tensor
 from custom.heart.signs import describe_sign
 from custom.networks.calibration import RECORD
 
-# The two rows of an explanation that are no measurement. The rest is calibration, and an ensemble's other members.
+# Two further rows of an explanation: the image branch's evidence, and what calibration and an ensemble's models add.
 IMAGES, REST = "images", "rest"
 
 
 def sign_rows(
     subject: str, outputs: Mapping[str, Tensor], notes: str, names: Sequence[str], classes: Sequence[str]
 ) -> dict[str, list[dict[str, Any]]]:
-    """From a `MoViDNet`'s outputs for one subject. Its `evidence` adds up to the log odds against the runner-up."""
+    """One subject's rows, from a `MoViDNet`'s outputs. The `evidence` adds up to the log odds against the runner-up."""
     signs = [describe_sign(name) for name in names]
     logarithmic = torch.tensor([sign.logarithmic for sign in signs])
     values = torch.where(logarithmic, outputs["signs"].exp(), outputs["signs"]).tolist()

@@ -31,7 +31,7 @@ def resample_plane(array: Tensor, size: Sequence[int], first: Sequence[float], s
 
 
 def spread_frames(length: int, count: int) -> Tensor:
-    """The frames nearest to `count` equal steps round a cycle. Blending two would give the heart two walls."""
+    """Pick `count` of `length` frames, evenly over the cycle. Interpolating instead would show a moving wall twice."""
     return (torch.arange(count) * length / count + 0.5).long() % length
 
 

@@ -51,7 +51,7 @@ def scale_frames(frames: np.ndarray, percentiles: Sequence[float] = (1, 99)) -> 
 
 
 def resample_plane(frames: Tensor, size: Sequence[int]) -> Tensor:
-    """(T, X, Y, Z) over the same field of view in `size` pixels. Much finer pixels are averaged, not skipped."""
+    """Resample frames (T, X, Y, Z) to `size` pixels over the same field of view, averaging any much finer pixels."""
     fine = frames.shape[1] > 1.5 * size[0] or frames.shape[2] > 1.5 * size[1]
     return functional.interpolate(frames.movedim(3, 1), tuple(size), mode="bilinear", antialias=fine).movedim(1, 3)
 
@@ -67,13 +67,13 @@ def _field_mm(image: Image) -> np.ndarray:
 
 
 def network_frames(frames: np.ndarray, image: Image, spacing: float, scale: bool = True) -> Tensor:
-    """Some `frames` (X, Y, Z, T) of `image` as (T, x, y, Z), in pixels of `spacing` mm."""
+    """Make the network's input (T, x, y, Z), with pixels of `spacing` mm, from `frames` (X, Y, Z, T) of `image`."""
     size = np.rint(_field_mm(image) / spacing).astype(int).tolist()
     return resample_plane(scale_frames(frames) if scale else torch.from_numpy(frames).movedim(3, 0), size)
 
 
 class LoadOutlinesd(Transform):
-    """Add `_outlined`: each outlined frame at its own resolution, for `RandHeartPatchd` to draw from.
+    """Add `_outlined`: the outlined frames at the scan's resolution, from which `RandHeartPatchd` cuts patches.
 
     Args:
         spacing: the network's pixel size in mm. Only scans with much finer pixels are resampled here.
@@ -119,7 +119,8 @@ class LoadOutlinesd(Transform):
 class LoadHeartd(Transform):
     """Read a subject's scans for segmenting. `SplitScansd` then makes a sample of each.
 
-    A sample has `image` (T, X, Y, Z), frames as channels, and `original`. A bare `{"image": path}` gets these at once.
+    A sample has `image` (T, X, Y, Z), with the frames as channels, and `original`. Given only `{"image": path}`, it
+    returns that one sample, and needs no `SplitScansd`.
 
     Args:
         spacing: the network's pixel size in mm.
@@ -176,7 +177,7 @@ class LoadHeartd(Transform):
 
 
 class SplitScansd(Transform):
-    """A sample for each scan that `LoadHeartd` read."""
+    """Make one sample for each scan that `LoadHeartd` read."""
 
     def __call__(self, data: Mapping[Hashable, Any]) -> list[dict[Hashable, Any]]:
         return [{**data, **sample} for sample in data.get("_samples", [{}])]

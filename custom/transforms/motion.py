@@ -29,7 +29,7 @@ class TemporalDifferenceCropd(Cropd):
     """Crop cines (C, H, W, T) to the largest region that moves in `source_key`, over all its channels. Invertible.
 
     With only the first four arguments this is MoViD's published rule, which is loose on a whole image and cuts the
-    heart on one that is already cropped. The others make it safe. Millimetres are read from the source's affine.
+    heart on one that is already cropped. The further ones prevent both. Millimetres come from the source's affine.
 
     Args:
         percentile: pixels whose motion is above this percentile count as moving.

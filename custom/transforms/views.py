@@ -19,8 +19,8 @@ class LoadViewsd(Transform):
     """Read a subject's cines and stack their views as `image` (V, H, W, `frames`); an absent view is all zero.
 
     Also adds `placement` (V, 6), which maps a clip back to its scan: the scan's index (-1 if absent), the slice, the
-    voxel coordinates of the first pixel, and the voxels in a pixel. With `views` also `doubt`: why a scan that
-    was read is no cine of a heartbeat, or "".
+    voxel coordinates of the first pixel, and the voxels in a pixel. If `views` are given, it adds `doubt` too:
+    the reason to think that a scan does not show a heartbeat, or "" if there is none.
 
     Args:
         views: names from basal, mid, apical, 2ch, 3ch, 4ch and cine. None takes every slice of every cine.
@@ -63,9 +63,9 @@ class LoadViewsd(Transform):
         ]
 
     def _transformed(self, cine: Cine, **arrays: np.ndarray) -> tuple[dict[str, Tensor], Tensor]:
-        """Each of `arrays` on the cine's grid as (slices, H, W, T), and the matrix from their pixels to its voxels."""
+        """Transform `arrays` to (slices, H, W, T). Also returns the matrix from their pixels to the cine's voxels."""
         affine = torch.from_numpy(np.diag([*cine.pixel_size, 1.0, 1.0]))
-        # All slices, since together they place the crop better than the chosen ones do.
+        # Every slice is transformed, since together they place the crop better than the chosen ones do.
         made = self.transform(
             {
                 key: MetaTensor(torch.tensor(cine.planes(array), dtype=torch.float32), affine=affine.clone())

@@ -14,7 +14,7 @@ def without_small_groups(state: dict[str, Tensor]) -> dict[str, Tensor]:
     if "anatomy.means" not in state or not state["anatomy.means"].any(1).all():
         return state
     model = Discriminant(*state["anatomy.means"].shape[::-1])
-    empty = {f"anatomy.{key}": value.clone() for key, value in model.state_dict().items()}
+    empty = {name: value.clone() for name, value in model.state_dict(prefix="anatomy.").items() if name in state}
     model.load_state_dict({key.removeprefix("anatomy."): state[key] for key in empty})
     if not len(counts := _counts(model)):
         return state | empty
@@ -33,7 +33,7 @@ def without_small_groups(state: dict[str, Tensor]) -> dict[str, Tensor]:
         model.covariance *= scales.outer(scales)
     if not large.all() or (kept != model.fitted).any():
         model.keep(large, kept)
-    return state | {f"anatomy.{key}": value for key, value in model.state_dict().items()}
+    return state | {name: value for name, value in model.state_dict(prefix="anatomy.").items() if name in state}
 
 
 def _identities(model: Discriminant) -> tuple[Tensor, Tensor]:

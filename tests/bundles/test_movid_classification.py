@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 
 import monai.bundle
@@ -68,9 +69,9 @@ def test_training_measures_the_hearts_by_default_and_reports_it(run, cohort):
 def test_the_evidence_adds_up_to_the_predicted_odds(run):
     reasons, predicted = pd.read_csv(run / "explanations.csv"), probabilities(run)
     assert reasons["value"].notna().any()
-    for (subject, called, other), own in reasons.groupby(["subject", "prediction", "rather_than"]):
+    for (subject, called, other), rows in reasons.groupby(["subject", "prediction", "rather_than"]):
         odds = predicted.loc[subject, f"p_{called}"] / predicted.loc[subject, f"p_{other}"]
-        assert own["evidence"].sum() == pytest.approx(np.log(odds), abs=1e-3)
+        assert rows["evidence"].sum() == pytest.approx(np.log(odds), abs=1e-3)
     # With two classes, the calibration adds the same to everyone's odds of disease, and then tempers them.
     named, state = reasons.query("measurement != 'rest'"), torch.load(run / "models/model.pt")
     odds = (named["evidence"] * np.where(named["prediction"] == "control", -1, 1)).groupby(named["subject"]).sum()
@@ -92,12 +93,15 @@ def test_a_shared_copy_has_the_segmenter_and_names_its_licence(run, segmenter, t
 def test_predict_writes_what_segment_does_and_diagnoses_from_it(run, segmenter, cohort, tmp_path):
     pd.read_csv(cohort / "subjects.csv").dropna(subset="sax").head(2).to_csv(table := cohort / "two.csv", index=False)
     ours, theirs = infer(run, table, tmp_path / "ours", explain=False), infer(segmenter, table, tmp_path / "theirs")
-    names = ["measurements.csv", "volumes.csv", "segments.csv", "*/report.html", "*/*_seg.nii.gz"]
+    names = ["measurements.csv", "volumes.csv", "segments.csv", "*/*_seg.nii.gz"]
     files = [file.relative_to(theirs) for name in names for file in theirs.glob(name)]
-    assert len(files) == 7 and all((ours / file).read_bytes() == (theirs / file).read_bytes() for file in files)
+    assert len(files) == 5 and all((ours / file).read_bytes() == (theirs / file).read_bytes() for file in files)
     signs, measured = (pd.read_csv(ours / name)["lv_edv_ml"] for name in ("anatomy.csv", "measurements.csv"))
     assert signs.notna().any() and signs.tolist() == pytest.approx(measured.tolist(), rel=1e-5, nan_ok=True)
-    assert f'href="{files[3].as_posix()}"' in (ours / "report.html").read_text()
+    page = files[3].with_name("report.html")
+    before, _, after = re.split(r'(?s)(<section class="diagnosis">.*?</section>\n?)', (ours / page).read_text())
+    assert before + after == (theirs / page).read_text()
+    assert f'href="{page.as_posix()}"' in (ours / "report.html").read_text()
 
 
 def test_a_bundle_keeps_its_own_list_of_signs(run, monkeypatch):
@@ -133,8 +137,9 @@ def test_a_moved_run_predicts_the_same_without_masks_or_labels(run, cohort, tmp_
     np.testing.assert_allclose(probabilities(out).loc[expected.index], expected, atol=1e-6)
     absent = table[["sax", "sax", "sax", "4ch"]].isna().to_numpy()
     assert absent.any()
+    absent = absent | probabilities(out).isna().to_numpy()[:, :1]  # who is declined has no embedding
     assert (np.isnan(np.load(out / "embeddings.npz")["view"]).all(2) == absent).all()
-    row = table.dropna().iloc[0]
+    row = table[~absent.any(1)].iloc[0]
     scan, heat = nib.load(cohort / row["sax"]), nib.load(out / row["subject"] / "sax_gradcam.nii.gz")
     assert heat.shape == scan.shape
     np.testing.assert_array_equal(heat.affine, scan.affine)
@@ -146,7 +151,8 @@ def test_evaluation_scores_every_subset_of_the_views(run, cohort, tmp_path):
     subsets = {tuple(row["views"]): row for row in metrics["view_subsets"]}
     assert len(subsets) == 15
     assert subsets[tuple(metrics["views"])]["auroc"] == pytest.approx(metrics["branches"]["image"]["auroc"])
-    assert subsets["4ch",]["subjects"] == pd.read_csv(cohort / "subjects.csv")["4ch"].count()
+    answered = pd.read_csv(cohort / "subjects.csv", index_col="subject").drop(list(metrics["undiagnosed"]))
+    assert len(answered) >= 13 and subsets["4ch",]["subjects"] == answered["4ch"].count()
 
 
 @pytest.mark.parametrize("with_a_heart", [True, False])
@@ -154,14 +160,15 @@ def test_a_scan_that_is_no_heartbeat_gets_no_diagnosis(run, cohort, tmp_path, wi
     heart = nib.load(next(cohort.glob("*/4ch.nii.gz")))
     ball = np.linalg.norm(np.mgrid[-30:30, -30:30, -30:30], axis=0) < 25
     scans = {"ball": 100.0 * ball, "still": heart.get_fdata()[:, :, 0, 0], "repeated": heart.get_fdata()[..., [0] * 4]}
-    scans |= {"heart": heart.get_fdata()} if with_a_heart else {}
     for name, array in scans.items():
         nib.save(nib.Nifti1Image(array, np.diag([3.0, 3, 3, 1])), tmp_path / f"{name}.nii")
     files = {"subject": list(scans), "4ch": [f"{name}.nii" for name in scans], "label": "control"}
-    pd.DataFrame(files).to_csv(tmp_path / "subjects.csv", index=False)
+    row = pd.read_csv(cohort / "subjects.csv").dropna(subset="sax").filter(regex="^(label|sax|.._frame)$").iloc[0]
+    sound = [dict(row) | {"subject": "heart", "sax": cohort / row["sax"]}] * with_a_heart
+    pd.concat([pd.DataFrame(files), pd.DataFrame(sound)]).to_csv(tmp_path / "subjects.csv", index=False)
     out = infer(run, tmp_path / "subjects.csv", tmp_path / "out")
     table = pd.read_csv(out / "predictions.csv", index_col="subject")
-    assert table.filter(regex="^p").notna().sum(axis=1).tolist() == [0, 0, 0, 3][: len(scans)]
+    assert table.filter(regex="^p").notna().sum(axis=1).tolist() == [0, 0, 0, 3][: 3 + with_a_heart]
     assert table["warning"][:3].str.contains("no cine of a heart").all()
     assert np.isnan(np.load(out / "embeddings.npz")["disease"][:3]).all()
     assert [file.parent.name for file in out.glob("*/*_gradcam.nii.gz")] == ["heart"] * with_a_heart
@@ -243,11 +250,12 @@ def test_a_real_dicom_study_gives_every_view(run, real_data, tmp_path):
 def test_predicting_again_diagnoses_from_a_corrected_mask(run, cohort, tmp_path):
     row = pd.read_csv(cohort / "subjects.csv").dropna(subset="sax").head(1)
     row.to_csv(table := cohort / "one.csv", index=False)
-    name, settings = row["subject"].item(), {"explain": False} | NO_REPORT
+    name, settings = row["subject"].item(), {"explain": False, "report#sections": ["segmentation.measured_hearts"]}
     before = pd.read_csv(infer(run, table, tmp_path, **settings) / "anatomy.csv")["lv_edv_ml"].item()
     shutil.copy(cohort / name / "sax_gt.nii.gz", tmp_path / name / "sax_seg.nii.gz")
-    with pytest.raises(SystemExit, match="predict command again"):
-        main(["measure", str(tmp_path)])
+    main(["measure", str(tmp_path)])
+    assert "Run predict again" in (page := tmp_path / name / "report.html").read_text()
     infer(run, table, tmp_path, **settings)
+    assert "The model's diagnosis" in page.read_text() and "Run predict again" not in page.read_text()
     signs, measured = (pd.read_csv(tmp_path / file).iloc[0] for file in ("anatomy.csv", "measurements.csv"))
     assert measured["edited"] and signs["lv_edv_ml"] == pytest.approx(measured["lv_edv_ml"], rel=1e-5) != before

@@ -55,8 +55,8 @@ def test_a_measurement_that_a_class_lacks_or_that_never_varies_is_not_used():
     model = fitted(signs, labels)
     assert model.fitted.tolist() == [True, True, True, False, False]
     assert all(buffer.isfinite().all() for buffer in model.buffers())
-    own = signs[labels == 2, 0]
-    torch.testing.assert_close(model.ranges[2, 0], own.mean() + own.std() * torch.tensor([-2, 2]))
+    values = signs[labels == 2, 0]
+    torch.testing.assert_close(model.ranges[2, 0], values.mean() + values.std() * torch.tensor([-2, 2]))
 
 
 def test_a_stand_in_counts_only_where_the_better_measurement_is_absent():
@@ -64,6 +64,25 @@ def test_a_stand_in_counts_only_where_the_better_measurement_is_absent():
     model.yields_to[1, 0] = 1
     used = model(torch.tensor([[10, 10, 10, 10, NAN], [NAN, 10, 10, 10, 10]]))["used"]
     assert used.int().tolist() == [[1, 0, 1, 1, 0], [0, 1, 1, 1, 1]]
+
+
+def test_a_heart_without_its_whole_measures_is_answered_as_surely_as_the_rest_is_known_to_do():
+    def with_echoes(count, seed):
+        """The last ten measurements all repeat one weak sign, which a nearly diagonal covariance counts ten times."""
+        signs, labels = cohort(count, 5, seed)
+        weak = torch.randn(count, 1, generator=torch.Generator().manual_seed(seed + 9)) + labels[:, None]
+        return torch.cat([signs, weak.expand(-1, 10)], dim=1), labels
+
+    model, (signs, labels) = Discriminant(15, 3), with_echoes(60, 0)
+    model.whole[:5] = True
+    fit_discriminant(model, signs, labels, torch.arange(60))
+    signs, labels = with_echoes(900, 1)
+    assert (model(signs)["sureness"] == 1).all()
+    signs[:, :5] = NAN
+    sure, called = model(signs)["logits"].softmax(1).max(1)
+    assert abs(sure.mean() - (called == labels).float().mean()) < 0.08
+    model.partial.fill_(1)
+    assert model(signs)["logits"].softmax(1).amax(1).mean() > sure.mean() + 0.1
 
 
 def with_a_rare_class(shift=0.0):
@@ -92,7 +111,8 @@ def test_people_are_counted_and_not_their_visits_and_so_for_each_measurement():
 def as_format_2(signs, labels):
     model = Discriminant(signs.shape[1], 3)
     _fit_gaussians(model, signs, labels, torch.ones(3, dtype=torch.bool))
-    return {f"anatomy.{key}": value for key, value in model.state_dict().items()}
+    later = ("shares", "whole", "partial")
+    return {f"anatomy.{key}": value for key, value in model.state_dict().items() if key not in later}
 
 
 def test_sharing_takes_a_small_class_out_of_older_weights_and_leaves_sound_ones():

@@ -59,8 +59,8 @@ def test_the_logits_follow_from_the_saved_disease_embedding_alone():
 
 def test_alignment_keeps_what_the_views_share_and_drops_the_rest():
     torch.manual_seed(0)
-    shared, own = torch.randn(200, 1, 1).expand(-1, 3, -1), torch.randn(200, 3, 1)
-    clips = torch.cat([shared, own, torch.arange(3.0).expand(200, 3)[..., None]], dim=2).double()
+    shared, private = torch.randn(200, 1, 1).expand(-1, 3, -1), torch.randn(200, 3, 1)
+    clips = torch.cat([shared, private, torch.arange(3.0).expand(200, 3)[..., None]], dim=2).double()
     turn = torch.linalg.qr(torch.randn(3, 3).double())[0]
     kept = turn @ agreeing_directions(list(clips @ turn)) @ turn.T
     torch.testing.assert_close(kept, torch.diag(torch.tensor([0.9, 0, 0])).double(), atol=0.06, rtol=0)

@@ -1,4 +1,4 @@
-"""The encoders that MoViD is compared with. Each takes clips (N, C, H, W, T) and fits `MoViD` in `CineEncoder`'s place.
+"""The encoders that MoViD is compared with. Each takes clips (N, C, H, W, T) and can replace `CineEncoder`.
 
 `base` is the usual size of each; `small` and `tiny` keep its depth or shape at a width that a processor can train.
 """

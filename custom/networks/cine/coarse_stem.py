@@ -1,4 +1,4 @@
-"""A stem for cines of small cohorts."""
+"""The encoder's default stem for cines: a small one, which learns from few patients."""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -30,7 +30,7 @@ def _rolled(sizes: tuple) -> tuple:
 
 
 def conv3d(volume: Tensor, weight: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    """torch's, but right in a processor's mixed precision, whose gradients fail on a map shallower than the kernel."""
+    """torch's `conv3d`, avoiding its wrong gradients in a CPU's mixed precision on a map shallower than the kernel."""
     if not (volume.is_cpu and torch.is_autocast_enabled("cpu") and volume.shape[2] < weight.shape[2]):
         return functional.conv3d(volume, weight, *args, **kwargs)
     with torch.autocast("cpu", enabled=False):
@@ -43,7 +43,7 @@ class _MendedConv3d(nn.Conv3d):
 
 
 def mend_convolutions(network: nn.Module) -> None:
-    """Make a network of torch's own layers use `conv3d`."""
+    """Make every `nn.Conv3d` in a network use this module's `conv3d`."""
     for module in network.modules():
         if type(module) is nn.Conv3d:
             module.__class__ = _MendedConv3d
@@ -70,7 +70,7 @@ class Conv(nn.Conv3d):
         return self._convolve(volume, _rolled(tuple(self.padding)))
 
     def over_bands(self, bands: Iterable[Tensor]) -> Iterator[Tensor]:
-        """The result for a map that comes cut along H, cut in the same way. For size 3, without a stride."""
+        """Convolve a map that is given as bands of rows, and return the same bands. Only for size 3 and no stride."""
         depth, _, across = _rolled(tuple(self.padding))
         above = None
         for band, following in pairwise(chain(bands, [None])):

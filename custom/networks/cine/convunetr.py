@@ -43,7 +43,7 @@ class _Residual(nn.Module):
         return self.conv2(self.dropout(functional.gelu(self.norm2(inner)))) + self.shortcut(volume)
 
     def _in_bands(self, volume: Tensor) -> Tensor:
-        """The same, a few rows at a time, since a large tensor's fresh memory costs more than its arithmetic."""
+        """Run the block on a few rows at a time, since allocating a large tensor takes longer than computing it."""
         rows = max(_BAND // (volume[:, 0, :, 0].numel() * self.conv2.out_channels), 2)
         bands = volume.split(rows, dim=3)
         inner = self.conv1.over_bands(functional.gelu(self.norm1(band)) for band in bands)

@@ -1,5 +1,7 @@
 """MoViD's anatomy branch: a linear discriminant of a heart's measurements, any of which may be absent."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -20,6 +22,9 @@ class Discriminant(nn.Module):
     fitted: Tensor
     yields_to: Tensor
     ranges: Tensor
+    shares: Tensor
+    whole: Tensor
+    partial: Tensor
 
     def __init__(self, signs: int, classes: int) -> None:
         super().__init__()
@@ -31,16 +36,26 @@ class Discriminant(nn.Module):
         # 1 where the row's measurement is not used beside the column's.
         self.register_buffer("yields_to", torch.zeros(signs, signs))
         self.register_buffer("ranges", torch.zeros(classes, signs, 2))  # each class's mean ± 2 SD
+        self.register_buffer("shares", torch.zeros(classes, signs))  # of each class's subjects who had the measurement
+        # A heart with none of the measurements that are `whole` has its logits multiplied by `partial`.
+        self.register_buffer("whole", torch.zeros(signs, dtype=torch.bool))
+        self.register_buffer("partial", torch.ones(()))
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *others: Any) -> None:
+        for name in ("shares", "whole", "partial"):  # format 2 has none of them
+            state.setdefault(prefix + name, Discriminant(*self.means.T.shape).get_buffer(name))
+        super()._load_from_state_dict(state, prefix, *others)
 
     def keep(self, classes: Tensor, signs: Tensor) -> None:
         """Forget all but the `classes` (K,) and the `signs` (M,) that are true."""
         both = classes[:, None] & signs
         self.fitted, self.centre, self.spread = signs, self.centre.where(signs, 0), self.spread.where(signs, 1)
         self.means, self.ranges = self.means.where(both, 0), self.ranges.where(both[..., None], 0)
+        self.shares, self.whole = self.shares.where(both, 0), self.whole & signs
         self.covariance = self.covariance.where(signs[:, None] & signs, torch.eye(len(signs)))
 
     def completed(self, logits: Tensor) -> Tensor:
-        """Logits (B, K) in which an undescribed class is as likely as the others are on average."""
+        """Give each class that was too small to be described the mean likelihood of the others, in logits (B, K)."""
         described = self.means.any(1) | ~self.means.any()
         usual = logits.where(described, -torch.inf).logsumexp(1, keepdim=True) - described.sum().log()
         return logits.where(described, usual)
@@ -49,6 +64,7 @@ class Discriminant(nn.Module):
         """`logits` (B, K), which measurements were `used` (B, M), and their `weights` and `offsets` (B, K, M).
 
         Measurement m adds `(weights[a] - weights[b]) * (offsets[a] + offsets[b]) / 2` to class a's lead over b.
+        `sureness` (B,) is below 1 for a heart that could not be measured whole; the logits and weights include it.
         """
         with torch.autocast(signs.device.type, enabled=False):
             known = (signs.isfinite() & self.fitted).float()
@@ -57,5 +73,8 @@ class Discriminant(nn.Module):
             scores = ((signs.nan_to_num() - self.centre) / self.spread).clamp(-4, 4)[:, None]
             covariance = self.covariance * used[:, None] * used[..., None] + torch.diag_embed(1 - used)
             weights = torch.linalg.solve(covariance, self.means.T * used[..., None]).transpose(1, 2)
+            sureness = torch.where((used * self.whole).any(1), 1, self.partial)
+            weights = weights * sureness[:, None, None]
             logits = (weights * (scores - self.means / 2)).sum(dim=2)
-        return {"logits": self.completed(logits), "used": used > 0, "weights": weights, "offsets": scores - self.means}
+        found = {"used": used > 0, "weights": weights, "offsets": scores - self.means, "sureness": sureness}
+        return found | {"logits": self.completed(logits)}

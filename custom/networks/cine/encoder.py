@@ -111,7 +111,7 @@ class CineEncoder(nn.Module):
         return tokens + self.positions(selection.grid, selection.index)
 
     def encode(self, maps: list[Tensor], selection: Selection) -> Features:
-        """Everything after the stem."""
+        """Run the transformer on the stem's maps."""
         encoded = self.transformer(self.embed(maps, selection))
         tokens = encoded[:, 1:] if self.fusion is None else self.fusion(encoded[:, 1:], maps, selection)
         skips = [volume.movedim(4, 1) for volume in maps] if selection.index is None else []

@@ -153,7 +153,7 @@ class ViewAlignment(nn.Module):
 
 
 class MoViD(MoViDNet):
-    """`outputs` also has `areas` (B, V, T, 3) in cm², `measurements` (B, V, M), and each branch's own logits."""
+    """`outputs` also has `areas` (B, V, T, 3) in cm², `measurements` (B, V, M), and the logits of each branch."""
 
     anatomy: Any
 

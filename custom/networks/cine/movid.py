@@ -13,6 +13,7 @@ from custom.networks.cine.discriminant import Discriminant
 from custom.networks.devices import in_pieces
 
 CUE_GAIN = 5.0  # brings the motion of a wall to about the range of the image
+_NEVER_EXCLUDED = 0.05  # the probability from which a class stays a candidate for a heart that is measured in part
 
 # The subjects (N,) and views (N,) at which a mask (B, V) is true. Indexing by the mask itself waits for a GPU.
 Places = tuple[Tensor, ...]
@@ -24,12 +25,12 @@ def reverse_gradient(tensor: Tensor) -> Tensor:
 
 
 def spread_over_views(values: Tensor, present: Tensor, places: Places = ()) -> Tensor:
-    """Values (N, ...) of the present clips to (B, V, ...), zero where a view is absent."""
+    """Put the present clips' values (N, ...) in their places (B, V, ...), with zeros where a view is absent."""
     return values.new_zeros((*present.shape, *values.shape[1:])).index_put(places or (present,), values)
 
 
 def mean_over_views(values: Tensor, present: Tensor) -> Tensor:
-    """(B, V, K), zero where a view is absent, to (B, K)."""
+    """The mean (B, K) over the present views of `values` (B, V, K), which are zero where a view is absent."""
     return values.sum(dim=1) / present.sum(dim=1, keepdim=True).clamp(min=1)
 
 
@@ -52,7 +53,7 @@ def motion_gate(change: Tensor) -> Tensor:
 
 
 def warp(clips: Tensor, matrix: Tensor) -> Tensor:
-    """Clips (N, H, W, T) in the pose of one of `pose_matrices`."""
+    """Turn and shift clips (N, H, W, T) by one of `pose_matrices`."""
     frames = clips.movedim(3, 1).float()
     with torch.autocast(clips.device.type, enabled=False):
         grid = functional.affine_grid(matrix[None, :2], [1, 1, *frames.shape[2:]], False)
@@ -155,7 +156,10 @@ class MoViDNet(nn.Module):
         self.calibration = Calibration(classes, views, fit_input_kind=True)
 
     def cross_fitted(self) -> Tensor | None:
-        """The training subjects' logits from anatomy branches fitted without them. They stand in for the whole."""
+        """For calibration: each training subject's logits from an anatomy branch fitted without that patient.
+
+        The image branch is left out of them, since it would have to be trained again for every fold.
+        """
         return self.crossed
 
     def present(self, image: Tensor) -> Tensor:
@@ -192,10 +196,14 @@ class MoViDNet(nn.Module):
         """For each view `present`, `disease`, `view` and `view_logits`; and the calibrated `logits`.
 
         With `signs` also these, the `image_share` (B, classes) of the logits before calibration,
-        the classes' `anatomy_ranges`, and the `Discriminant`'s outputs under `anatomy_`.
+        the classes' `anatomy_ranges` and `anatomy_shares`, and the `Discriminant`'s outputs under `anatomy_`.
         """
         fused = self._fuse(image, signs)
-        return fused | self.calibration.outputs(image, fused["logits"])
+        fused |= self.calibration.outputs(image, fused["logits"])
+        if "floors" in fused and "anatomy_sureness" in fused:  # the floors were fitted to hearts that are better known
+            floors = fused["floors"]
+            fused["floors"] = floors.where(fused["anatomy_sureness"][:, None] == 1, floors.clamp(max=_NEVER_EXCLUDED))
+        return fused
 
     def _read_views(self, image: Tensor) -> dict[str, Tensor]:
         present = self.present(image)
@@ -208,7 +216,8 @@ class MoViDNet(nn.Module):
         if self.anatomy is None or signs is None:
             return out
         found = self.anatomy(signs) | {"ranges": self.anatomy.ranges.expand(image.shape[0], -1, -1, -1)}
-        share = out["logits"] * torch.where(found["used"].any(dim=1, keepdim=True), self.image_weight, 1.0)
+        found["shares"] = self.anatomy.shares.expand(image.shape[0], -1, -1)
+        share = out["logits"] * torch.where(found["used"].any(1), self.image_weight * found["sureness"], 1.0)[:, None]
         out |= {f"anatomy_{key}": value for key, value in found.items()}
         return out | {"signs": signs, "image_share": share, "logits": share + found["logits"]}
 
@@ -217,9 +226,9 @@ class MoViDNet(nn.Module):
 
 
 class MoViDTraining(nn.Module):
-    """What `MoViDLoss` needs of a `MoViDNet`.
+    """Wraps a `MoViDNet` for training, so that `forward` returns the embeddings and logits that `MoViDLoss` needs.
 
-    `clips_at`, from `PrepareViews`, says where the batch has clips. It changes no result.
+    `clips_at`, from `PrepareViews`, lists the batch's present clips. It only saves waiting for a GPU to find them.
     """
 
     def __init__(self, network: MoViDNet) -> None:

@@ -21,7 +21,7 @@ def divide(size: Sequence[int], by: Sequence[int]) -> Triple:
 
 
 def indices(count: int, like: Tensor) -> Tensor:
-    """0, 1, ... on the device of `like`. A traced network would remember the device that `arange` was given."""
+    """Like `arange` on the device of `like`, but without fixing that device in a traced network."""
     return like.new_ones(count, dtype=torch.long).cumsum(0) - 1
 
 
