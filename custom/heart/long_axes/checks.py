@@ -61,7 +61,8 @@ def _shows_other_view(trace: Trace) -> bool:
     size = {name: area.mean() for name, area in trace.areas.items()}
     right_atrium, right_ventricle = size["ra"] > 0.2 * size["la"], size["rv"] > 0.15 * size["lv"]
     if trace.view.kind == "4ch":
-        return bool(size["la"] and not right_atrium and size["rv"] < 0.35 * size["lv"])
+        outflow = trace.walled.mean() < 0.95  # the aortic valve of a 3ch is a gap in the wall
+        return bool(size["la"] and not right_atrium and (outflow or not right_ventricle))
     return bool(right_atrium or (right_ventricle and trace.view.kind == "2ch"))
 
 
