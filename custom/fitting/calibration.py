@@ -19,7 +19,7 @@ from custom.metrics.calibration import candidate_floors, fit_scale_and_bias, thr
 from custom.networks.calibration import Calibration, Familiarity
 from custom.targets import NumberTarget, Target
 
-_DESCRIBED = 200  # training subjects, at most
+_DESCRIBED = 200  # training patients, at most
 _FALSE_ALARMS = 0.002
 _ABOUT_EQUAL = 1.5  # the ratio of the commonest to the rarest class up to which the likeliest class is called
 
@@ -82,6 +82,7 @@ class Calibrator:
         else:
             self._fit_classes(calibration, logits, part, validated)
         train = sorted(self.parts["train"], key=lambda subject: subject["subject"])
+        train = list({subject["patient"]: subject for subject in train}.values())  # one scan each
         chosen = [train[index] for index in np.random.default_rng(0).permutation(len(train))[:_DESCRIBED]]
         doubts: list[Any] = []
         fit_familiarity(calibration.familiarity, (image for image, *_ in _inputs(dataset, chosen, doubts)))

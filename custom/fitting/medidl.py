@@ -20,8 +20,10 @@ from custom.metrics.calibration import fit_scale_and_bias
 from custom.networks.medidl.logistic import LogisticBaseline
 from custom.networks.medidl.model import MedIDL, outcomes_of
 from custom.networks.medidl.paths import FEWEST
+from custom.transforms.processing import processed_copies
 
-_BATCH = 8
+_BATCH, _PROCESSED = 8, 24
+_DESCRIBED, _DESCRIBED_VALUES = 400, 50_000_000
 _KNOWN = ("target", "covariate_values")
 
 
@@ -105,12 +107,34 @@ def _remembering(network: MedIDL, dataset: SubjectDataset) -> Callable[[Tensor],
     return lambda images: torch.cat([encode(image) for image in images]).to(images.device)
 
 
+def _processing_effects(network: MedIDL, dataset: SubjectDataset, encode: Callable) -> Tensor | None:
+    """(J, width): how each kind of processing moves a pretrained encoder's features, on average."""
+    if not hasattr(network.encoder, "repository"):
+        return None
+    # In an order that does not depend on the fold, so that most of the copies are in the cache.
+    names = [hashlib.sha256(subject["subject"].encode()).digest() for subject in dataset.data]
+    images = [_Images(dataset)[index].to(network.control_mean) for index in np.argsort(names)[:_PROCESSED]]
+    return torch.stack([encode(processed_copies(image)) - encode(image[None]) for image in images]).mean(0)
+
+
 def _fit_features(network: MedIDL, dataset: SubjectDataset, **modules: Any) -> dict[str, Tensor]:
-    device = network.control_mean.device
-    found = _encode(dataset, device, z=_remembering(network.eval(), dataset), **modules)
+    device, encode = network.control_mean.device, _remembering(network.eval(), dataset)
+    found = _encode(dataset, device, z=encode, **modules)
     found["patient"] = _patient_numbers(dataset, found["target"])
-    found["evidence"] = network.fit_features(found["z"], found["covariate_values"], found["target"], found["patient"])
+    known = (found[key] for key in ("z", "covariate_values", "target", "patient"))
+    found["evidence"] = network.fit_features(*known, ignored=_processing_effects(network, dataset, encode))
     return found
+
+
+def _fit_familiarity(network: MedIDL, dataset: SubjectDataset) -> None:
+    """On one scan of each patient, and at most `_DESCRIBED`, fewer if they are large."""
+    if (familiarity := network.familiarity) is None:
+        return
+    scans = sorted({subject["patient"]: index for index, subject in enumerate(dataset.data)}.items())
+    size = network.control_mean.numel() if familiarity.of_graphs else network.encoder.width
+    drawn = np.random.default_rng(0).permutation(len(scans))[: np.clip(_DESCRIBED_VALUES // size, 50, _DESCRIBED)]
+    images, read = _Images(dataset), torch.nn.Identity() if familiarity.of_graphs else _remembering(network, dataset)
+    familiarity.fit(torch.cat([read(images[scans[k][1]][None].to(network.control_mean)) for k in drawn]))
 
 
 def _choose_shrinkage(network: MedIDL, dataset: SubjectDataset) -> None:
@@ -152,6 +176,7 @@ def fit_medidl(
     device, condensed = _fit_inputs(network, training), {"original": network.original} if network.fixed else {}
     _fit_control_mean(network, training, control)
     found = _fit_features(network, training, **condensed)
+    _fit_familiarity(network, training)
     if trials is not None and network.vote is not None and network.vote.chooses:
         trials.choose(network, found["z"], found["covariate_values"], found["target"], found["patient"])
     if network.graph_encoder is not None and network.discriminant is not None:

@@ -13,6 +13,7 @@ RECORD = (
 )
 _QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 _THUMBNAIL = 32
+_FEWEST = 5  # patients behind anything that is stored, since a trained bundle is shared
 _MAX_VALUES = 50_000
 _TIME_ROUGHNESS, _STILL = len(_QUANTILES) + 3, -6.5  # its place among the measures, and a still's value
 
@@ -53,7 +54,7 @@ class Familiarity(nn.Module):
         for channel in range(len(self.centre)):
             present = thumbnails[:, channel].any(1)
             described, pictures = summaries[present, channel], thumbnails[present, channel]
-            if len(described) < 5:
+            if len(described) < _FEWEST:
                 continue
             # Each picture is compared with the mean of the others, as a new one would be.
             likeness = functional.cosine_similarity(pictures, pictures.sum(0) - pictures, dim=1)
@@ -63,9 +64,8 @@ class Familiarity(nn.Module):
             floor[: len(_QUANTILES) + 1] *= described[:, len(_QUANTILES)].mean()
             centre, scale = measures.mean(0), measures.std(0).maximum(floor)
             self.layout[channel], self.centre[channel] = pictures.mean(0), centre
-            self.tolerance[channel] = (limits[len(described)] * scale).maximum(
-                (measures - centre).abs().quantile(0.995, 0)
-            )
+            furthest = (measures - centre).abs().topk(_FEWEST, dim=0).values.mean(0)
+            self.tolerance[channel] = (limits[len(described)] * scale).maximum(furthest)
 
     def distance(self, image: Tensor) -> Tensor:
         """(B,); above 1 is unlike the training inputs."""

@@ -8,7 +8,7 @@ from custom.data.datasets import SubjectDataset
 from custom.results.alignments import Alignments
 from custom.results.cines import CineResults
 from custom.results.classification import ClassifierResults
-from custom.results.declining import another_kind_of_scan, doubted_on_reading, no_heartbeat
+from custom.results.declining import Check, another_kind_of_scan, doubted_on_reading, no_heartbeat, prepared_otherwise
 from custom.results.explanations import MedIDLExplanations
 from custom.results.segmentation import HeartResults
 from custom.results.why import DiagnosisResults, unfamiliar_heart
@@ -26,7 +26,9 @@ def medidl_results(
 ) -> ClassifierResults:
     explanations = MedIDLExplanations(network, inputs, target, explain, saliency, atlas)
     extras = [Alignments(), explanations] if hasattr(network, "control_mean") else [Alignments()]
-    return ClassifierResults(target, network.embeddings, extras, checks=[doubted_on_reading, another_kind_of_scan])
+    reasons = network.familiarity.profile.reasons if getattr(network, "familiarity", None) else []
+    checks: list[Check] = [doubted_on_reading, partial(prepared_otherwise, reasons), another_kind_of_scan]
+    return ClassifierResults(target, network.embeddings, extras, checks=checks)
 
 
 def note_registrations(results: ClassifierResults, *datasets: SubjectDataset) -> None:

@@ -57,7 +57,7 @@ class ClassifierResults(Results):
         if "calibration" in outputs:
             record = (float(f"{value:.7g}") for value in outputs["calibration"].tolist())
             calibration = dict(zip(RECORD, record, strict=True))
-            row["unfamiliarity"] = float(outputs["unfamiliarity"])
+            row["unfamiliarity"] = float(outputs.get("unfamiliar_preparation", outputs["unfamiliarity"]))
         row["warning"] = refusal
         if refusal:
             logger.warning("%s gets no answer: %s.", subject["subject"], refusal)

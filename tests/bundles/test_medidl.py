@@ -152,6 +152,17 @@ def test_a_moved_bundle_needs_no_covariates_and_goes_past_a_bad_scan(cohort, run
     np.testing.assert_allclose(predictions(tmp_path / "out")["p_patient"], before, atol=1e-4)
 
 
+def test_series_that_were_prepared_otherwise_get_no_answer_but_the_reason(cohort, run, tmp_path):
+    series = np.load(cohort / "series" / f"{predictions(run).index[0]}.npy")
+    given = {"same": 5 * series + 100, "order": np.roll(series, 5, 1), "global": series - series.mean(1, keepdims=True)}
+    for name, values in given.items():
+        np.save(tmp_path / f"{name}.npy", values)
+    found = predictions(infer(run, tmp_path, tmp_path / "out", tr=2.0, explain=0, report=BRIEF["report"]))
+    assert found["prediction"].notna().to_dict() == {"same": True, "order": False, "global": False}
+    assert "order of the regions" in found["warning"]["order"] and "global signal" in found["warning"]["global"]
+    assert metrics_of(run)["declined"] <= 0.03 and metrics_of(run)["coverage"] >= 0.85
+
+
 def test_evaluation_and_fine_tuning_on_another_cohort(run, tmp_path):
     other = write_connectomes(tmp_path / "other", 30, seed=1, disease=1.0)
     assert metrics_of(evaluate(run, other, tmp_path / "out", report=BRIEF["report"], explain=0))["auroc"] > 0.9

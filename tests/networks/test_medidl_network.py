@@ -10,6 +10,7 @@ from custom.losses import MedIDLLoss
 from custom.networks.medidl.covariates import CovariateDesign, Harmoniser
 from custom.networks.medidl.discriminant import RidgeDiscriminant
 from custom.networks.medidl.erasure import CovariateEraser
+from custom.networks.medidl.familiarity import Familiarity, PictureProfile
 from custom.networks.medidl.fixed_encoders import matrix_log
 from custom.networks.medidl.paths import BatchStandardisation, PrincipalComponents
 
@@ -76,6 +77,26 @@ def test_the_discriminant_is_scikit_learns_ridge_regression():
     features, labels, model = torch.randn(60, 200) / 14 + 0.1, torch.arange(60) % 2, RidgeDiscriminant(200, 2, 0.3)
     model.fit_features(features, torch.zeros(60, 0), [], one_hot(labels), torch.arange(60) // 2 % 8)
     assert correlation(model.weight[:, 1], Ridge(0.3).fit(features, labels).coef_) > 0.9999
+
+
+def test_a_picture_off_the_training_patients_ways_is_unfamiliar_and_a_few_patients_leave_no_trace():
+    ways, familiarity = torch.randn(4, 200), Familiarity(PictureProfile([100, 100]))
+    trained, new = (torch.randn(200, 4) @ ways + 0.3 * torch.randn(200, 200) for _ in range(2))
+    familiarity.fit(trained)
+    assert (familiarity(new)[0] > 1).float().mean() <= 0.02
+    assert (familiarity(new + 0.4 * torch.randn(200))[0] > 1).all()
+    familiarity.fit(trained[:4])
+    assert not familiarity(10 * new)[0].any() and not familiarity.profile.mean.any()
+
+
+def test_the_linear_path_is_blind_to_what_it_is_told_to_ignore():
+    network = networks.MedIDL(networks.PixelEncoder([1, 8, 8]), {"shape": [1, 8, 8]}, 2, ridge_penalty=1)
+    labels, brightness = torch.arange(40) % 2, torch.ones(1, 64)
+    network.fit_features(
+        torch.randn(40, 64) + labels[:, None], torch.zeros(40, 0), labels, torch.arange(40), brightness
+    )
+    weight = network.discriminant.weight[:, 1]
+    assert abs(torch.cosine_similarity(weight, network.scaling.gain, dim=0)) < 1e-4 < weight.norm()
 
 
 def test_principal_components_know_a_second_scan():

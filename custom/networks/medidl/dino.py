@@ -45,6 +45,7 @@ class DinoEncoder(FixedEncoder):
 
     def __init__(self) -> None:
         super().__init__([(_WIDTH * cells, 1.0) for _ in _TAPS for cells in _CELLS])
+        self.kinds = [_WIDTH * cells for _ in _TAPS for cells in (1, 5, 9, 3)]
         self.embeddings: Any = nn.Module()
         self.embeddings.cls_token = nn.Parameter(torch.zeros(1, 1, _WIDTH))
         self.embeddings.position_embeddings = nn.Parameter(torch.zeros(1, 1 + _TRAINED_GRID**2, _WIDTH))

@@ -27,6 +27,7 @@ class FixedEncoder(nn.Module):
         super().__init__()
         self.blocks = [block for block in blocks if block[0]]
         self.width = sum(length for length, _ in self.blocks)
+        self.kinds = [length for length, _ in self.blocks]  # the runs of features whose familiarity is judged apart
 
 
 class EdgeEncoder(FixedEncoder):

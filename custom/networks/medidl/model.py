@@ -10,7 +10,8 @@ from torch.nn import functional
 from custom.errors import InputError
 from custom.networks.medidl.covariates import CovariateDesign, CovariateOffset, Harmoniser
 from custom.networks.medidl.discriminant import RidgeDiscriminant
-from custom.networks.medidl.erasure import BlockScaling, CovariateEraser
+from custom.networks.medidl.erasure import BlockScaling, CovariateEraser, span
+from custom.networks.medidl.familiarity import Familiarity, GraphProfile, PictureProfile
 from custom.networks.medidl.fixed_encoders import FixedEncoder, PixelEncoder
 from custom.networks.medidl.learned_encoders import NodeFeatures, mlp
 from custom.networks.medidl.measures import MeasureEncoder
@@ -49,6 +50,8 @@ class MedIDL(nn.Module):
         scores_decide: without `graph_encoder`, the logits are the linear path's scores. Otherwise they pass through the
             disease head, which can learn to turn any trace of a site in them to its advantage.
         graph_vote: the `graph_encoder`'s share of the vote on the disease. With None, training chooses it.
+        judge_preparation: learn how the training scans were prepared, and say of a new one whether it is familiar.
+            That is done for graphs, and for images after a fixed encoder.
     """
 
     control_mean: Tensor
@@ -71,6 +74,7 @@ class MedIDL(nn.Module):
         noise_cost: float = 0.02,
         scores_decide: bool = False,
         graph_vote: float | None = 1 / 3,
+        judge_preparation: bool = False,
     ) -> None:
         super().__init__()
         if type(ridge_penalty) not in (int, float) or ridge_penalty < 0:
@@ -114,6 +118,12 @@ class MedIDL(nn.Module):
         self.decoder = mlp((1 + len(self.others)) * d, d, self.original.width) if self.others else None
         self.target = BatchStandardisation(self.original.width) if learned else nn.Identity()
         self.calibration = calibration_for(classes)
+        self.familiarity = None
+        if judge_preparation and graph:
+            correlations = inputs["modality"] == "fmri" or bool(inputs.get("scale"))
+            self.familiarity = Familiarity(GraphProfile(shape, correlations))
+        elif judge_preparation and self.fixed and len(shape) > 2:
+            self.familiarity = Familiarity(PictureProfile(encoder.kinds))
         self.embeddings = ["disease", *self.others] + ["projections"] * bool(self.projections)
 
     def encode(self, image: Tensor) -> Tensor:
@@ -144,11 +154,14 @@ class MedIDL(nn.Module):
     def erased_columns(self, design: Tensor) -> Tensor:
         return design if self.erasure else design[:, :0]
 
-    def fit_features(self, encoded: Tensor, covariates: Tensor, labels: Tensor, patients: Tensor) -> Tensor:
+    def fit_features(
+        self, encoded: Tensor, covariates: Tensor, labels: Tensor, patients: Tensor, ignored: Tensor | None = None
+    ) -> Tensor:
         """Fit all that lies between the encoder and the heads, and return the `evidence` to train on.
 
         The arguments are the training subjects' (N, width), which become z in place, (N, K), (N,) and patients'
-        numbers (N,), which count from 0 through one class after another.
+        numbers (N,), which count from 0 through one class after another. The linear path is made blind to changes of
+        the encoder's output along the `ignored` rows (J, width).
         """
         (design, outcomes), z = self.fit_design(covariates, labels, patients), encoded
         if self.offset is not None:
@@ -167,6 +180,9 @@ class MedIDL(nn.Module):
             self.components.fit_features(erased, int(patients.max()) + 1)
         if self.discriminant is None:
             return torch.cat([self.evidence(rows).clone() for rows in z.split(_ROWS)])
+        if ignored is not None and isinstance(self.scaling, BlockScaling):
+            basis = span((ignored * self.scaling.gain).T).to(z)
+            z = z - z @ basis @ basis.T
         widths = self.design.widths if self.erasure else []
         crossed = self.discriminant.fit_features(
             z, self.erased_columns(design), widths, outcomes, patients % INNER_FOLDS
@@ -226,11 +242,15 @@ class MedIDL(nn.Module):
 
     def outputs(self, image: Tensor, covariates: Tensor | None = None) -> dict[str, Tensor]:
         """`logits`; the embeddings `disease`, `covariate` and `individual` (B, d); `projections` (B, K, d)."""
-        z = self.adjust(self.encode(image), covariates)
+        z = self.adjust(encoded := self.encode(image), covariates)
         outputs = self.heads(z, self.evidence(z))
         outputs |= self.calibration.outputs(image, outputs["logits"])
         if "unfamiliarity" in outputs and isinstance(self.encoder, MeasureEncoder):  # a table is no picture
             outputs["unfamiliarity"] = self.encoder.unfamiliarity(image)
+        if "unfamiliarity" in outputs and self.familiarity is not None:
+            with torch.no_grad(), torch.autocast(image.device.type, enabled=False):
+                judged = self.familiarity(image.float() if self.familiarity.of_graphs else encoded)
+            outputs["unfamiliar_preparation"], outputs["unfamiliar_measures"] = judged
         return outputs
 
 
