@@ -3,6 +3,7 @@
 python -m tests.benchmarks.connectome_checks shortcut DATA/abide OUT  sites that predict the label in training only
 python -m tests.benchmarks.connectome_checks heads DATA/abide OUT     what each head does, and what is lost without it
 python -m tests.benchmarks.connectome_checks baseline DATA/abide CV   tuned tangent regression on a study's folds
+python -m tests.benchmarks.connectome_checks small DATA/abide OUT     MedIDL and that regression on 200 subjects
 python -m tests.benchmarks.connectome_checks scale SUBJECTS OUT       time and memory on generated connectomes
 """
 
@@ -25,7 +26,7 @@ from custom.metrics.probes import probe
 from custom.metrics.subgroups import wilson
 from custom.networks import TangentEncoder
 from custom.transforms.correlations import denoised, pearson
-from tests.commands import metrics_of, train
+from tests.commands import metrics_of, study, train
 
 BUNDLE = "medidl_classification"
 BRIEF = {"explain": 0, "tracking_uri": "off", "report": "$lambda folder, metrics: None"}
@@ -44,8 +45,8 @@ def shortcut(data, out):
     table["split"] = np.where(draws < np.where(agrees, 0.85, 0.15), "train", "test")
     out.mkdir(parents=True)
     table.to_csv(out / "subjects.csv", index=False)
-    for name, own in {"default": {}, "three": {"covariates": "age,sex,site"}, "none": {"erasure": False}}.items():
-        found = metrics_of(train(BUNDLE, out / "subjects.csv", out / name, seed=2, **own | BRIEF))
+    for name, settings in {"default": {}, "three": {"covariates": "age,sex,site"}, "none": {"erasure": False}}.items():
+        found = metrics_of(train(BUNDLE, out / "subjects.csv", out / name, seed=2, **settings | BRIEF))
         print(
             f"{name}: AUROC {found['auroc']:.3f} {np.round(found['intervals']['auroc'], 3)}", found["audit"]["verdict"]
         )
@@ -70,9 +71,11 @@ def heads(data, out):
         for key in (key for key in ("disease", "covariate", "individual") if key in arrays):
             rows = pd.DataFrame(arrays[key], arrays["subject"])
             nearest = cosine_similarity(*(rows.loc[half["subject"]] for half in halves)).argmax(1)
-            found, own = nearest == np.arange(len(nearest)), rows.loc[tested["subject"]].to_numpy()
+            found, embedded = nearest == np.arange(len(nearest)), rows.loc[tested["subject"]].to_numpy()
             site, age = (
-                probe(own, tested[column].to_numpy(), tested["subject"].tolist(), categorical=column == "site").score
+                probe(
+                    embedded, tested[column].to_numpy(), tested["subject"].tolist(), categorical=column == "site"
+                ).score
                 for column in ("site", "age")
             )
             print(
@@ -81,9 +84,12 @@ def heads(data, out):
             )
 
 
-def baseline(data, study):
-    """Ridge regression on tangent edges, with its penalty chosen on inner folds, and nothing erased."""
-    table = _table(data).merge(pd.read_csv(study / "predictions.csv")[["subject", "fold", "p_autism"]])
+def baseline(data, folder):
+    """Ridge regression on tangent edges, with its penalty chosen on inner folds, and nothing erased.
+
+    Both models are scored on the subjects that MedIDL answered.
+    """
+    table = _table(data).merge(pd.read_csv(folder / "predictions.csv")[["subject", "fold", "p_autism"]])
     labels, series = (table["label"] == "autism").to_numpy(), [np.load(path) for path in table["image"]]
     kinds = {
         "Ledoit-Wolf": (0, [pearson(one, ledoit_wolf=True) for one in series]),
@@ -104,14 +110,27 @@ def baseline(data, study):
                 cv=KFold(5, shuffle=True, random_state=0),
             )
             scores[held] = search.fit(kernel[~held], labels[~held] - labels[~held].mean()).predict(kernel[held])
-        ours, draws = (
-            table["p_autism"].to_numpy(),
-            np.random.default_rng(0).integers(len(table), size=(500, len(table))),
-        )
-        pairs = np.array([[roc_auc_score(labels[rows], own[rows]) for own in (scores, ours)] for rows in draws])
-        auroc, ends = roc_auc_score(labels, scores), np.quantile([pairs[:, 0], np.diff(pairs)[:, 0]], [0.025, 0.975], 1)
-        lead = roc_auc_score(labels, ours) - auroc
+        ours, answered = table["p_autism"].to_numpy(), np.flatnonzero(table["p_autism"].notna())
+        draws = [answered, *np.random.default_rng(0).choice(answered, (500, len(answered)))]
+        pairs = np.array([[roc_auc_score(labels[rows], model[rows]) for model in (scores, ours)] for rows in draws])
+        auroc, lead = pairs[0, 0], pairs[0, 1] - pairs[0, 0]
+        ends = np.quantile([pairs[1:, 0], np.diff(pairs[1:])[:, 0]], [0.025, 0.975], 1)
         print(f"{name}: AUROC {auroc:.3f} {ends[:, 0].round(3)}; MedIDL leads by {lead:.3f} {ends[:, 1].round(3)}")
+
+
+def small(data, out):
+    out.mkdir(parents=True)
+    _table(data).sample(200, random_state=7).to_csv(out / "subjects.csv", index=False)
+    found = metrics_of(
+        study("CrossValidation", BUNDLE, out / "subjects.csv", out / "cv", seed=7, covariates="age,sex,site", **BRIEF)
+    )
+    print(
+        {
+            name: (round(found[name], 3), np.round(found["intervals"][name], 3))
+            for name in ("auroc", "declined", "coverage")
+        }
+    )
+    baseline(data, out / "cv")
 
 
 def scale(subjects, out):

@@ -84,6 +84,7 @@ def test_a_picture_off_the_training_patients_ways_is_unfamiliar_and_a_few_patien
     trained, new = (torch.randn(200, 4) @ ways + 0.3 * torch.randn(200, 200) for _ in range(2))
     familiarity.fit(trained)
     assert (familiarity(new)[0] > 1).float().mean() <= 0.02
+    assert (familiarity(trained)[0] > 1).float().mean() <= 0.02
     assert (familiarity(new + 0.4 * torch.randn(200))[0] > 1).all()
     familiarity.fit(trained[:4])
     assert not familiarity(10 * new)[0].any() and not familiarity.profile.mean.any()

@@ -48,6 +48,7 @@ class GraphProfile(nn.Module):
             *["its edges have other values, as after another threshold, filter or measure of connectivity"] * 4,
             *["its regions' features differ, as when series are standardised or filtered"] * 2 * bool(features),
         ]
+        self.usual_side = [1, 1, 0, 0, 0, 0, 0, 1, 0][: len(self.reasons)]
 
     def fit_reference(self, graphs: Tensor) -> None:
         edges, nodes = graphs[:, 0].mean(0).tensor_split([self.regions], dim=1)
@@ -83,7 +84,7 @@ class PictureProfile(nn.Module):
     """From a fixed encoder's features (B, `width`) of pictures or volumes to measures (B, K).
 
     For each block of features, the measure is how far it lies from the training mean, once the ways in which the
-    training patients differ most are taken out. A last measure is how far the features lie in those ways.
+    training patients differ most are taken out. A last measure is the whole distance.
     """
 
     mean: Tensor
@@ -95,6 +96,7 @@ class PictureProfile(nn.Module):
         self.register_buffer("mean", torch.zeros(sum(blocks)))
         self.register_buffer("gain", torch.zeros(sum(blocks)))
         self.reasons = ["it shows another part or another view, or was processed otherwise"] * (len(blocks) + 1)
+        self.usual_side = [-1] * len(self.reasons)
 
     def fit_reference(self, features: Tensor) -> None:
         spread, mean = torch.std_mean(features, dim=0)
@@ -105,17 +107,18 @@ class PictureProfile(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         standard, directions = (features - self.mean) * self.gain, functional.normalize(self.components.weight, dim=0)
-        along = standard @ directions
-        parts = [*(standard - along @ directions.T).split(self.blocks, dim=1), along]
+        parts = [*(standard - standard @ directions @ directions.T).split(self.blocks, dim=1), standard]
         return (torch.stack([part.norm(dim=1) for part in parts], dim=1) + 1e-3).log()
 
 
 class Familiarity(nn.Module):
     """Gives a `profile`'s distance (B,) from the training patients', above 1 if unfamiliar, and its z-scores (B, K).
 
-    Both are 0 if the patients were too few to tell.
+    Both are 0 if the patients were too few to tell. A profile has `reasons`, which say what it means if a measure lies
+    far out, and each measure's `usual_side`: 1 or -1 if a value on that side only makes a scan more typical.
     """
 
+    usual_side: Tensor
     centre: Tensor
     spread: Tensor
     whitening: Tensor
@@ -123,6 +126,7 @@ class Familiarity(nn.Module):
     def __init__(self, profile: GraphProfile | PictureProfile) -> None:
         super().__init__()
         self.profile, self.of_graphs, count = profile, isinstance(profile, GraphProfile), len(profile.reasons)
+        self.register_buffer("usual_side", torch.tensor(profile.usual_side).float(), persistent=False)
         self.register_buffer("centre", torch.zeros(count))
         self.register_buffer("spread", torch.ones(count))
         self.register_buffer("whitening", torch.zeros(count, count))
@@ -154,4 +158,6 @@ class Familiarity(nn.Module):
 
     def forward(self, values: Tensor) -> tuple[Tensor, Tensor]:
         deviations = (self.profile(values) - self.centre) * self.whitening.any()
+        # A training scan is part of the reference, and so more typical than any new one.
+        deviations = deviations - self.usual_side * (self.usual_side * deviations - 1.5 * self.spread).clamp(min=0)
         return (deviations @ self.whitening).norm(dim=1), deviations / self.spread
