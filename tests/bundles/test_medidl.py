@@ -154,13 +154,12 @@ def test_a_moved_bundle_needs_no_covariates_and_goes_past_a_bad_scan(cohort, run
 
 def test_series_that_were_prepared_otherwise_get_no_answer_but_the_reason(cohort, run, tmp_path):
     series = np.load(cohort / "series" / f"{predictions(run).index[0]}.npy")
-    given = {"same": 5 * series + 100, "order": series[:, np.arange(16).reshape(4, 4).T.ravel()]}
-    given["global"] = series - series.mean(1, keepdims=True)
+    given = {"same": 5 * series + 100, "global": series - series.mean(1, keepdims=True)}
     for name, values in given.items():
         np.save(tmp_path / f"{name}.npy", values)
     found = predictions(infer(run, tmp_path, tmp_path / "out", tr=2.0, explain=0, report=BRIEF["report"]))
-    assert found["prediction"].notna().to_dict() == {"same": True, "order": False, "global": False}
-    assert "order of the regions" in found["warning"]["order"] and "global signal" in found["warning"]["global"]
+    assert found["prediction"].notna().to_dict() == {"same": True, "global": False}
+    assert "global signal" in found["warning"]["global"]
     assert metrics_of(run)["declined"] <= 0.03 and metrics_of(run)["coverage"] >= 0.85
 
 

@@ -10,7 +10,7 @@ from custom.losses import MedIDLLoss
 from custom.networks.medidl.covariates import CovariateDesign, Harmoniser
 from custom.networks.medidl.discriminant import RidgeDiscriminant
 from custom.networks.medidl.erasure import CovariateEraser
-from custom.networks.medidl.familiarity import Familiarity, PictureProfile
+from custom.networks.medidl.familiarity import Familiarity, GraphProfile, PictureProfile
 from custom.networks.medidl.fixed_encoders import matrix_log
 from custom.networks.medidl.paths import BatchStandardisation, PrincipalComponents
 
@@ -77,6 +77,19 @@ def test_the_discriminant_is_scikit_learns_ridge_regression():
     features, labels, model = torch.randn(60, 200) / 14 + 0.1, torch.arange(60) % 2, RidgeDiscriminant(200, 2, 0.3)
     model.fit_features(features, torch.zeros(60, 0), [], one_hot(labels), torch.arange(60) // 2 % 8)
     assert correlation(model.weight[:, 1], Ridge(0.3).fit(features, labels).coef_) > 0.9999
+
+
+def test_graphs_in_another_order_or_with_a_threshold_are_unfamiliar_for_that_reason_but_an_empty_region_is_not():
+    mixing = torch.cat([0.6 * torch.randn(8, 40), torch.full((1, 40), 0.8), torch.eye(40)])
+    graphs = torch.stack([(torch.randn(120, 49) @ mixing).T.corrcoef() - torch.eye(40) for _ in range(200)])[:, None]
+    familiarity, new, order = Familiarity(GraphProfile([1, 40, 40], True)), graphs[100:], torch.randperm(40)
+    familiarity.fit(graphs[:100])
+    emptied = new.clone()
+    emptied[..., 3, :] = emptied[..., 3] = 0
+    assert all((familiarity(sound)[0] > 1).float().mean() <= 0.03 for sound in (new, emptied, graphs[:100]))
+    for changed, words in ((new[..., order, :][..., order], "another order"), (new.clamp(min=0), "threshold")):
+        distances, scores = familiarity(changed)
+        assert (distances > 1).all() and all(words in familiarity.profile.reasons[k] for k in scores.abs().argmax(1))
 
 
 def test_a_picture_off_the_training_patients_ways_is_unfamiliar_and_a_few_patients_leave_no_trace():

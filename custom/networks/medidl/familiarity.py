@@ -15,6 +15,7 @@ from custom.networks.medidl.paths import FEWEST, PrincipalComponents
 _FLOOR = 0.02  # a measure that happens to be constant must not make every small change strange
 _FOLDS, _COMPONENTS = 8, 24
 _TAIL = 0.02  # the limit is the mean distance of this share of the training patients, the furthest ones
+_MISPLACED = 4  # standard deviations
 _FALSE_ALARMS = 0.001  # if the measures were normal, which decides the limit in a small cohort
 
 
@@ -151,6 +152,7 @@ class Familiarity(nn.Module):
         whitening = torch.linalg.inv(torch.linalg.cholesky(covariance)).T
         distances = ((measures - measures.mean(0)) @ whitening).norm(dim=1)
         furthest = distances.topk(max(round(_TAIL * count), FEWEST)).values.mean()
+        furthest *= max(FEWEST / (_TAIL * count), 1) ** 0.15  # in a small cohort, five patients are a larger share
         hotelling = size * (count**2 - 1) / (count * (count - size)) * stats.f.isf(_FALSE_ALARMS, size, count - size)
         self.centre.copy_(measures.mean(0))
         self.spread.copy_(covariance.diag().sqrt())
@@ -160,4 +162,6 @@ class Familiarity(nn.Module):
         deviations = (self.profile(values) - self.centre) * self.whitening.any()
         # A training scan is part of the reference, and so more typical than any new one.
         deviations = deviations - self.usual_side * (self.usual_side * deviations - 1.5 * self.spread).clamp(min=0)
-        return (deviations @ self.whitening).norm(dim=1), deviations / self.spread
+        distance, scores = (deviations @ self.whitening).norm(dim=1), deviations / self.spread
+        # A graph of few regions shows their order in one measure only, which all the others would drown.
+        return distance.maximum(-scores[:, 0] / _MISPLACED) if self.of_graphs else distance, scores
