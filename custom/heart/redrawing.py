@@ -86,5 +86,9 @@ def _trimmed(stroke: np.ndarray, ring: np.ndarray) -> np.ndarray:
     """The stroke without the ends by which a hand overshoots the outline `ring`."""
     along = np.r_[0, np.linalg.norm(np.diff(stroke, axis=0), axis=1).cumsum()]
     even = np.stack([np.interp(np.linspace(0, along[-1], 400), along, axis) for axis in stroke.T], axis=1)
-    touches = np.flatnonzero(np.linalg.norm(even[:, None] - ring, axis=2).min(1) < 1)
-    return even[min(touches[touches < 100], default=0) : max(touches[touches >= 300], default=399) + 1]
+    distances = np.linalg.norm(even[:, None] - ring, axis=2).min(1)
+    for _ in range(2):
+        # An end that lies near the outline was probably meant to be on it, so less of it may go.
+        first = min(np.flatnonzero(distances[: 190 if distances[0] > 4 else 100] < 1), default=0)
+        even, distances = even[first:][::-1], distances[first:][::-1]
+    return even

@@ -92,12 +92,13 @@ def heart_box(view: View) -> np.ndarray:
 def orientation(view: View) -> dict[str, Any]:
     """`turn` (2, 2) takes pixels to mm across and down the screen. `letters` name its right, top, left and bottom.
 
-    A short axis is seen from the apex, and a long axis as radiologists show the nearest plane. A scan without a true
-    position has no letters, and is only turned, so that its RV lies on the left.
+    A short axis is seen from the apex, a 4ch as an axial plane, and another long axis as the nearest plane. A scan
+    without a true position has no letters, and is only turned, so that its RV lies on the left.
     """
     axes, letters = view.affine[:3, :2] / view.spacing[:2], []
     if view.hand:
-        right, up = _RADIOLOGICAL[np.abs(normal_of(view)).argmax()] if view.kind in LONG_AXES else _FROM_APEX
+        plane = 2 if view.kind == "4ch" else np.abs(normal_of(view)).argmax()
+        right, up = _RADIOLOGICAL[plane] if view.kind in LONG_AXES else _FROM_APEX
         turn = max(_TURNS, key=lambda turn: right @ axes @ turn[0] - up @ axes @ turn[1])
         letters = [_letters(sign * axes @ turn[row]) for row, sign in ((0, 1), (1, -1), (0, -1), (1, 1))]
     else:

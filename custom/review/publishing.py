@@ -31,7 +31,7 @@ class Publisher:
 
     def __init__(self, folder: Path) -> None:
         self.folder, self.problems = folder, dict[str, str]()
-        self._waiting: dict[str, object] = {_COHORT: None} if (folder / MARKER).exists() else {}
+        self._waiting: dict[str, object] = {}
         self._unexported: set[str] = set()
         self._changed, self._closing = threading.Condition(), False
         self._worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=_begin)

@@ -21,12 +21,13 @@ from custom.data.names import safe_name
 from custom.errors import InputError
 from custom.files import Ledger, plain
 from custom.local import ADDRESS, foreign, listen
+from custom.results.collecting import SubjectsFailed
 from custom.results.edits import is_current
 from custom.results.hearts import PAGE
 from custom.results.mask_files import RECORD
 from custom.review import showing
 from custom.review.pictures import outlines
-from custom.review.publishing import Publisher
+from custom.review.publishing import MARKER, Publisher
 from custom.review.requests import Action
 from custom.review.study import OpenStudy, Outdated
 from custom.runs.folder import hold
@@ -181,8 +182,11 @@ def serve(folder: Path, port: int, browse: bool = True) -> None:
             stack.enter_context(FileLock(folder / ".review.lock", timeout=0))
         except Timeout:
             raise InputError(f"{folder} is already open for review. Use that page, or stop its command.") from None
-        if not (folder / "measurements.csv").is_file():
-            measure_folder(folder)
+        if (folder / MARKER).exists() or not (folder / "measurements.csv").is_file():
+            print("Writing the results that the last review left unwritten.", flush=True)
+            with contextlib.suppress(SubjectsFailed):  # the work list shows them
+                measure_folder(folder)
+            (folder / MARKER).unlink(missing_ok=True)
         with hold(folder) as ledger:
             adopt_results(ledger)
         stack.enter_context(Ledger(folder))

@@ -26,7 +26,7 @@ def test_a_loop_is_the_new_outline_and_the_wall_takes_what_the_cavity_gives_up()
 
 @pytest.mark.parametrize("backwards", [False, True])
 def test_an_open_stroke_moves_only_the_outline_between_its_ends(backwards):
-    cut = np.linspace([45.5, 10], [45.5, 40], 20)[:: -1 if backwards else 1]
+    cut = np.linspace([45.5, 10], [45.5, 54], 20)[:: -1 if backwards else 1]
     assert np.sum((redrawn(PLANE, "lv", cut) == 3) != (PLANE == 3) & (np.arange(70) <= 45)[:, None]) <= 2
     bulge = redrawn(PLANE, "myocardium", arc(19, -45, 45)[:: -1 if backwards else 1])
     assert area(bulge, 2) - area(PLANE, 2) == pytest.approx(np.pi * (19**2 - 15**2) / 4, rel=0.1)

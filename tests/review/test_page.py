@@ -2,7 +2,6 @@
 
 import shutil
 import socket
-import time
 
 import numpy as np
 import pydicom
@@ -159,9 +158,6 @@ def test_a_step_outlasts_a_server_that_is_killed_at_once(out, new_tab):
         kill()
     shown = page.inner_text("aside")
     with reviewing(out, int(address.rpartition(":")[2])):
-        deadline = time.monotonic() + 120
-        while (out / ".unpublished").exists() and time.monotonic() < deadline:
-            time.sleep(0.2)
         assert row_of(out, "holed")["confirmed"] == "missing_slice" and row_of(out, "holed")["lv_ef"] > 0
         page.reload()
         expect(page.locator("#lv_ef")).to_be_visible()

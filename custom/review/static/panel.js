@@ -47,7 +47,7 @@ function flagItem({name, text, blanks, final, confirmed}, act) {
   const item = element("li", {className: blanks ? "blanking" : "", title: name}, text);
   const onclick = () => act({do: "confirm", flag: name, confirmed: !confirmed});
   const title = confirmed ? "Let the check blank its values again" : "I have looked: keep the values that this check blanks";
-  if (!final) item.append(element("button", {onclick, title, id: `confirm-${name}`}, confirmed ? "✓ Confirmed" : "Confirm"));
+  if (!final) item.prepend(element("button", {onclick, title, id: `confirm-${name}`}, confirmed ? "✓ Confirmed" : "Confirm"));
   return item;
 }
 
