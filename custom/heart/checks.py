@@ -6,15 +6,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from custom.heart import cycle
+from custom.heart.continuity import end_flags
 from custom.heart.given import Given
 from custom.heart.measures import MEASURES
 from custom.heart.reasons import Raised, blanked
-from custom.heart.shapes import ring_shares
+from custom.heart.shapes import around_heart, lv_width, ring_shares
 from custom.heart.structures import LV, MYOCARDIUM, RV
-
-# An LV's length over its width, with its wall. The shortest among ACDC's training patients whose RV reaches the first
-# slice has 0.57, the median of all is 0.83, and each missing centimetre takes off about 0.11.
-_BASE_MISSING, _BASE_DOUBTFUL = 0.55, 0.72
 
 
 def shape_flags(masks: np.ndarray, spacing: Sequence[float]) -> dict[str, bool]:
@@ -26,21 +23,11 @@ def shape_flags(masks: np.ndarray, spacing: Sequence[float]) -> dict[str, bool]:
     if not lv[:, 0].any():
         return flags
     # The ring is open where blood leaves the base, and a few pixels at the apex have none to speak of.
-    inner = (np.cumsum(lv > 0, 0) > max(round(10 / spacing[2]), 1)) & (np.cumsum(lv[::-1] > 0, 0)[::-1] > 1)
-    flags["broken_ring"] = bool(wall.any() and (ring_shares(masks)[inner & (lv > 0.2 * lv.max(0))] < 0.8).any())
-    spanned = np.count_nonzero(lv[:, 0])
-    # Whole stacks often begin where the LV is widest. But in systole the tricuspid valve descends out of their first
-    # slice, and the RV with it.
-    if rv[0, 1] > 0.5 * rv[:, 1].max() and lv[0].all() and wall.any():
-        areas = (lv + wall)[:, 0] * spacing[0] * spacing[1]
-        length, width = areas.sum() * spacing[2] / areas.max(), 2 * np.sqrt(areas.max() / np.pi)
-        flags["missing_base"] = bool(length < _BASE_MISSING * width)
-        flags["doubtful_base"] = bool(_BASE_MISSING <= length / width < _BASE_DOUBTFUL)
-    short = spanned < 4 or spanned * spacing[2] < 45
-    flags["incomplete_stack"] = bool(
-        spacing[2] > 20 or lv[-1, 0] > 0.5 * lv[:, 0].max() or (short and not flags.get("missing_base"))
+    inner = (np.cumsum(lv > 0, 0) > max(round(min(lv_width(masks, spacing) / 5, 10) / spacing[2]), 1)) & (
+        np.cumsum(lv[::-1] > 0, 0)[::-1] > 1
     )
-    return flags
+    flags["broken_ring"] = bool(wall.any() and (ring_shares(masks)[inner & (lv > 0.2 * lv.max(0))] < 0.8).any())
+    return flags | end_flags(around_heart(masks), list(spacing))
 
 
 def _has_gap(areas: np.ndarray) -> bool:
@@ -66,7 +53,7 @@ def value_flags(values: Mapping[str, float], myocardium: np.ndarray, raised: Rai
     """What is wrong with the values that no other check has spoken against. `myocardium` is its ml in both phases."""
     blank = blanked(raised, given.confirmed)
     kept = {name: math.nan if name in blank else value for name, value in values.items()}
-    outside = {name for name, value in kept.items() if MEASURES[name].impossible(value)}
+    outside = {name for name, value in kept.items() if MEASURES[name].impossible(value, given.surface)}
     flags = {"out_of_range": any(name.startswith("lv") for name in outside), "wrong_size": "lv_edv_ml" in outside}
     flags["mass_not_conserved"] = "lv_mass_g" not in blank and bool(myocardium.max() > 1.6 * myocardium.min())
     left, right = math.nan if any(flags.values()) else kept["lv_sv_ml"], kept["rv_sv_ml"]

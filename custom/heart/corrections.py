@@ -80,7 +80,7 @@ def overruled(view: View, phases: Mapping[str, int]) -> set[str]:
         smooth = smooth and not cycle.jumps(_between(view.curves["lv"], sorted({*chosen} - {*untouched}))).any()
         return {f"{view.kind}_unsteady"} if smooth else set()
     if not untouched:
-        return {"broken_ring", "mass_not_conserved"}
+        return {"broken_ring", "mass_not_conserved", "unequal_strokes"}
     rest = view.masks[..., untouched * 2]
     ring = shape_flags(rest[:, :, ::-1] if view.apex_first(chosen) else rest, view.spacing).get("broken_ring")
     walls = _draft(view)["myocardium"][chosen]

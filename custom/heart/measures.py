@@ -11,7 +11,8 @@ class Measure(NamedTuple):
     """A column of `measurements.csv`.
 
     `needs` names what must be sound for it to be right. A `Reason` that spoils one of these words leaves it blank:
-    the outlines of the `lv`, the `rv` or the `wall`, the wall's `segments`, a whole `beat`, its `rate`, its `filling`
+    the outlines of the `lv`, the `rv` or the `wall`, the wall's `segments`, the RV's in systole (`rv_stroke`),
+    a whole `beat`, its `rate`, its `filling`
     phase, and a ventricle's finely timed curve (`lv_curve`, `rv_curve`). Of the `long_axes`, they are the LV in the
     `2ch`, in the `4ch` or in each view of a `mean`, the left atrium (`la`), the right (`ra`) and the `tricuspid` valve.
     """
@@ -43,8 +44,10 @@ class Measure(NamedTuple):
         """Whether it grows with the body, and so has a second column per square metre of its surface."""
         return self.unit in ("ml", "g", "l/min")
 
-    def impossible(self, value: float) -> bool:
-        return value < self.possible[0] or value > self.possible[1]
+    def impossible(self, value: float, surface: float = math.nan) -> bool:
+        """If the body's `surface` is known, the least that is possible is per square metre, up to a small adult's."""
+        scale = min(surface, 1.5) if self.indexed and not math.isnan(surface) else 1
+        return value < self.possible[0] * scale or value > self.possible[1]
 
 
 _OWNERS = {"lv": "LV", "myocardium": "LV", "rv": "RV", "la": "LA", "ra": "RA"}
@@ -63,12 +66,14 @@ MEASURES = {
     "rv_edv_ml": Measure(
         "rv", "end-diastolic volume", "ml", "rv beat", "LN.RightVentricularEDVolume", "EDV", (20, 700)
     ),
-    "rv_esv_ml": Measure("rv", "end-systolic volume", "ml", "rv beat", "LN.RightVentricularESVolume", "ESV"),
-    "rv_sv_ml": Measure("rv", "stroke volume", "ml", "rv beat", "SCT.RightVentricularStrokeVolume"),
-    "rv_ef": Measure("rv", "ejection fraction", "%", "rv beat", _RV_EF, "EF", (10, 90)),
-    "rv_co_l_min": Measure("rv", "cardiac output", "l/min", "rv beat rate", "SCT.RightVentricularCardiacOutput"),
-    "rv_per_ml_s": Measure("rv", "peak ejection rate", "ml/s", "rv beat rv_curve", _EJECTION),
-    "rv_pfr_ml_s": Measure("rv", "peak filling rate", "ml/s", "rv beat rv_curve filling", _FILLING),
+    "rv_esv_ml": Measure("rv", "end-systolic volume", "ml", "rv rv_stroke beat", "LN.RightVentricularESVolume", "ESV"),
+    "rv_sv_ml": Measure("rv", "stroke volume", "ml", "rv rv_stroke beat", "SCT.RightVentricularStrokeVolume"),
+    "rv_ef": Measure("rv", "ejection fraction", "%", "rv rv_stroke beat", _RV_EF, "EF", (10, 90)),
+    "rv_co_l_min": Measure(
+        "rv", "cardiac output", "l/min", "rv rv_stroke beat rate", "SCT.RightVentricularCardiacOutput"
+    ),
+    "rv_per_ml_s": Measure("rv", "peak ejection rate", "ml/s", "rv rv_stroke beat rv_curve", _EJECTION),
+    "rv_pfr_ml_s": Measure("rv", "peak filling rate", "ml/s", "rv rv_stroke beat rv_curve filling", _FILLING),
     "lv_mass_g": Measure("myocardium", "mass", "g", "lv wall", "LN.LeftVentricleMass", possible=(15, 600)),
     "max_wall_mm": Measure("myocardium", "thickest segment", "mm", _SEGMENTS, ""),
     "gcs_pct": Measure(

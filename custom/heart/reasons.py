@@ -35,8 +35,21 @@ FLAGS = {
     ),
     "missing_base": Reason("The stack begins below the base of the ventricles. Give its basal slices.", "lv rv"),
     "doubtful_base": Reason(
-        "The RV fills the first slice throughout, and the LV is short for its width. If basal slices are missing, "
-        "the volumes are too small."
+        "The first slice seems to lie below the base of the ventricles. Give the basal slices, or confirm the values "
+        "if there are none.",
+        "lv rv",
+    ),
+    "open_apex": Reason("The last slice still shows the LV's cavity. Its volumes may be a few percent too small."),
+    "too_long": Reason(
+        "The LV is too long for its width. Check the distance between slices, and for repeats.", "lv rv"
+    ),
+    "repeated_slice": Reason("A slice is in the stack twice. Take one out.", "lv rv"),
+    "broken_stack": Reason(
+        "The slices do not follow each other from base to apex: some are out of order, missing or spoiled.", "lv rv"
+    ),
+    "out_of_step": Reason(
+        "The slices do not beat together, as when a scan is not gated. Confirm the values if it is the heart itself.",
+        "beat wall",
     ),
     "empty_mask": Reason("The LV was not found in every frame.", "lv"),
     "no_myocardium": Reason("The myocardium was not found at end-diastole or end-systole.", "wall"),
@@ -47,7 +60,9 @@ FLAGS = {
     "rough_curve": Reason("The LV's volume jumps between frames.", "lv_curve"),
     "mass_not_conserved": Reason("The myocardium's volume differs by over 60% between the two phases.", "lv"),
     "out_of_range": Reason("The LV has a value that no heart has. Check its mask.", "lv"),
-    "wrong_size": Reason("The heart is too large or too small to be one. Check the voxel size.", "lv rv"),
+    "wrong_size": Reason(
+        "The heart has an impossible size. Check the voxel size, or give a child's height and weight.", "lv rv"
+    ),
     "rv_empty_mask": Reason("The RV was not found in every frame.", "rv"),
     "rv_missing_slice": Reason("The RV is absent from a slice between two that have it.", "rv"),
     "rv_cut_off": Reason("The RV touches the edge of the image.", "rv"),
@@ -58,7 +73,8 @@ FLAGS = {
     ),
     "unequal_strokes": Reason(
         "One ventricle ejects over twice what the other does. Check the basal slices; if they are right, "
-        "a valve leaks or blood is shunted."
+        "a valve leaks or blood is shunted.",
+        "rv_stroke",
     ),
 }
 # What can be wrong with the LV in one long-axis view. Its flag begins with the view, as in `4ch_unsteady`.

@@ -33,6 +33,18 @@ def ring_shares(masks: np.ndarray) -> np.ndarray:
     return wall_share(planes == LV, planes == MYOCARDIUM).reshape(masks.shape[2:])
 
 
+def lv_width(masks: np.ndarray, spacing: Sequence[float]) -> float:
+    """The diameter of a disc as large as the LV with its wall, where that is largest."""
+    pixels = np.count_nonzero((masks == LV) | (masks == MYOCARDIUM), axis=(0, 1)).max()
+    return 2 * math.sqrt(pixels * spacing[0] * spacing[1] / math.pi)
+
+
+def lv_length(mask: np.ndarray, spacing: Sequence[float]) -> float:
+    """In labels (X, Y, Z), the length of a cylinder with the volume and the `lv_width` of the LV and its wall."""
+    areas = np.count_nonzero((mask == LV) | (mask == MYOCARDIUM), axis=(0, 1))
+    return float(areas.sum() / areas.max() * spacing[2])
+
+
 def shows_heart(masks: np.ndarray) -> bool:
     """Whether much of the LV lies in closed rings of myocardium.
 

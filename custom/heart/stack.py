@@ -9,6 +9,7 @@ import numpy as np
 
 from custom.heart import cycle
 from custom.heart.checks import curve_flags, shape_flags, value_flags
+from custom.heart.continuity import order_flags, step_flags
 from custom.heart.corrections import find_phases, followed_curves, spare_corrected
 from custom.heart.given import Given
 from custom.heart.reasons import blanked
@@ -43,8 +44,9 @@ def measure_stack(view: View, given: Given) -> Measured:
     phases = find_phases(view) | ({} if raised["phases_outside"] else stated)
     chosen = [phases["ED"], phases["ES"]]
     curves, pair, hand = followed_curves(view, chosen), masks[..., chosen], view.hand
+    likeness = np.array(view.likeness)
     if view.apex_first(chosen):
-        pair, hand = pair[:, :, ::-1], hand and -hand
+        pair, hand, likeness = pair[:, :, ::-1], hand and -hand, np.flip(likeness)
     clock = cycle.Clock.believed(view.frame_seconds, view.beat_seconds, frames)
 
     if frames > 1 and len(set(chosen) & set(view.corrected)) == 2:  # a reader who outlines both phases has chosen them
@@ -63,6 +65,8 @@ def measure_stack(view: View, given: Given) -> Measured:
         return Measured({}, raised, phases, np.full((len(SEGMENTS), 2), np.nan))
 
     raised |= shape_flags(pair, spacing) | curve_flags(curves, chosen, clock)
+    raised |= order_flags(around_heart(pair), spacing, likeness)
+    raised |= step_flags(np.delete(np.count_nonzero(around_heart(masks) == LV, axis=(0, 1)), view.corrected, axis=1))
     raised |= spare_corrected(view, chosen, raised)
     raised["rv_empty_mask"] = not curves["rv"][used].all()
     wall, gaps, segments = _wall(around_heart(pair), spacing, hand)

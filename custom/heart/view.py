@@ -25,6 +25,7 @@ class View:
     phase: str | None = None  # "ED" or "ES", for a frame that is stored by itself
     frames: tuple[float, ...] = ()  # which of the cine's frames `masks` holds, if not all. NaN is unknown.
     corrected: tuple[int, ...] = ()  # which of the frames in `masks` the reader has changed
+    likeness: Sequence[Sequence[float]] = ()  # the `slice_likeness` of the pictures, if it is known
     drafted: Sequence[Sequence[int]] = ()  # the `voxel_counts` of the model's masks, if they are known
 
     @cached_property

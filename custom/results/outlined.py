@@ -36,6 +36,7 @@ class Outlined:
     source: Any = None  # kept only for a DICOM export, since paths may name the patient
     corrected: Sequence[int] = ()  # the frames that a reader has changed
     drafted: Sequence[Sequence[int]] = ()  # the `voxel_counts` of the model's mask
+    likeness: Sequence[Sequence[float]] = ()  # the pictures' `slice_likeness`
 
     @property
     def length(self) -> int:
@@ -60,10 +61,23 @@ class Outlined:
     @cached_property
     def _view(self) -> View:
         facts: Any = {"name": self.stem, "phase": self.phase, "frames": tuple(self.frames), "drafted": self.drafted}
-        return as_view(self.voxels, self.image, self.view, **facts, corrected=tuple(self.corrected))
+        return as_view(
+            self.voxels, self.image, self.view, **facts, corrected=tuple(self.corrected), likeness=self.likeness
+        )
 
     def as_json(self) -> dict[str, Any]:
-        kept = ("stem", "view", "phase", "uncertainty", "scanned", "drawn", "source", "corrected", "drafted")
+        kept = (
+            "stem",
+            "view",
+            "phase",
+            "uncertainty",
+            "scanned",
+            "drawn",
+            "source",
+            "corrected",
+            "drafted",
+            "likeness",
+        )
         grid = ("affine", "frame_seconds", "beat_seconds", "placed", "stored_affine")
         facts = {name: getattr(self, name) for name in kept} | {"shape": self.voxels.shape}
         return facts | {

@@ -15,6 +15,7 @@ from custom.data.subject import Subject
 from custom.data.volumes import write_like
 from custom.errors import InputError
 from custom.files import read_csv, read_json, write_csv
+from custom.heart.likeness import slice_likeness
 from custom.heart.measures import MAIN, MEASURES
 from custom.heart.shapes import extreme_frames
 from custom.heart.structures import LONG_AXES, STRUCTURES, VENTRICLES
@@ -73,7 +74,8 @@ class SegmentationResults(Results):
             )
         found = Outlined(scan["stem"], scan.get("view"), scan.get("phase"), image, voxels)
         fingerprints: Any = {"scanned": fingerprint(image.array), "drawn": fingerprint(voxels)}
-        return replace(found, uncertainty=sample["uncertainty"].tolist(), **fingerprints)
+        likeness = slice_likeness(slices_last(image.array, image), found.masks, slices_last(image.spacing, image))
+        return replace(found, uncertainty=sample["uncertainty"].tolist(), likeness=likeness, **fingerprints)
 
     def _add_scan(self, found: Outlined, original: Original, place: Path) -> Outlined:
         image, stem, source = original.image, found.stem, dicom_source(original.scan["source"])

@@ -1,6 +1,6 @@
 """The baseline of encoder_speed.py: our base networks as one would first write them, on the same weights.
 
-MONAI's attention blocks with their defaults, channel-first convolutions, and a stem that computes every position.
+MONAI's blocks with torch's fused attention, channel-first convolutions, and a stem that computes every position.
 """
 
 import copy
@@ -42,13 +42,13 @@ def torch_only(module):
 
 
 def self_attention(ours):
-    plain = SABlock(ours.proj.in_features, ours.heads, qkv_bias=True)
+    plain = SABlock(ours.proj.in_features, ours.heads, qkv_bias=True, use_flash_attention=True)
     plain.qkv, plain.out_proj = ours.qkv, ours.proj
     return plain
 
 
 def cross_attention(ours):
-    plain = CrossAttentionBlock(ours.proj.in_features, ours.heads, qkv_bias=True)
+    plain = CrossAttentionBlock(ours.proj.in_features, ours.heads, qkv_bias=True, use_flash_attention=True)
     plain.to_q, plain.out_proj = ours.q, ours.proj
     for layer, weight, bias in zip(
         (plain.to_k, plain.to_v), ours.kv.weight.chunk(2), ours.kv.bias.chunk(2), strict=True

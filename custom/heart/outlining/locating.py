@@ -1,6 +1,7 @@
 """Segment a cine by finding the heart once and then looking only there."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
+from custom.heart.outlining.magnifying import fitted_to_heart
 from custom.heart.outlining.masks import islands, likeliest
 from custom.heart.structures import LV
 
@@ -43,6 +45,7 @@ class Outliner(Inferer):
         box_percentiles: clip each frame to these percentiles of the box and scale it to 256 greys, as CineMA does.
         locate: false segments the whole of every frame.
         poses: how many of `POSES` to average over otherwise.
+        usual_width: pixels across an adult's LV with its wall. A much smaller heart is magnified to that.
     """
 
     def __init__(
@@ -54,8 +57,9 @@ class Outliner(Inferer):
         box_percentiles: Sequence[float] | None = None,
         locate: bool = True,
         poses: int = 1,
+        usual_width: float | None = None,
     ) -> None:
-        self.patch_size, self.margin, self.windows = tuple(patch_size), margin, windows
+        self.patch_size, self.margin, self.windows, self.usual_width = tuple(patch_size), margin, windows, usual_width
         self.poses, self.box_percentiles, self.locate = POSES if augment else POSES[:poses], box_percentiles, locate
 
     @torch.no_grad()
@@ -72,7 +76,11 @@ class Outliner(Inferer):
     def _scan(self, frames: Tensor, network: Callable[..., Tensor]) -> Tensor:
         size = frames.shape[2:4]
         box = (slice(0, size[0]), slice(0, size[1]))
-        found = self._find(frames[:1], network) if self.locate else None
+        found = None
+        if self.locate:
+            look = partial(self._look, frames[:1])
+            network, first = fitted_to_heart(network, look, None if self.windows else self.usual_width)
+            found = first.max(axis=(2, 3))
         if found is not None and not found.any() and len(frames) > 1:
             found = self._find(frames[len(frames) // 2, None], network)
         if found is not None and found.any():
@@ -87,10 +95,14 @@ class Outliner(Inferer):
         probabilities[:, :, *box] = inside
         return probabilities
 
+    def _look(self, frames: Tensor, network: Callable[..., Tensor]) -> np.ndarray:
+        """These whole frames' labels (X, Y, Z, T), from one pose and without stray pieces."""
+        masks = map(likeliest, self._predict(frames, network, POSES[:1]))
+        return np.stack([np.where(islands(mask), 0, mask) for mask in masks], axis=3)
+
     def _find(self, frames: Tensor, network: Callable[..., Tensor]) -> np.ndarray:
         """The highest label (X, Y) that any slice of these frames has at each pixel."""
-        masks = map(likeliest, self._predict(frames, network, POSES[:1]))
-        return np.max([np.where(islands(mask), 0, mask) for mask in masks], axis=(0, 3))
+        return self._look(frames, network).max(axis=(2, 3))
 
     def _box(self, found: np.ndarray) -> Box:
         """At least a patch, centred on the LV as far as the whole heart and the image allow."""
