@@ -27,3 +27,26 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("no real data: set CLINICAL_BUNDLES_DATA")
     return folder
+
+
+@pytest.fixture(scope="session")
+def starter(tmp_path_factory):
+    """The shipped segmenter in one pose, which is four times as quick. Tests only read it."""
+    from custom.files import read_json, write_json
+    from custom.shipped import SEGMENTATION, copy_bundle
+
+    copy_bundle(SEGMENTATION, bundle := tmp_path_factory.mktemp("starter") / SEGMENTATION.name)
+    for config in (bundle / "configs" / name for name in ("train.json", "inference.json")):
+        write_json(config, read_json(config) | {"poses": 1})
+    return bundle
+
+
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """An MLflow database to copy, since making its tables takes ten seconds. All workers share it."""
+    from custom.runs.store import connect
+
+    base = tmp_path_factory.getbasetemp()
+    database = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "empty.db"
+    connect(f"sqlite:///{database}")
+    return database

@@ -11,8 +11,8 @@ from tests.toy import TOY, ToyNet
 
 
 class CalibratedToy(ToyNet):
-    def __init__(self, outputs, width=6):
-        super().__init__(outputs, width)
+    def __init__(self, outputs, **sizes):
+        super().__init__(outputs, **sizes)
         self.calibration = Calibration(outputs)
 
     def outputs(self, image):

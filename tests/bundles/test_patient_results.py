@@ -18,10 +18,10 @@ from custom.heart.measures import MAIN
 from custom.label.segmenter import Segmenter
 from custom.label.studies import Studies
 from tests.browser import faults_of
-from tests.commands import BUNDLES, infer, metrics_of
+from tests.commands import infer, metrics_of
 from tests.data import dicoms
 
-STARTER, HOSTILE = BUNDLES / "cardiac_segmentation", "<b>a&b"
+HOSTILE = "<b>a&b"
 
 
 def voxels(path):
@@ -43,8 +43,8 @@ def scans(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def segmented(scans, tmp_path_factory):
-    return infer(STARTER, scans, tmp_path_factory.mktemp("segmented") / "out", dicom=True)
+def segmented(starter, scans, tmp_path_factory):
+    return infer(starter, scans, tmp_path_factory.mktemp("segmented") / "out", dicom=True)
 
 
 @pytest.fixture
@@ -62,18 +62,18 @@ def test_a_long_axis_view_gets_no_mask_and_the_way_to_one(segmented):
     assert any("4ch" in text and "cinema_lax.json" in text for text in metrics_of(segmented)["about"]["warnings"])
 
 
-def test_a_subject_with_no_other_view_fails_with_the_way_to_one(scans, tmp_path):
+def test_a_subject_with_no_other_view_fails_with_the_way_to_one(starter, scans, tmp_path):
     with pytest.raises(SystemExit, match=r"no 4ch masks.*cinema_lax"):
-        infer(STARTER, scans / "phantom001" / "4ch.nii.gz", tmp_path, views="4ch")
+        infer(starter, scans / "phantom001" / "4ch.nii.gz", tmp_path, views="4ch")
 
 
 @pytest.mark.parametrize("axes", [4, 3])
-def test_a_long_axis_cine_that_does_not_say_so_gets_none_either(tmp_path, axes):
+def test_a_long_axis_cine_that_does_not_say_so_gets_none_either(starter, tmp_path, axes):
     cine = voxels(write_phantom(tmp_path, 1, views=["2ch"], frames=10) / "phantom001" / "2ch.nii.gz")
     affine = dicoms.ras(dicoms.grid("2ch", cine.shape, (3, 3), 8))
     nib.save(nib.Nifti1Image(cine if axes == 4 else cine[:, :, 0], affine), tmp_path / "scan.nii.gz")
     with pytest.raises(SystemExit, match=r"no mask.*cinema_lax"):
-        infer(STARTER, tmp_path / "scan.nii.gz", tmp_path / "out")
+        infer(starter, tmp_path / "scan.nii.gz", tmp_path / "out")
     assert not list(tmp_path.glob("out/*/*"))
 
 
@@ -121,18 +121,18 @@ def test_a_mask_saved_by_itk_counts_as_edited_only_if_its_voxels_differ(out):
         main(["measure", str(out)])
 
 
-def test_segmenting_again_keeps_an_edited_mask_whatever_has_changed(out, scans, tmp_path):
+def test_segmenting_again_keeps_an_edited_mask_whatever_has_changed(starter, out, scans, tmp_path):
     mask, scans = out / "nifti" / "sax_seg.nii.gz", shutil.copytree(scans, tmp_path / "scans")
     correct(mask, scans)
     edited = mask.read_bytes()
     pd.read_csv(scans / "subjects.csv").head(1).assign(weight=45).to_csv(scans / "subjects.csv", index=False)
-    row = read_csv(infer(STARTER, scans, out, dicom=True) / "measurements.csv").set_index("subject").loc["nifti"]
+    row = read_csv(infer(starter, scans, out, dicom=True) / "measurements.csv").set_index("subject").loc["nifti"]
     assert row["edited"] and row["bsa_m2"] == 1.5 and mask.read_bytes() == edited
 
     scan = nib.load(scans / "phantom001" / "sax.nii.gz")
     nib.save(nib.Nifti1Image(np.asarray(scan.dataobj)[::-1], scan.affine), scans / "phantom001" / "sax.nii.gz")
     with pytest.raises(SystemExit, match="was edited"):
-        infer(STARTER, scans, out, dicom=True)
+        infer(starter, scans, out, dicom=True)
     assert mask.read_bytes() == edited
 
 
@@ -146,9 +146,9 @@ def test_results_of_format_1_can_be_measured_again(tmp_path):
     assert "Edited by a user" in (out / "phantom001" / "report.html").read_text()
 
 
-def test_monai_label_gets_an_empty_draft_of_a_long_axis_view(scans, tmp_path):
+def test_monai_label_gets_an_empty_draft_of_a_long_axis_view(starter, scans, tmp_path):
     study, _ = Studies(scans, tmp_path).find("nifti@4ch")
-    mask, record = Segmenter("starter", STARTER, tmp_path).draft(study)
+    mask, record = Segmenter("starter", starter, tmp_path).draft(study)
     assert mask.shape == study.image().array.shape and not mask.any() and "sax only" in record["warning"]
 
 

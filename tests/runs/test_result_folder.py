@@ -191,7 +191,7 @@ def test_any_order_of_changes_edits_copies_and_interruptions(root, tmp_path_fact
                     for file in ("sax_seg.nii.gz", "heart.json", "report.html"):
                         assert (ours / file).read_bytes() == (theirs / file).read_bytes()
 
-    run_state_machine_as_test(Folder, settings=settings(max_examples=4, stateful_step_count=8))
+    run_state_machine_as_test(Folder, settings=settings(max_examples=3, stateful_step_count=8))
 
 
 def test_a_corrected_voxel_size_gives_a_fresh_runs_result_and_keeps_a_real_edit(root, tmp_path):

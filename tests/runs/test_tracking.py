@@ -19,7 +19,7 @@ from mlflow.pyfunc import scoring_server
 from custom.errors import InputError
 from custom.files import read_csv
 from custom.runs import tracking
-from custom.runs.store import connect, open_default_store
+from custom.runs.store import open_default_store
 from tests.commands import evaluate, infer, metrics_of, study, train
 from tests.servers import free_port, serving
 from tests.toy import ToyLoss, write_cohort
@@ -34,8 +34,8 @@ def cohort(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("home")
+def home(empty_store, tmp_path_factory):
+    return Path(shutil.copyfile(empty_store, tmp_path_factory.mktemp("home") / "mlflow.db")).parent
 
 
 @pytest.fixture
@@ -137,10 +137,11 @@ def test_logged_model_predicts_from_paths_after_the_run_is_deleted(store, cohort
 
 
 @pytest.mark.parametrize("links", [True, False], ids=["with links", "as on Windows"])
-def test_the_store_moves_out_of_the_cache_folder_with_its_runs(links, store, cohort, home, tmp_path, monkeypatch):
+def test_the_store_moves_out_of_the_cache_with_its_runs(
+    links, store, cohort, empty_store, tmp_path, monkeypatch
+):
     (cache := tmp_path / ".cache" / "clinical-bundles").mkdir(parents=True)
-    connect(store.uri)
-    shutil.copyfile(home / "mlflow.db", cache / "mlflow.db")  # spares it its migrations
+    shutil.copyfile(empty_store, cache / "mlflow.db")
     if not links:
         monkeypatch.setattr(os, "symlink", Mock(side_effect=OSError("A required privilege is not held")))
     train(TOY, cohort, tmp_path / "old", epochs=1, tracking_uri=f"sqlite:///{cache / 'mlflow.db'}", **QUICK)
@@ -214,9 +215,10 @@ def test_server_that_is_down_costs_a_study_one_warning(listening, cohort, tmp_pa
     assert np.isfinite(metrics_of(folder)["auroc"])
 
 
-def test_real_server_gets_the_run_and_may_die_during_the_next(store, cohort, home, tmp_path, monkeypatch, capsys):
-    connect(store.uri)
-    shutil.copyfile(home / "mlflow.db", tmp_path / "server.db")  # spares the server its migrations
+def test_real_server_gets_the_run_and_may_die_in_the_next(
+    store, cohort, empty_store, tmp_path, monkeypatch, capsys
+):
+    shutil.copyfile(empty_store, tmp_path / "server.db")
     port = free_port()
     server = Store(f"http://127.0.0.1:{port}", store.experiment)
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", port, "--workers", 1]
