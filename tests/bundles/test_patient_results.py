@@ -13,12 +13,12 @@ import SimpleITK as sitk
 from custom.__main__ import main
 from custom.data import read_image, write_phantom
 from custom.data.names import safe_name
-from custom.files import read_csv
+from custom.files import read_csv, read_json, write_json
 from custom.heart.measures import MAIN
 from custom.label.segmenter import Segmenter
 from custom.label.studies import Studies
 from tests.browser import faults_of
-from tests.commands import infer, metrics_of
+from tests.commands import infer
 from tests.data import dicoms
 
 HOSTILE = "<b>a&b"
@@ -57,22 +57,21 @@ def correct(mask, scans):
     nib.save(nib.Nifti1Image(voxels(scans / "phantom001" / "sax_gt.nii.gz"), file.affine, file.header), mask)
 
 
-def test_a_long_axis_view_gets_no_mask_and_the_way_to_one(segmented):
-    assert [file.name for file in (segmented / "nifti").glob("*.nii.gz")] == ["sax_seg.nii.gz"]
-    assert any("4ch" in text and "cinema_lax.json" in text for text in metrics_of(segmented)["about"]["warnings"])
+def test_each_view_gets_its_mask(segmented):
+    assert {file.name for file in (segmented / "nifti").glob("*_seg.nii.gz")} == {"sax_seg.nii.gz", "4ch_seg.nii.gz"}
 
 
-def test_a_subject_with_no_other_view_fails_with_the_way_to_one(starter, scans, tmp_path):
-    with pytest.raises(SystemExit, match=r"no 4ch masks.*cinema_lax"):
-        infer(starter, scans / "phantom001" / "4ch.nii.gz", tmp_path, views="4ch")
+def test_a_view_that_the_weights_do_not_know_fails(starter, scans, tmp_path):
+    with pytest.raises(SystemExit, match="no 4ch masks"):
+        infer(starter, scans / "phantom001" / "4ch.nii.gz", tmp_path, views="4ch", long_axes=False)
 
 
 @pytest.mark.parametrize("axes", [4, 3])
-def test_a_long_axis_cine_that_does_not_say_so_gets_none_either(starter, tmp_path, axes):
+def test_a_long_axis_cine_that_does_not_say_so_gets_no_mask(starter, tmp_path, axes):
     cine = voxels(write_phantom(tmp_path, 1, views=["2ch"], frames=10) / "phantom001" / "2ch.nii.gz")
     affine = dicoms.ras(dicoms.grid("2ch", cine.shape, (3, 3), 8))
     nib.save(nib.Nifti1Image(cine if axes == 4 else cine[:, :, 0], affine), tmp_path / "scan.nii.gz")
-    with pytest.raises(SystemExit, match=r"no mask.*cinema_lax"):
+    with pytest.raises(SystemExit, match=r"no mask.*in its file's name"):
         infer(starter, tmp_path / "scan.nii.gz", tmp_path / "out")
     assert not list(tmp_path.glob("out/*/*"))
 
@@ -146,7 +145,9 @@ def test_results_of_format_1_can_be_measured_again(tmp_path):
     assert "Edited by a user" in (out / "phantom001" / "report.html").read_text()
 
 
-def test_monai_label_gets_an_empty_draft_of_a_long_axis_view(starter, scans, tmp_path):
+def test_monai_label_gets_an_empty_draft_of_a_view_that_the_weights_do_not_know(starter, scans, tmp_path):
+    config = (starter := shutil.copytree(starter, tmp_path / "sax_only")) / "configs" / "inference.json"
+    write_json(config, read_json(config) | {"long_axes": False})
     study, _ = Studies(scans, tmp_path).find("nifti@4ch")
     mask, record = Segmenter("starter", starter, tmp_path).draft(study)
     assert mask.shape == study.image().array.shape and not mask.any() and "sax only" in record["warning"]

@@ -245,7 +245,9 @@ def test_a_folder_of_format_2_is_measured_and_segmented_again_with_its_one_corre
     out = unpack(2, tmp_path, "segmented") / "segmented"
     before, edit = measured(out), (out / "edited" / "sax_seg.nii.gz").read_bytes()
     main(["measure", str(out)])
-    pd.testing.assert_frame_equal(measured(out)[list(before)], before)
+    now = measured(out)
+    pd.testing.assert_frame_equal(now.loc[["plain", "dicom"], list(before)], before.loc[["plain", "dicom"]])
+    assert now.loc["edited", "edited"] and now.loc["edited", "rv_edv_ml"] == before.loc["edited", "rv_edv_ml"]
 
     table = pd.read_csv(root / "studies" / "subjects.csv")
     table = table.assign(sax=[root / "studies" / path for path in table["sax"]])

@@ -137,9 +137,7 @@ def test_logged_model_predicts_from_paths_after_the_run_is_deleted(store, cohort
 
 
 @pytest.mark.parametrize("links", [True, False], ids=["with links", "as on Windows"])
-def test_the_store_moves_out_of_the_cache_with_its_runs(
-    links, store, cohort, empty_store, tmp_path, monkeypatch
-):
+def test_the_store_moves_out_of_the_cache_with_its_runs(links, store, cohort, empty_store, tmp_path, monkeypatch):
     (cache := tmp_path / ".cache" / "clinical-bundles").mkdir(parents=True)
     shutil.copyfile(empty_store, cache / "mlflow.db")
     if not links:
@@ -215,9 +213,7 @@ def test_server_that_is_down_costs_a_study_one_warning(listening, cohort, tmp_pa
     assert np.isfinite(metrics_of(folder)["auroc"])
 
 
-def test_real_server_gets_the_run_and_may_die_in_the_next(
-    store, cohort, empty_store, tmp_path, monkeypatch, capsys
-):
+def test_real_server_gets_the_run_and_may_die_in_the_next(store, cohort, empty_store, tmp_path, monkeypatch, capsys):
     shutil.copyfile(empty_store, tmp_path / "server.db")
     port = free_port()
     server = Store(f"http://127.0.0.1:{port}", store.experiment)

@@ -91,9 +91,7 @@ def test_a_finished_study_is_not_overwritten(root, finished):
         ablate(root, finished[0])
 
 
-def test_a_stopped_study_goes_on_as_one_family_and_ends_as_cluster_jobs_do(
-    root, empty_store, tmp_path, monkeypatch
-):
+def test_a_stopped_study_goes_on_as_one_family_and_ends_as_cluster_jobs_do(root, empty_store, tmp_path, monkeypatch):
     uri, real = f"sqlite:///{shutil.copyfile(empty_store, tmp_path / 'runs.db')}", Study.part
     monkeypatch.setattr(Tracker, "_log_model", lambda *_: None)  # slow, and tested elsewhere
 
