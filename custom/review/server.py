@@ -182,8 +182,9 @@ def serve(folder: Path, port: int, browse: bool = True) -> None:
             stack.enter_context(FileLock(folder / ".review.lock", timeout=0))
         except Timeout:
             raise InputError(f"{folder} is already open for review. Use that page, or stop its command.") from None
-        if (folder / MARKER).exists() or not (folder / "measurements.csv").is_file():
-            print("Writing the results that the last review left unwritten.", flush=True)
+        tables = [folder / f"{name}.csv" for name in ("measurements", "segments", "volumes")]
+        if (folder / MARKER).exists() or not all(map(Path.is_file, tables)):
+            print("Bringing the results up to date.", flush=True)
             with contextlib.suppress(SubjectsFailed):  # the work list shows them
                 measure_folder(folder)
             (folder / MARKER).unlink(missing_ok=True)

@@ -16,6 +16,7 @@ from custom.results.outlined import Outlined
 from custom.review.pictures import heart_box, orientation, slice_lines
 from custom.review.study import OpenStudy
 
+_CROPPED = "These results lack the scan, so at most the part around the heart is shown. Run segment to get it."
 _TEXTS = ("subject", "patient", "study_date", "flags", "review", "reader")
 
 
@@ -76,7 +77,11 @@ def state(study: OpenStudy) -> dict[str, Any]:
             for name, blanks in reasons.items()
             if name in FLAGS
         ],
-        "notes": [*person.get("notes", []), *given_of(person).notes],
+        "notes": [
+            *person.get("notes", []),
+            *given_of(person).notes,
+            *[_CROPPED] * (not study.pictures[main.stem].whole),
+        ],
         "undo": review.steps[-1].what if review.steps else None,
         "conclusion": review.conclusion,
         "signed": {name: row[name] for name in ("review", "reader", "review_time")},
@@ -98,7 +103,6 @@ def _scan(study: OpenStudy, scan: Outlined, main: Outlined) -> dict[str, Any]:
         "title": " ".join(filter(None, [scan.view, scan.phase])) or scan.stem,
         "shape": view.masks.shape,
         "box": heart_box(still),
-        "whole": study.pictures[scan.stem].whole,
         "order": list(slices[::-1] if still.apex_first([0]) else slices),
         "structures": OF_VIEW.get(scan.view or "sax"),
         "stack": scan.view not in LONG_AXES,
