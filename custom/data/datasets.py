@@ -24,6 +24,7 @@ _WITHHELD = {
     "label",
     "patient",
     "covariates",
+    "target_column",
     "split",
     "fold",
     "synthetic",

@@ -73,7 +73,7 @@ def already_seen(subjects: Sequence[Subject], seen: Seen) -> list[str]:
 
 
 def _is_scored(subject: Subject) -> bool:
-    return "label" in subject or any("masks" in scan for scan in subject["scans"])
+    return "label" in subject or "target_column" in subject or any("masks" in scan for scan in subject["scans"])
 
 
 def _names(subject: Subject, distinctive: bool = False) -> set[str]:

@@ -71,6 +71,7 @@ class Subject(TypedDict):
     ids: NotRequired[dict[str, str]]  # the person's other IDs, such as an MRN, by heading; never written anywhere
     patient_chosen: NotRequired[bool]  # the setting `columns` names the patients' column, so no other ties rows
     label: NotRequired[str]
+    target_column: NotRequired[str]  # the covariate that is predicted in place of the label
     split: NotRequired[str]  # "train", "validation" or "test"
     fold: NotRequired[int]
     phases: NotRequired[dict[str, int]]  # 0-based frames of "ED" and "ES" in the cines, where known

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 import torch
 from monai.transforms import Transform
 
+from custom.data.meanings import meaning_of
 from custom.data.names import safe_name
 from custom.data.outlines import given_of
 from custom.data.recipe import file_stamp
@@ -88,6 +90,8 @@ class HeartSignsd(Transform):
             place = Path(self.folder) / safe_name(data["subject"])
             outlined = [corrected(place, scan) for scan in outlined]
             given = Review.read(place).overrule(given)
+        if meaning_of(data.get("target_column", "")) == "body size":  # indexed volumes would give it away
+            given = replace(given, height=None, weight=None)
         found, notes = self.measure(outlined, data, given)
         values = [(found.get(name, math.nan), describe_sign(name).logarithmic) for name in self.names]
         # The floor is for a wall so even that its spread is nil.

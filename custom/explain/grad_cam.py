@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from custom.networks.cine.movid import MoViDNet, spread_over_views, warp
 from custom.networks.devices import in_pieces
+from custom.networks.numbers import NumberCalibration
 
 
 def grad_cam(network: MoViDNet, image: Tensor, classes: Tensor) -> Tensor:
@@ -32,6 +33,7 @@ def _clip_heat(network: MoViDNet, clips: Tensor, classes: Tensor) -> Tensor:
 
     with network.encoder.stem.register_forward_hook(keep), torch.enable_grad():
         logits = network.encode(clips)["view_logits"]
+        logits = logits if logits.shape[1] > 1 else torch.cat([-logits, logits], dim=1)  # a number's two sides
         contrast = (logits - logits.mean(dim=1, keepdim=True)).gather(1, classes)
         gradients = torch.autograd.grad(contrast.sum(), maps)
     heat = torch.zeros_like(clips)
@@ -42,7 +44,7 @@ def _clip_heat(network: MoViDNet, clips: Tensor, classes: Tensor) -> Tensor:
 
 
 class Explained(nn.Module):
-    """A MoViD's outputs; with `heat_maps` also `heat`, the `grad_cam` of the predicted class."""
+    """A MoViD's outputs; with `heat_maps` also `heat`, the `grad_cam` of the predicted class or side of the median."""
 
     def __init__(self, network: MoViDNet, heat_maps: bool = True) -> None:
         super().__init__()
@@ -52,5 +54,7 @@ class Explained(nn.Module):
         outputs = self.network.outputs(image, signs)
         if self.heat_maps:
             called = (outputs["logits"].softmax(dim=1) / self.network.calibration.operating_point).argmax(dim=1)
+            if isinstance(self.network.calibration, NumberCalibration):
+                called = (outputs["logits"][:, 0] > self.network.calibration.warp.median).long()
             outputs["heat"] = grad_cam(self.network, image, called)
         return outputs

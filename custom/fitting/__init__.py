@@ -10,6 +10,7 @@ from custom.fitting.medidl import (
     fit_baseline,
     fit_medidl,
 )
+from custom.fitting.regression import fit_number_anatomy
 from custom.fitting.views import align_views, count_views
 
 __all__ = [
@@ -23,4 +24,5 @@ __all__ = [
     "fit_anatomy",
     "fit_baseline",
     "fit_medidl",
+    "fit_number_anatomy",
 ]

@@ -14,9 +14,10 @@ _LEAST_SUBJECTS = 5  # with several views
 
 
 def count_views(loss: MoViDLoss, dataset: SubjectDataset, classes: Sequence[str], device: str) -> None:
-    """Give the loss the share of each class's subjects that has each view."""
+    """Give the loss the share of each class's subjects that has each view. For a number, all are one class."""
     present = torch.stack([dataset.prepared(index)["placement"][:, 0] >= 0 for index in range(len(dataset))])
-    members = torch.tensor([[subject["label"] == name for subject in dataset.data] for name in classes]).float()
+    members = torch.tensor([[subject.get("label") == name for subject in dataset.data] for name in classes]).float()
+    members = members if len(classes) > 1 else torch.ones_like(members)
     # Half a subject more with every view, so that no pairing is impossible.
     loss.view_shares = ((members @ present.float() + 0.5) / (members.sum(dim=1, keepdim=True) + 0.5)).to(device)
 

@@ -72,7 +72,7 @@ def _as_nrrd(path: Path) -> Path:
 
 
 class Predict(InferTask):
-    """A classifier's probabilities or the autoencoder's features, from all of the subject's scans."""
+    """A classifier's probabilities or number, or the autoencoder's features, from all of the subject's scans."""
 
     def __init__(self, bundle: Path, metadata: dict[str, Any]) -> None:
         classes = metadata["network_data_format"]["outputs"]["pred"].get("channel_def", {})
@@ -102,6 +102,13 @@ class Predict(InferTask):
         answer = {"subject": subject["subject"]}
         if "features" in row:
             return None, answer | {"features": row["features"]}
+        if "low" in row:
+            declined = isinstance(row["warning"], str)
+            answer |= {"target": next(iter(self.labels)), "prediction": []} | (
+                {"warning": row["warning"]} if declined else {}
+            )
+            columns = {"value": "prediction", "low": "low", "high": "high"}
+            return None, answer | {key: None if declined else float(row[name]) for key, name in columns.items()}
         if not isinstance(row["prediction"], str):
             return None, answer | {"class": None, "prediction": [], "warning": row["warning"]}
         answer["candidates"] = row["candidates"]

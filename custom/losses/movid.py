@@ -153,7 +153,9 @@ class MoViDLoss(nn.Module):
         labels, present, disease = targets["target"], outputs["present"], outputs["disease"]
         logits, voters = outputs["view_logits"].float(), present
         shares = torch.ones_like(logits[0].T) if self.view_shares is None else self.view_shares
-        if self.view_prior:
+        # For the terms that need classes, a number counts as one class, or is rounded to bands.
+        number = labels.is_floating_point()
+        if self.view_prior and not number:
             logits = logits + shares.T.log()
         if not self.each_view:
             logits, voters = _mean(logits, present[..., None], dim=1)[:, None], present.any(dim=1, keepdim=True)
@@ -162,10 +164,10 @@ class MoViDLoss(nn.Module):
             "disease_guess": (self.supervised, labels[:, None]),
         }
         heads = [_over_views(f, outputs[key], truth, present) for key, (f, truth) in guesses.items() if key in outputs]
-        expected = functional.normalize(shares, p=1)[labels]
+        expected = functional.normalize(shares, p=1)[0 * labels.long() if number else labels]
         return {
             "classification": _over_views(self.supervised, logits, labels[:, None], voters, self.label_smoothing),
-            "disease": self.disease(disease, labels, present),
+            "disease": self.disease(disease, labels.round() if number else labels, present),
             "view": self.view(outputs["view"], present),
             "consistency": self.consistency(disease, outputs["view"], present),
             "adversary": torch.stack(heads).sum() if heads else self.kernel(disease, expected, present),

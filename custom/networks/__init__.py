@@ -9,6 +9,7 @@ from custom.networks.cine.encoder import CineEncoder
 from custom.networks.cine.format1 import Anatomy, MoViD
 from custom.networks.cine.mamba import MambaUNet
 from custom.networks.cine.movid import MoViDNet, MoViDTraining
+from custom.networks.cine.regression import anatomy_for
 from custom.networks.cine.stems import Stem
 from custom.networks.cine.unet import SliceUNet
 from custom.networks.medidl.dino import DinoEncoder
@@ -53,4 +54,5 @@ __all__ = [
     "SwinEncoder",
     "TangentEncoder",
     "ViTEncoder",
+    "anatomy_for",
 ]

@@ -10,7 +10,7 @@ from custom.networks.calibration import Calibration
 _DECILE = 1.2816  # of a standard normal distribution
 _LIMIT = 3.5  # standard deviations, beyond which an outlier pulls no harder
 _MOST_SKEW = 4  # the ratio of the distances from the median to the upper and the lower decile
-_STRAIGHTENED = 2 / 3  # of the skew, since a small cohort's is partly chance
+_STRAIGHTENED = 0.5  # of the skew, since a small cohort's is partly chance
 _LOGISTIC = 2.944  # the 95th percentile of a standard logistic distribution
 
 
@@ -79,10 +79,14 @@ class NumberCalibration(Calibration):
         return logits if self.training else self.warp.decode(super().scaled(logits))
 
     def interval(self, logits: Tensor, widening: Tensor | float = 1.0) -> dict[str, Tensor]:
-        """The `interval` (B, 2) around the scores (B, 1), with the margin times `widening`; and the line `usual`."""
+        """The `interval` (B, 2) around the scores (B, 1), with the margin times `widening`.
+
+        Also the line `usual`, and the `unit` (B, 1): about how much of the target one step of the score is worth.
+        """
         scores, margin = super().scaled(logits), self.margin * widening
         ends = self.warp.decode(torch.cat([scores - margin, scores + margin], dim=1))
-        return {"interval": ends, "usual": self.usual.expand(len(logits), -1)}
+        unit = self.scale * self.warp.spread * (self.warp.bend * scores / 2).exp()
+        return {"interval": ends, "unit": unit, "usual": self.usual.expand(len(logits), -1)}
 
     def outputs(self, image: Tensor, logits: Tensor) -> dict[str, Tensor]:
         """What a `Calibration` gives, where `logits` holds the prediction; and what `interval` gives."""

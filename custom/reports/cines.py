@@ -20,6 +20,11 @@ _MOSAIC = "rows columns h w -> (rows h) (columns w)"
 
 def example_titles(page: Page, subjects: np.ndarray) -> list[str]:
     table = read_predictions(page.folder)[0].drop_duplicates("subject").set_index("subject").loc[subjects]
+    if "target" in page.metrics:
+        truth = table.get("target", pd.Series(np.nan, table.index))
+        table = table.assign(
+            label=truth.map("{:.3g}".format, "ignore"), prediction=table["prediction"].map("{:.3g}".format)
+        )
     return [
         f"{name[:20]}\n" + ("" if pd.isna(row.label) else f"{row.label[:20]}\n") + f"called {row.prediction[:14]}"
         for name, row in zip(subjects, table.itertuples(), strict=True)
@@ -72,7 +77,7 @@ def heat_maps(page: Page) -> None:
         return
     page.heading("Where the encoder looks")
     page.text(
-        "Grad-CAM for the predicted class. It explains the encoder, not the anatomy branch, and is coarse: a cell is "
+        "Grad-CAM for the prediction. It explains the encoder, not the anatomy branch, and is coarse: a cell is "
         "eight pixels wide. Each subject's folder has its maps on the scan's own grid."
     )
     if shares := page.metrics.get("heat"):

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from custom.audit.scored import read_measured
 from custom.files import read_csv
+from custom.heart.signs import describe_sign
 from custom.reports.calibration import declined_subjects, fitted_on
 from custom.reports.page import Page, score_table, with_interval
 
@@ -16,7 +17,7 @@ _NAMES = {
     "correlation_within_sites": "Correlation within sites",
     "coverage": "True value inside the 90% interval",
 }
-_LISTED, _FEW = 200, 30
+_LISTED, _FEW, _DRIVERS = 200, 30, 12
 
 
 def number_scores(page: Page) -> None:
@@ -107,3 +108,23 @@ def _gaps(page: Page, table: pd.DataFrame) -> None:
             for row in gaps
         ]
         page.table(pd.DataFrame(lines))
+
+
+def number_drivers(page: Page) -> None:
+    """The measurements of the heart that move MoViD's prediction most."""
+    table, name = read_csv(page.folder / "explanations.csv"), page.metrics["target"]["name"]
+    table = table[table["measurement"] != "rest"]
+    sizes = table["evidence"].abs().groupby(table["measurement"]).mean().nlargest(_DRIVERS)
+    titles = ["The images" if sign == "images" else describe_sign(sign).title for sign in sizes.index]
+    figure = Figure(figsize=(7, 0.24 * len(sizes) + 0.7))
+    axes = figure.subplots()
+    axes.barh(range(len(sizes)), sizes, tick_label=titles)
+    axes.invert_yaxis()
+    axes.set(xlabel=f"mean shift of the predicted {name[:30]}")
+    page.heading("What drives the prediction")
+    page.figure(
+        figure,
+        "explanations",
+        "How far each measurement moves a subject's prediction from the usual value, up or down. Measurements that "
+        "say the same share their part. explanations.csv has each subject's, and anatomy.csv every measurement.",
+    )

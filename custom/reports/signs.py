@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 
 from custom.files import read_csv, read_npz
 from custom.heart.signs import describe_sign
+from custom.reports.numbers import number_drivers
 from custom.reports.page import Page
 from custom.results.cines import EXAMPLES
 from custom.results.signs import IMAGES
@@ -20,6 +21,9 @@ _DRAWN = 3
 def explanations(page: Page) -> None:
     """The measurements that drove each prediction, beside the training classes' ranges."""
     if not (page.folder / "explanations.csv").exists():
+        return
+    if "target" in page.metrics:
+        number_drivers(page)
         return
     table = _first_fold(page.folder / "explanations.csv")
     leading = table[table["value"].notna() & (table["evidence"] > 0)].groupby("subject").head(_DRAWN)

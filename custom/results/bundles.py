@@ -10,13 +10,17 @@ from custom.results.cines import CineResults
 from custom.results.classification import ClassifierResults
 from custom.results.declining import Check, another_kind_of_scan, doubted_on_reading, no_heartbeat, prepared_otherwise
 from custom.results.explanations import MedIDLExplanations
+from custom.results.number_signs import unlike_training_hearts
 from custom.results.segmentation import HeartResults
 from custom.results.why import DiagnosisResults, unfamiliar_heart
-from custom.targets import Target
+from custom.targets import NumberTarget, Target
 
 
 def movid_results(target: Target, views: Sequence[str], signs: Sequence[str] = ()) -> ClassifierResults:
-    extras = [CineResults(views, target.names, signs), HeartResults(), DiagnosisResults(target, signs)]
+    extras = [CineResults(views, target.names, signs), HeartResults()]
+    if isinstance(target, NumberTarget):
+        return ClassifierResults(target, ["disease", "view"], extras, [no_heartbeat, unlike_training_hearts])
+    extras.append(DiagnosisResults(target, signs))
     checks = [no_heartbeat, partial(unfamiliar_heart, target, signs)]
     return ClassifierResults(target, ["disease", "view"], extras, checks)
 

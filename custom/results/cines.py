@@ -25,6 +25,7 @@ from custom.heart.structures import VENTRICLES
 from custom.metrics.scores import auroc, classification_intervals
 from custom.networks.cine.format1 import MEASUREMENTS
 from custom.results.base import Record, Results, pool_table
+from custom.results.number_signs import number_rows
 from custom.results.signs import sign_rows
 from custom.transforms.clips import resample_plane
 
@@ -65,7 +66,9 @@ class CineResults(Results):
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
         (sample,), rows = samples, defaultdict[str, list](list)
         outputs = {key: torch.as_tensor(value).cpu() for key, value in sample["pred"].items()}
-        if "signs" in outputs:
+        if "anatomy_evidence" in outputs:  # a number
+            rows |= number_rows(subject["subject"], outputs, sample["unmeasured"], self.signs)
+        elif "signs" in outputs:
             rows |= sign_rows(subject["subject"], outputs, sample["unmeasured"], self.signs, self.classes)
         if sample["answer"]["warning"]:
             return {"rows": {"anatomy.csv": rows["anatomy.csv"]}, "example": None}

@@ -27,7 +27,7 @@ _SECTIONS = ("comparison.comparison_table", "comparison.rows_audited", "comparis
 # A pretraining bundle takes these from its row, whose folds and encoder it must match.
 _INHERITED = (
     *("dataset_dir", "columns", "label_table", "series_table", "keep_classes", "official_split", "include"),
-    *("seed", "folds", "repeats", "group", "size", "device", "tracking_uri", "voxel_size"),
+    *("seed", "folds", "repeats", "group", "size", "device", "tracking_uri", "voxel_size", "target"),
 )
 
 

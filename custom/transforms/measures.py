@@ -25,7 +25,7 @@ def describe_measures(subjects: Sequence[Subject]) -> dict[str, Any]:
     rows = [subject.get("measures", {}) for subject in subjects]
     counts = Counter(name for row in rows for name, value in row.items() if value is not None)
     usual = {measure_key(name): name for name, count in counts.items() if 2 * count > len(rows)}
-    head_size = next((usual.pop(key) for key in _HEAD_SIZES if key in usual), None)
+    head_size = next((usual[key] for key in _HEAD_SIZES if key in usual), None)
     measures = [name for _, name in sorted(usual.items()) if len({row.get(name) for row in rows} - {None}) > 1]
     if not measures:
         raise InputError("dataset_dir has no tables from asegstats2table or aparcstats2table whose measures vary.")
@@ -44,11 +44,12 @@ def _power(name: str) -> float:
 class LoadMeasuresd(Transform):
     """Adds `image` (1, M): the measures that `inputs` lists, found by name, with −1 for a gap.
 
-    Volumes and areas are scaled to a head size of one litre. Thicknesses stay as they are.
+    Volumes and areas are scaled to a head size of one litre. That size itself and the thicknesses stay as they are.
     """
 
     def __init__(self, inputs: Mapping[str, Any]) -> None:
         self.names, self.head_size = inputs["measures"], inputs["head_size"]
+        self.powers = {name: 0 if name == self.head_size else _power(name) for name in self.names}
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         if "measures" not in data:
@@ -67,7 +68,7 @@ class LoadMeasuresd(Transform):
             )
         if gaps:
             remark(f"the training subjects' usual value stands in for its {_some(gaps)}")
-        scaled = [-1 if name in gaps else value * (1e6 / head) ** _power(name) for name, value in values.items()]
+        scaled = [-1 if name in gaps else value * (1e6 / head) ** self.powers[name] for name, value in values.items()]
         return {**data, "image": torch.tensor([scaled], dtype=torch.float32)}
 
 

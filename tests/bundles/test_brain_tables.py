@@ -9,9 +9,8 @@ def test_findings_name_the_region_and_new_tables_need_no_labels(tmp_path):
     run = train("medidl_classification", write_tables(tmp_path / "data"), tmp_path / "run", **settings)
     regions = pd.read_csv(run / "regions.csv")
     assert metrics_of(run)["auroc"] > 0.85
-    assert regions.loc[regions["q"] < 0.05, ["region", "direction"]].to_numpy().tolist() == [
-        ["Left-Hippocampus", "smaller"]
-    ]
+    found = regions[regions["q"] < 0.05].set_index("region")["direction"].to_dict()
+    assert found == {"Left-Hippocampus": "smaller", "SupraTentorialVol": "larger"}
     new = write_tables(tmp_path / "new", 20, seed=1, first=500)
     truth = pd.read_csv(new / "subjects.csv")["label"]
     (new / "subjects.csv").unlink()

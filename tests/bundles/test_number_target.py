@@ -1,16 +1,17 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
-from custom.data import write_connectomes
+from custom.data import write_connectomes, write_phantom
 from custom.errors import InputError
 from custom.runs import predict
 from custom.runs.in_process import run_bundle
 from tests.brain_tables import write_tables
-from tests.commands import BUNDLES, evaluate, infer, metrics_of, section, study, train
+from tests.commands import BUNDLES, evaluate, infer, metrics_of, study, train
 
 BUNDLE = "medidl_classification"
 BRIEF = {"epochs": 1, "epoch_subjects": 0, "report#sections": []}
@@ -32,7 +33,7 @@ def cohort(tmp_path_factory):
 @pytest.fixture(scope="module")
 def folds(cohort, tmp_path_factory):
     sections = ("classification.classifier_scores", "audit.audit_details", "findings.brain_findings")
-    settings = SMALL | {"report#sections": [section(name) for name in sections], "target": "Age", "folds": 2}
+    settings = SMALL | {"report#sections": list(sections), "target": "Age", "folds": 2}
     return study("CrossValidation", BUNDLE, cohort, tmp_path_factory.mktemp("study") / "cv", **settings)
 
 
@@ -86,7 +87,7 @@ def test_an_ablation_on_graphs_compares_errors(tmp_path):
     ridge = {"name": "ridge", "overlays": [str(BUNDLES / BUNDLE / "configs" / "logistic.json")]}
     (tmp_path / "rows.json").write_text(json.dumps({"rows": [{"name": "ours"}, ridge]}))
     settings = {"target": "age", "folds": 2, "epochs": 1, "explain": 1, "rows": str(tmp_path / "rows.json")}
-    settings["report#sections"] = [section("classification.embedding_maps")]
+    settings["report#sections"] = ["classification.embedding_maps"]
     folder = study("Ablation", BUNDLE, write_connectomes(tmp_path / "data", 80), tmp_path / "out", **settings)
     table = pd.read_csv(folder / "ablation.csv")
     assert (table["correlation_pooled"] > 0.4).all() and table["mae_difference"].notna().tolist() == [False, True]
@@ -103,3 +104,21 @@ def test_an_ablation_on_graphs_compares_errors(tmp_path):
 def test_the_wrong_kind_of_column_names_the_other_setting(cohort, tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         run_bundle(BUNDLES / BUNDLE, "train.json", dataset_dir=cohort, output_dir=tmp_path / "run", **settings)
+
+
+def test_movid_predicts_an_ejection_fraction_from_its_measurements(tmp_path):
+    folder = write_phantom(tmp_path / "data", 20, classes=("control", "dilation"), views=["sax"], frames=4, masks=None)
+    table = pd.read_csv(folder / "subjects.csv").drop(columns="label")
+    table.assign(ef=pd.read_csv(folder / "truth.csv")["lv_ef"]).to_csv(folder / "subjects.csv", index=False)
+    segmenter = shutil.copytree(BUNDLES / "cardiac_segmentation", tmp_path / "segmenter")
+    config = segmenter / "configs" / "inference.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"poses": 1}))
+    quick = {"size": "tiny", "image_size": [32, 32], "frames": 4, "poses": 1, "epochs": 1, "segmenter": str(segmenter)}
+    sections = {"report#sections": ["signs.explanations", "cines.heat_maps"]}
+    run = train("movid_classification", folder, tmp_path / "run", target="ef", **quick, **sections)
+    rows, reasons = (pd.read_csv(run / name, index_col=0) for name in ("predictions.csv", "explanations.csv"))
+    assert metrics_of(run)["mae"] < 0.5 * (rows["target"] - rows["target"].mean()).abs().mean()
+    assert np.allclose(reasons.groupby("subject")["evidence"].sum()[rows.index], rows["prediction"])
+    new = table[table["subject"] == rows.index[0]]
+    again = predict(run, new.assign(sax=folder / new["sax"].item())).iloc[0]
+    assert again["low"] < again["prediction"] == pytest.approx(rows["prediction"].iloc[0], rel=1e-4)

@@ -29,7 +29,7 @@ def test_tables_are_joined_by_subject(folder):
     assert cohort[3]["measures"]["rh_insula_thickness"] == table(folder / "rh.txt").loc["s003", "rh_insula_thickness"]
     assert (cohort[3]["label"], list(cohort[3]["covariates"])) == ("patient", ["age", "site"])
     inputs = describe_inputs(cohort)
-    assert (inputs["modality"], inputs["head_size"], inputs["shape"]) == ("freesurfer", "SupraTentorialVol", [1, 25])
+    assert (inputs["modality"], inputs["head_size"], inputs["shape"]) == ("freesurfer", "SupraTentorialVol", [1, 26])
 
 
 SAVED = {
@@ -59,11 +59,12 @@ def test_one_table_may_hold_measures_and_labels(folder, tmp_path):
     assert (subject["label"], list(subject["covariates"]), len(subject["measures"])) == ("patient", ["age", "site"], 15)
 
 
-def test_a_larger_head_changes_nothing(folder):
+def test_a_larger_head_changes_only_that_one_measure(folder):
     inputs = describe_inputs(cohort := read_cohort(folder))
     larger = {name: value * (1 if "thickness" in name else 1.3) for name, value in cohort[0]["measures"].items()}
     load = LoadMeasuresd(inputs)
-    torch.testing.assert_close(load({"measures": larger})["image"], load(cohort[0])["image"])
+    growth = torch.tensor([[1.3 if name == "SupraTentorialVol" else 1 for name in inputs["measures"]]])
+    torch.testing.assert_close(load({"measures": larger})["image"], growth * load(cohort[0])["image"])
 
 
 def test_what_is_missing_is_named(folder):

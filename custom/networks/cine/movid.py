@@ -8,9 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from custom.errors import InputError
-from custom.networks.calibration import Calibration
 from custom.networks.cine.discriminant import Discriminant
 from custom.networks.devices import in_pieces
+from custom.networks.numbers import NumberCalibration, calibration_for
 
 CUE_GAIN = 5.0  # brings the motion of a wall to about the range of the image
 _NEVER_EXCLUDED = 0.05  # the probability from which a class stays a candidate for a heart that is measured in part
@@ -153,7 +153,7 @@ class MoViDNet(nn.Module):
             }
         )
         self.anatomy = anatomy
-        self.calibration = Calibration(classes, views, fit_input_kind=True)
+        self.calibration = calibration_for(classes, views, fit_input_kind=True)
 
     def cross_fitted(self) -> Tensor | None:
         """For calibration: each training subject's logits from an anatomy branch fitted without that patient.
@@ -199,7 +199,10 @@ class MoViDNet(nn.Module):
         the classes' `anatomy_ranges` and `anatomy_shares`, and the `Discriminant`'s outputs under `anatomy_`.
         """
         fused = self._fuse(image, signs)
-        fused |= self.calibration.outputs(image, fused["logits"])
+        scores = fused["logits"]
+        fused |= self.calibration.outputs(image, scores)
+        if isinstance(self.calibration, NumberCalibration) and "anatomy_widening" in fused:
+            return fused | self.calibration.interval(scores, fused["anatomy_widening"])
         if "floors" in fused and "anatomy_sureness" in fused:  # the floors were fitted to hearts that are better known
             floors = fused["floors"]
             fused["floors"] = floors.where(fused["anatomy_sureness"][:, None] == 1, floors.clamp(max=_NEVER_EXCLUDED))

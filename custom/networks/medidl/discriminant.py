@@ -56,7 +56,7 @@ class RidgeDiscriminant(nn.Module):
         """
         outputs, outcomes = self.weight.shape[1], outcomes.double()
         self.mean.copy_(features.mean(0))
-        covariates = functional.normalize(residuals(design, outcomes), dim=0) * len(design) ** 0.5
+        covariates = functional.normalize(_at_equal(outcomes, design), dim=0) * len(design) ** 0.5
         crossed = self.cross_fit(features, design, outcomes, folds, covariates)
 
         mixture = torch.eye(outputs).to(crossed)
@@ -64,7 +64,7 @@ class RidgeDiscriminant(nn.Module):
             # Each covariate counts once, whatever its number of levels.
             unwanted = [block / block.shape[1] ** 0.5 for block in covariates.split(widths, dim=1)]
             unwanted.append((_SHORTCUT_COST * self.noise_cost) ** 0.5 * _shortcut(design, outcomes))
-            scores = residuals(crossed[:, :outputs], outcomes)
+            scores = _at_equal(outcomes, crossed[:, :outputs])
             mixture = torch.cat([mixture, -_cancellation(scores, crossed[:, outputs:], unwanted, self.noise_cost)])
         mixture /= (crossed @ mixture).std().clamp(min=1e-6)
         weights = self.solve(features, design, outcomes, torch.ones_like(folds).bool(), covariates).double()
@@ -141,13 +141,19 @@ def _conjugate(multiply: Callable[[Tensor], Tensor], targets: Tensor, tolerance:
     return solution
 
 
+def _at_equal(outcomes: Tensor, values: Tensor) -> Tensor:
+    """How `values` (N, J) differ at equal outcomes. They may follow a number along a curve, which is no leak."""
+    curves = [outcomes**2, outcomes**3] if outcomes.shape[1] == 1 else []
+    return residuals(values, torch.cat([outcomes, *curves], dim=1))
+
+
 def _shortcut(design: Tensor, outcomes: Tensor) -> Tensor:
     """(N, outputs): the covariates' guess at the outcome, at equal outcomes. Its variance is that guess's R²."""
     centred, missed = outcomes - outcomes.mean(0), residuals(outcomes, design)
     count, rank = span(design - design.mean(0)).shape
     unexplained = missed.square().sum() / centred.square().sum().clamp(min=1e-9)
     explained = (1 - unexplained * (count - 1) / max(count - 1 - rank, 1)).clamp(min=0)
-    guess = residuals(centred - missed, outcomes)
+    guess = _at_equal(outcomes, centred - missed)
     variance = guess.square().sum() / count
     return torch.where(variance > 1e-10, guess * (explained / variance).sqrt(), 0)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from custom.networks.medidl.fixed_encoders import FixedEncoder
 
 _LIMIT = 4  # standard deviations, at which a failed segmentation's values level off
+_FLOOR = 0.02  # added to each variance, since a small cohort shows none in most directions
 _FAR_SHARE = 0.07
 _CURVED_SHARE = 6  # the variance of the waves, as a multiple of the measures' own
 
@@ -22,7 +23,7 @@ class MeasureEncoder(FixedEncoder):
     Args:
         shape: (1, M).
         waves: how many mixtures; 0 for a linear model.
-        gamma: of the kernel, exp(−gamma × the mean squared difference between two subjects' standardised measures).
+        gamma: how fast the kernel falls with the mean squared difference between two subjects' standardised measures.
     """
 
     unit: Tensor
@@ -30,16 +31,14 @@ class MeasureEncoder(FixedEncoder):
     spread: Tensor
     mixtures: Tensor
 
-    def __init__(self, shape: Sequence[int], waves: int = 2048, gamma: float = 0.8) -> None:
+    def __init__(self, shape: Sequence[int], waves: int = 2048, gamma: float = 1.0) -> None:
         count = shape[1]
         super().__init__([(count, 1.0), (2 * waves, _CURVED_SHARE)])
         self.register_buffer("unit", torch.ones(count))
         self.register_buffer("mean", torch.zeros(count))
         self.register_buffer("spread", torch.ones(count))
-        # Mixtures at right angles to each other match the kernel better than independent ones.
-        draws = torch.randn(waves // count + 1, count, count, generator=torch.Generator().manual_seed(0))
-        mixtures = torch.cat(list(torch.linalg.qr(draws).Q), dim=1)[:, :waves]
-        self.register_buffer("mixtures", (2 * gamma) ** 0.5 * mixtures)
+        self.register_buffer("mixtures", torch.zeros(count, waves))
+        self.gamma = gamma
 
     def fit_inputs(self, rows: Sequence[Tensor]) -> None:
         values = torch.cat(list(rows)).to(self.unit)
@@ -49,6 +48,15 @@ class MeasureEncoder(FixedEncoder):
         self.mean.copy_(logs.nanmean(0).nan_to_num())
         spread = (logs - self.mean).square().nanmean(0).sqrt()
         self.spread.copy_(spread.where(spread > 1e-5, torch.inf))
+        # Mixtures at right angles match the kernel better than independent ones. They lean towards the directions in
+        # which subjects differ most, since few waves are then spent on noise.
+        (count, waves), standard = self.mixtures.shape, self._limited(values[:, None])
+        draws = torch.randn(waves // count + 1, count, count, generator=torch.Generator().manual_seed(0))
+        mixtures = torch.cat(list(torch.linalg.qr(draws).Q), dim=1)[:, :waves].to(standard)
+        variances, axes = torch.linalg.eigh(standard.T @ standard / len(standard))
+        gains = (variances + _FLOOR) ** 0.25
+        gains *= (2 * self.gamma * count / (variances * gains**2).sum().clamp(min=1e-6)).sqrt()
+        self.mixtures.copy_((axes * gains) @ axes.T @ mixtures)
 
     def standardised(self, image: Tensor) -> Tensor:
         """(B, M): each measure in standard deviations from the training subjects' mean, and 0 for a gap."""
@@ -59,7 +67,10 @@ class MeasureEncoder(FixedEncoder):
         """(B,): above 1 where more of the measures lie beyond the limit than a disease is likely to put there."""
         return (self.standardised(image).abs() > _LIMIT).float().mean(1) / _FAR_SHARE
 
+    def _limited(self, image: Tensor) -> Tensor:
+        return _LIMIT * torch.tanh(self.standardised(image) / _LIMIT)
+
     def forward(self, image: Tensor) -> Tensor:
-        standard = _LIMIT * torch.tanh(self.standardised(image) / _LIMIT)
+        standard = self._limited(image)
         phases = standard @ self.mixtures
         return torch.cat([standard, phases.cos(), phases.sin()], dim=1)
