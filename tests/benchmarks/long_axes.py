@@ -1,4 +1,4 @@
-"""The starter's long-axis weights on real cines: python -m tests.benchmarks.long_axes DATA [WEIGHTS]
+"""The starter's long-axis weights on real cines: python -m tests.benchmarks.long_axes DATA [RUN]
 
 It scores the one patient who has contours, also as other scanners might show that heart, and then counts the
 short-axis slices that get a number when they are named 4ch.
@@ -8,7 +8,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import torch
 from scipy import ndimage
 
 from custom.data import read_image
@@ -61,10 +60,7 @@ def measures(views):
     return " ".join([*(f"{name} {row[name]:.1f}" for name in MEASURED), row["flags"]])
 
 
-def main(data, weights=None):
-    network, folder = long_axis_network().eval(), Path(data) / "cardiac"
-    if weights:
-        network.load_state_dict(torch.load(weights))
+def score(network, folder):
     for title, (change, factor) in CHANGES.items():
         print(title)
         found, true = [], []
@@ -79,6 +75,8 @@ def main(data, weights=None):
                 print(f"  {kind} {name}: Dice {np.mean(scores):.3f} ({min(scores):.2f} to {max(scores):.2f})")
         print(f"  found: {measures(found)}\n  contours: {measures(true)}", flush=True)
 
+
+def misname(network, folder):
     numbered = []
     for number, file in enumerate(sorted(folder.glob("acdc_cine_cropped/*/*_4d.nii.gz"))):
         image = read_image(file)  # its basal, mid and apical slices in turn
@@ -89,4 +87,5 @@ def main(data, weights=None):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    for part in (score, misname):
+        part(long_axis_network(*sys.argv[2:]).eval(), Path(sys.argv[1]) / "cardiac")

@@ -35,7 +35,8 @@ def test_the_starter_outlines_and_measures_real_long_axes_as_their_contours_do(r
     scores = pd.read_csv(out / "structure_scores.csv").groupby(["view", "structure"])["dice"].mean()
     assert len(scores) == 8 and scores.min() > 0.8 and scores[:, "lv"].min() > 0.93
     found, true = (pd.read_csv(out / f"{name}.csv").iloc[0] for name in ("measurements", "reference_measurements"))
-    assert found[["gls_pct", "lv_ef_biplane"]].tolist() == pytest.approx(true[["gls_pct", "lv_ef_biplane"]], rel=0.12)
+    limits = pd.Series({"gls_pct": 2, "lv_ef_biplane": 5, "la_max_ml": 0.15 * true["la_max_ml"]})
+    assert ((found[limits.index] - true[limits.index]).abs() < limits).all()
 
 
 def test_a_study_of_long_axes_alone_gets_masks_measures_and_a_page(real_data, tmp_path):
