@@ -4,11 +4,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
 
+from custom.heart.measures import normal_ranges
 from custom.heart.signs import describe_sign
 
 # In a class's standard deviations from its mean: further out, a heart is not of that class.
@@ -17,6 +17,7 @@ _FAR_FROM_A_DISEASE, _FAR_FROM_THE_CONTROLS = 6, 4
 _NEEDED = {"lv_ef": "LV ejection fraction", "rv_ef": "RV ejection fraction", "lv_mass_g": "LV mass"}
 _NEARLY_ALL = 0.8
 _WORTH_SAYING = 0.3  # of evidence, in log odds
+_UNUSUAL = 1.5  # standard deviations; a value nearer to a class's mean is not said to be high or low for it
 _MOST_REASONS = 4
 
 
@@ -113,13 +114,7 @@ class Comparison:
     def objection(self, called: int) -> str | None:
         """Why this heart cannot be given the class that it is nearest to, if there is a reason."""
         name, healthy = self.classes[called], called == self.control
-        far = _FAR_FROM_THE_CONTROLS if healthy else _FAR_FROM_A_DISEASE
-        standing_out = [
-            f"{self._value(place)} ({name} has {self._range(place, called)})"
-            for place, finding in self.findings.items()
-            for deviation in [self._beyond_error(place, called)]
-            if abs(deviation) > far or (healthy and finding.ill * deviation > finding.limit)
-        ]
+        standing_out = [text for place in self.findings if (text := self._standing_out(place, called))]
         if standing_out:
             return f"the heart fits no class. It is nearest to {name}, but these stand out: {'; '.join(standing_out)}"
         absent = np.isnan(self.signs) & (self.shares[called] >= _NEARLY_ALL)
@@ -138,24 +133,33 @@ class Comparison:
             return {"for": [], "against": []}
         # A reason must be seen in the ranges that are printed beside it, and not only in the model's weights.
         nearer = np.abs(self.deviations[called]) < np.abs(self.deviations)
-        against = {}
+        unusual, against = np.abs(self.deviations) > _UNUSUAL, {}
         for place in self.findings:
             contrary = evidence[rivals[0], place] < -_WORTH_SAYING and not nearer[rivals[0], place]
             better = [k for k in rivals if abs(self.deviations[k, place]) <= 2 < abs(self.deviations[called, place])]
-            if contrary or better:
+            if unusual[called, place] and (contrary or better):
                 against[place] = self._sentence(place, called, rivals[0] if contrary else better[0])
         supporting: dict[int, str] = {}
-        # What tells the heart from a healthy one comes first, and then what tells it from each other class.
-        for rival in islice(cycle(sorted(rivals, key=lambda k: k != self.control)), _MOST_REASONS):
-            left = [p for p in self.findings if p not in {*supporting, *against} and nearer[rival, p]]
+        # What is abnormal comes first, and then what tells the heart from the other diseases.
+        for rival in [k for k in rivals if k == self.control] * 2 + rivals * _MOST_REASONS:
+            left = [p for p in self.findings if p not in supporting | against and (nearer & unusual)[rival, p]]
             if left and evidence[rival, best := left[evidence[rival, left].argmax()]] > _WORTH_SAYING:
                 supporting[best] = self._sentence(best, rival, called)
-        return {"for": list(supporting.values()), "against": list(against.values())}
+        return {"for": list(supporting.values())[:_MOST_REASONS], "against": list(against.values())}
 
-    def _beyond_error(self, place: int, of_class: int) -> float:
-        """As `deviations`, but with a standard deviation that is at least the error of outlining."""
-        spread = np.ptp(self.ranges[of_class, place]) / 4
-        return self.deviations[of_class, place] * min(spread / self._term(place).error, 1)
+    def _standing_out(self, place: int, called: int) -> str | None:
+        finding, error, healthy = self.findings[place], self._term(place).error, called == self.control
+        usual = self.ranges[called, place]
+        deviation = self.deviations[called, place] * min(np.ptp(usual) / 4 / error, 1)
+        far = abs(deviation) > (_FAR_FROM_THE_CONTROLS if healthy else _FAR_FROM_A_DISEASE)
+        if far or (healthy and finding.ill * deviation > finding.limit):
+            return f"{self._value(place)} ({self.classes[called]} has {self._range(place, called)})"
+        # A few odd controls must not widen health to an ejection fraction that is surely reduced.
+        if healthy and self.names[place] in ("lv_ef", "rv_ef"):
+            low, high = normal_ranges(None, None)[self.names[place]]
+            if self.signs[place] + error < low < usual.mean():
+                return f"{self._value(place)} (healthy adults have {low} to {high})"
+        return None
 
     def _term(self, place: int) -> Term:
         return self.findings[place].signs[self.names[place]]
@@ -170,9 +174,9 @@ class Comparison:
         return f"{term.title} {self._number(place, self.signs[place])}{term.unit}"
 
     def _range(self, place: int, of_class: int) -> str:
-        return " to ".join(self._number(place, end) for end in self.ranges[of_class, place])
+        return " to ".join(self._number(place, end, least=0) for end in self.ranges[of_class, place])
 
-    def _number(self, place: int, value: float) -> str:
+    def _number(self, place: int, value: float, least: float = -math.inf) -> str:
         term = self._term(place)
         plain = math.exp(value) if describe_sign(self.names[place]).logarithmic else value
-        return f"{term.factor * plain:z.{term.digits}f}"
+        return f"{term.factor * max(plain, least):z.{term.digits}f}"

@@ -54,6 +54,15 @@ def test_a_difference_within_the_error_of_outlining_does_not_stand_out_from_a_na
     assert "LV ejection fraction 52%" in heart(lv_ef=52, ranges=narrow).objection(0)
 
 
+def test_widely_spread_controls_do_not_make_a_reduced_ejection_fraction_healthy_unless_most_of_them_have_one():
+    wide = RANGES.copy()
+    wide[0, 1] = 30, 76
+    assert "RV ejection fraction 36% (healthy adults have 45 to 68)" in heart(rv_ef=36, ranges=wide).objection(0)
+    assert heart(rv_ef=42, ranges=wide).objection(0) is None
+    wide[0, 1] = 20, 60
+    assert heart(rv_ef=36, ranges=wide).objection(0) is None
+
+
 def test_reasons_tell_the_class_from_health_first_and_name_what_speaks_against_it():
     evidence = np.array([[-2, 0, 6, 9], [-3, 0, 4, 9], [0, 0, 0, 0]])
     assert heart(lv_ef=40, wall=18).reasons([2, 1, 0], evidence) == {

@@ -66,7 +66,7 @@ def page(folder, record):
 def test_who_is_declined(network, signs, called, warning, tmp_path):
     row = diagnose(network, tmp_path, *signs)
     assert row["prediction"] == called and (warning in row["warning"] if warning else row["warning"] is None)
-    assert len(read_csv(tmp_path / "reasons.csv")) == bool(called)
+    assert read_csv(tmp_path / "reasons.csv").empty == (called is None)
 
 
 def test_weights_of_format_2_decline_nobody(network, tmp_path):
