@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
+import psutil
 
 from custom.data.names import safe_name
 from custom.files import read_csv, write_csv
@@ -54,8 +55,17 @@ def padded(source, out, lines):
     return names
 
 
-def say(what, seconds):
-    print(f"{what}: {statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f}, n = {len(seconds)})")
+def timed(page, action, condition):
+    """Seconds by the clock, and the server's CPU seconds, which other work on the machine hardly changes."""
+    server = next(child for child in psutil.Process().children() if "review" in child.cmdline())
+    before = sum(server.cpu_times()[:2])
+    return page.evaluate(TIMED, [action, condition]), sum(server.cpu_times()[:2]) - before
+
+
+def say(what, times):
+    seconds, cpu = zip(*times, strict=True)
+    clock = f"{statistics.median(seconds):.2f} s ({min(seconds):.2f} to {max(seconds):.2f}, n = {len(seconds)})"
+    print(f"{what}: {clock}; the server's CPU {statistics.median(cpu):.2f} s")
 
 
 def main(source, lines=2000):
@@ -72,14 +82,13 @@ def main(source, lines=2000):
                     page.get_by_label("Search").fill(name)
                     page.get_by_role("link", name=name).wait_for()
                     page.evaluate("document.getElementById('picture').ariaLabel = ''")
-                    opening.append(page.evaluate(TIMED, ["#studies a", "drawn"]))
+                    opening.append(timed(page, "#studies a", "drawn"))
                     page.wait_for_timeout(2000)  # a reader looks before correcting
                     for _ in range(3):
-                        correcting.append(page.evaluate(TIMED, ["#slices .shown .rv", "changed"]))
-                    page.get_by_text("results written").wait_for()
+                        correcting.append(timed(page, "#slices .shown .rv", "changed"))
                     page.evaluate("document.getElementById('search').value = ''")
                     page.evaluate("document.getElementById('studies').replaceChildren()")
-                    listing.append(page.evaluate(TIMED, ["#study header a", "listed"]))
+                    listing.append(timed(page, "#study header a", "listed"))
                 say(f"{subject}, opening", opening)
                 say(f"{subject}, a correction's numbers", correcting)
             say(f"The list of {lines} studies", listing)

@@ -12,6 +12,7 @@ from scipy.special import expit
 
 from custom.__main__ import main
 from custom.data import write_phantom
+from custom.results.review import Review, Step
 from custom.studies.rows import read_rows
 from tests.browser import faults_of
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, train
@@ -259,3 +260,11 @@ def test_predicting_again_diagnoses_from_a_corrected_mask(run, cohort, tmp_path)
     assert "The model's diagnosis" in page.read_text() and "Run predict again" not in page.read_text()
     signs, measured = (pd.read_csv(tmp_path / file).iloc[0] for file in ("anatomy.csv", "measurements.csv"))
     assert measured["edited"] and signs["lv_edv_ml"] == pytest.approx(measured["lv_edv_ml"], rel=1e-5) != before
+
+    Review(steps=[Step(what="", time="", phases={"ED": 1})]).save(tmp_path / name)
+    main(["measure", str(tmp_path)])
+    assert pd.read_csv(tmp_path / "predictions.csv")["prediction"].isna().all()
+    infer(run, table, tmp_path, **settings)
+    chosen, row = (pd.read_csv(tmp_path / file).iloc[0] for file in ("anatomy.csv", "measurements.csv"))
+    assert chosen["lv_edv_ml"] == pytest.approx(row["lv_edv_ml"], rel=1e-5) != measured["lv_edv_ml"]
+    assert row["ed_frame"] == 2 and "predict again" not in (tmp_path / "predictions.csv").read_text()
