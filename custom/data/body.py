@@ -52,7 +52,7 @@ _SEXES = {
 _PART = re.compile(r"(\d+(?:[.,]\d+)?)\s*([^\W\d_]+|''|['′’\"″”])?[\s.,-]*")
 _MARKS = dict.fromkeys("'′’", "ft") | dict.fromkeys(["''", *'"″”'], "in")
 # The units that are written in pairs, as in 5 ft 3 in: the larger, and the smaller.
-_PAIRS = {
+_PAIRS: dict[str, dict[float, float]] = {
     "height": {30.48: 2.54, 100: 1},
     "weight": {6.35029318: 0.45359237, 0.45359237: 0.028349523},
     "age": {1: 1 / 12},

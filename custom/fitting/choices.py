@@ -67,7 +67,7 @@ class VoteTrials:
     def _trial(self, network: Any, z: Tensor, design: Tensor, outcomes: Tensor, labels: Tensor, held: Tensor) -> Tensor:
         """The `held` subjects' learned logits, as the vote would scale them, from a copy trained on the others."""
         parts = (network.eraser, network.graph_encoder, network.disease, network.classifier, network.vote)
-        copies = copy.deepcopy(nn.ModuleList(parts)).train()
+        copies: Any = copy.deepcopy(nn.ModuleList(parts)).train()
         eraser, encoder, disease, classifier, vote = copies
         eraser.fit_features(z, design, outcomes, ~held)
         encoder.start_from(network.discriminant.solve(z, network.erased_columns(design), outcomes, ~held))

@@ -121,7 +121,7 @@ def _fit_features(network: MedIDL, dataset: SubjectDataset, **modules: Any) -> d
     device, encode = network.control_mean.device, _remembering(network.eval(), dataset)
     found = _encode(dataset, device, z=encode, **modules)
     found["patient"] = _patient_numbers(dataset, found["target"])
-    known = (found[key] for key in ("z", "covariate_values", "target", "patient"))
+    known = found["z"], found["covariate_values"], found["target"], found["patient"]
     found["evidence"] = network.fit_features(*known, ignored=_processing_effects(network, dataset, encode))
     return found
 

@@ -32,7 +32,9 @@ def fit_number(calibration: NumberCalibration, training: Tensor, truth: Tensor, 
     margin = interval_margin(wanted - predicted if len(given) else warp.encode(training).numpy())
     usual = (0.0, 1.0)
     if len(set(wanted)) > 2:
-        usual = np.polyfit(*(warp.decode(torch.from_numpy(values)).numpy() for values in (wanted, predicted)), 1)[::-1]
+        truths, answers = (warp.decode(torch.from_numpy(values)).numpy() for values in (wanted, predicted))
+        slope, intercept = np.polyfit(truths, answers, 1)
+        usual = (intercept, slope)
     record = {"temperature": 1 / scale, "validation_subjects": len(given), "cross_fitted": crossed}
     fits = {"scale": scale, "bias": [bias], "margin": max(margin, 1e-3), "usual": list(usual)}
     for name, values in (fits | {"record": [float(record.get(name, 0)) for name in RECORD]}).items():

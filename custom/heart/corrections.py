@@ -70,7 +70,7 @@ def overruled(view: View, phases: Mapping[str, int]) -> set[str]:
     """The flags that would only doubt what the reader drew. They are still listed, but blank nothing."""
     if not view.corrected:
         return set()
-    chosen = [frame for frame in (find_phases(view) | phases).values() if 0 <= frame < view.masks.shape[3]]
+    chosen = [frame for frame in {**find_phases(view), **phases}.values() if 0 <= frame < view.masks.shape[3]]
     untouched = [frame for frame in chosen if frame not in view.corrected]
     if untouched == chosen:
         return set()

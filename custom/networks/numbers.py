@@ -60,8 +60,8 @@ class NumberCalibration(Calibration):
     margin: Tensor
     usual: Tensor
 
-    def __init__(self, *sizes: int, **options: bool) -> None:
-        super().__init__(*sizes, **options)
+    def __init__(self, outputs: int, channels: int = 1, fit_input_kind: bool = False) -> None:
+        super().__init__(outputs, channels, fit_input_kind)
         self.warp = Warp()
         self.register_buffer("margin", torch.ones(()))  # half of the 90% interval, before decoding
         self.register_buffer("usual", torch.zeros(2))  # the intercept and slope of the prediction on the true value
@@ -93,6 +93,6 @@ class NumberCalibration(Calibration):
         return super().outputs(image, logits) | ({} if self.training else self.interval(logits))
 
 
-def calibration_for(outputs: int, *sizes: int, **options: bool) -> Calibration:
+def calibration_for(outputs: int, channels: int = 1, fit_input_kind: bool = False) -> Calibration:
     """One output is a number, and several are classes."""
-    return (NumberCalibration if outputs == 1 else Calibration)(outputs, *sizes, **options)
+    return (NumberCalibration if outputs == 1 else Calibration)(outputs, channels, fit_input_kind)

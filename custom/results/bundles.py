@@ -21,7 +21,7 @@ def movid_results(target: Target, views: Sequence[str], signs: Sequence[str] = (
     if isinstance(target, NumberTarget):
         return ClassifierResults(target, ["disease", "view"], extras, [no_heartbeat, unlike_training_hearts])
     extras.append(DiagnosisResults(target, signs))
-    checks = [no_heartbeat, partial(unfamiliar_heart, target, signs)]
+    checks: list[Check] = [no_heartbeat, partial(unfamiliar_heart, target, signs)]
     return ClassifierResults(target, ["disease", "view"], extras, checks)
 
 

@@ -61,7 +61,7 @@ def export_dicom(
                 seed = [*sorted(data.SOPInstanceUID for data in sources.values()), scan.content, __version__]
                 for frame in range(scan.length):
                     file = folder / f"{scan.stem}_seg_{frame + 1:02}.dcm"
-                    data = pydicom.dcmread(file, stop_before_pixels=True) if is_ours(file) else None
+                    data: Any = pydicom.dcmread(file, stop_before_pixels=True) if is_ours(file) else None
                     if not data or data.SOPInstanceUID != make_uid(seed, "mask", frame, phases):
                         _save(data := _segmentation(scan, sources, frame, phases, seed, number), file)
                     made.append(data)

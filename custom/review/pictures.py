@@ -40,7 +40,7 @@ class Pictures:
         scan, preview = self._scan, self._folder / f"{self._scan.stem}_preview.npz"
         if self.whole:
             return slices_last(read_ours(scan_file(self._folder, scan.stem), scan.voxels.shape)[0], scan.image)
-        cine = np.zeros(scan.masks.shape, np.uint8)
+        cine: Any = np.zeros(scan.masks.shape, np.uint8)
         if "cine" in (arrays := read_npz(preview) if preview.is_file() else {}):
             (x, _, step), (y, _, _) = arrays["box"]
             part = arrays["cine"].repeat(step, 0).repeat(step, 1)[: len(cine) - x, : cine.shape[1] - y]

@@ -22,7 +22,7 @@ _TEXTS = ("subject", "patient", "study_date", "flags", "review", "reader")
 
 def listed(row: Mapping[str, Any]) -> dict[str, Any]:
     """A study's line in the work list, from its row of `measurements.csv`."""
-    line = {name: value if isinstance(value := row.get(name), str) else "" for name in _TEXTS}
+    line: dict[str, Any] = {name: value if isinstance(value := row.get(name), str) else "" for name in _TEXTS}
     line |= {name: row.get(name) for name in ("lv_edv_ml", "lv_ef", "rv_ef", "uncertainty", "edited")}
     doubts = set(line["flags"].split()) - set(str(row.get("confirmed")).split()) - {"rejected"}
     blanks = sum(pd.isna(row[name]) for name in MAIN) if line["review"] != "rejected" else 0

@@ -60,8 +60,8 @@ class OpenStudy:
         """From the record while that is up to date, since tracing the long axes takes most of a second."""
         if "found" not in vars(self) and self.record.get("stamp") in (self.stamp, unexported(self.stamp)):
             (row,), frames = self.record["tables"]["measurements"], self.record["tables"]["volumes"]
-            curves = {side: [one[side] or 0 for one in frames if one["scan"] == row["scan"]] for side in ("lv", "rv")}
-            return Numbers(row, self.record["reasons"], curves)
+            saved = {side: [one[side] or 0 for one in frames if one["scan"] == row["scan"]] for side in ("lv", "rv")}
+            return Numbers(row, self.record["reasons"], saved)
         found, view = self.found.findings, self.found.findings.view
         curves = followed_curves(view, [found.phases["ED"], found.phases["ES"]]) if found.phases else view.curves
         return Numbers(self.found.row, found.reasons, curves)

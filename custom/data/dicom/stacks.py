@@ -52,8 +52,8 @@ def stack(members: Sequence[Series], towards: np.ndarray) -> list[Slice]:
         else:
             kept += new
             series.notes += ["another pulse sequence than the rest of the stack"] * is_odd(series)
-        for other, slices in rivals.items():
-            other.notes.append(f"replaces {slices} of the {len(places)} slices of series {series.number}")
+        for other, replaced in rivals.items():
+            other.notes.append(f"replaces {replaced} of the {len(places)} slices of series {series.number}")
     kept.sort(key=lambda item: item[0])
     if not _even(places := [place for place, _, _ in kept]):
         gaps = ", ".join(f"{gap:.1f}" for gap in np.diff(places))

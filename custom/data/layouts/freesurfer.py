@@ -96,7 +96,7 @@ def read_group_tables(files: list[Path]) -> list[Subject]:
 
 def _with_ids_mended(subjects: list[Subject]) -> list[Subject]:
     """A spreadsheet may have turned 0050002 into 50002 in one table. Then the two share hardly a measure."""
-    alike = defaultdict(list)
+    alike = defaultdict[str, list[Subject]](list)
     for subject in sorted(subjects, key=lambda subject: -len(subject["subject"])):
         group = alike[loose(subject["subject"])]
         shared = group[0]["measures"].keys() & subject["measures"].keys() if group else ()

@@ -26,8 +26,8 @@ def read_reviewed(folder: Folder) -> list[Subject]:
                     sizes = [sum(row[axis] ** 2 for row in entry["grid"]["affine"]) ** 0.5 for axis in range(3)]
                     source = {"files": [source], "voxel_size": sizes}
                 labels = dict(STRUCTURES if entry["view"] in LONG_AXES else VENTRICLES)
-                scan = Scan(source=source, stem=entry["stem"], masks=[Mask(source=str(mask), labels=labels)])
-                scans.append(scan | {key: entry[key] for key in ("view", "phase") if entry[key]})  # type: ignore[operator]
+                scan: Any = Scan(source=source, stem=entry["stem"], masks=[Mask(source=str(mask), labels=labels)])
+                scans.append(scan | {key: entry[key] for key in ("view", "phase") if entry[key]})
         if scans:
             subjects.append(_subject(record, scans))
         else:

@@ -64,10 +64,10 @@ def _any_grey(canvas: Canvas, random: Random) -> float:
 def _paint_chest(canvas: Canvas, heart: Section, rim: np.ndarray, random: Random) -> None:
     """The lungs' vessels, the belly, the spine and the chest wall."""
     between = random.uniform
-    for start in jitter(random, random.integers(4, 22)) * 60:
+    for start in jitter(random, int(random.integers(4, 22))) * 60:
         vessel = tube([start, start + jitter(random, 1)[0] * 6], [between(1, 7), between(0.5, 3)])
         canvas.fill(vessel, between(0.15, 1))
-    for start in jitter(random, random.integers(0, 7)) * 55 - 30j:
+    for start in jitter(random, int(random.integers(0, 7))) * 55 - 30j:
         canvas.fill(_blob(start, between(6, 26), random, 0.25, 2), _any_grey(canvas, random), grain=between(0.1, 0.4))
     # The liver lies under the 2ch's inferior wall, and beside the right heart in a 4ch.
     below, share = {"2ch": (0.25, 0.95), "3ch": (0.6, 0.5), "4ch": (2.9, 0.6), "sax": (2, 0.9)}[heart.view]
@@ -75,7 +75,7 @@ def _paint_chest(canvas: Canvas, heart: Section, rim: np.ndarray, random: Random
         down, radius = np.exp(1j * random.normal(below, 0.3)), between(45, 110)
         centre = _beside(rim, down) + down * (radius - between(0, 16))
         canvas.fill(_blob(centre, radius, random, 0.04, 1.1), canvas.muscle * between(0.5, 1.6), grain=0.2)
-        for organ in centre - down * radius * 0.45 + jitter(random, random.integers(0, 8)) * radius * 0.3:
+        for organ in centre - down * radius * 0.45 + jitter(random, int(random.integers(0, 8))) * radius * 0.3:
             canvas.fill(
                 _blob(organ, between(3, 24), random, 0.2, 1.8), _any_grey(canvas, random), grain=between(0.1, 0.5)
             )

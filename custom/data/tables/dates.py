@@ -30,7 +30,7 @@ def read_moments(cells: Collection[Any], timed: bool = False) -> dict[Any, float
     Day, month and year have one order in a column: the one that fits most cells, and then spans the least time.
     With `timed`, the heading speaks of time, so that `20210304` is a date and `D12` a day's number.
     """
-    texts = {cell: cell.casefold() for cell in cells if isinstance(cell, str)}
+    texts: dict[Any, str] = {cell: cell.casefold() for cell in cells if isinstance(cell, str)}
     if timed:
         texts |= {cell: f"{cell:.0f}" for cell in cells if isinstance(cell, float) and cell % 1 == 0}
         texts = {cell: _PACKED.sub(r"\1-\2-\3", text) for cell, text in texts.items()}
@@ -73,7 +73,7 @@ def _parts(text: str) -> tuple[list[str], float | None]:
 
 def _year(fields: list[str], order: str, hours: float | None) -> float | None:
     day = _day(fields, order)
-    return day and day.year + (day.timetuple().tm_yday + (hours or 0) / 24) / 366
+    return day.year + (day.timetuple().tm_yday + (hours or 0) / 24) / 366 if day else None
 
 
 def _day(fields: list[str], order: str) -> date | None:

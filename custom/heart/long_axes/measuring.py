@@ -31,7 +31,7 @@ def measure_long_axes(
     views: Sequence[tuple[View, Mapping[str, int]]], stack: Stack | None = None, confirmed: Collection[str] = ()
 ) -> LongAxes:
     """`views` holds one view of each kind with its stated phases. `confirmed` flags are overruled."""
-    traces, raised = {}, {}
+    traces, raised = {}, dict[str, bool]()
     for view, stated in views:
         traces[str(view.kind)] = trace = trace_view(view, stated)
         raised |= view_flags(trace, len(stated) == 2, confirmed)

@@ -81,7 +81,7 @@ def _look(frames: Tensor, pose: _Pose, network: Network, motion: np.ndarray) -> 
         sureness += moving * np.prod([sure[mask == label].sum() + 1 for label in (MYOCARDIUM, LV, LA)]) ** (1 / 3)
     if not poses:
         return pose._replace(size=BOX), 0.0
-    centre, axis = np.mean(poses, axis=0)
+    centre, axis = np.array(poses).mean(0)
     return _Pose(centre, pose.step * np.exp(1j * np.angle(axis)) / 1j), sureness
 
 
