@@ -1,3 +1,3 @@
 """The library behind the clinical-bundles MONAI bundles. Research software, not a medical device."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
