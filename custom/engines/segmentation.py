@@ -14,7 +14,7 @@ from custom.data.datasets import SubjectDataset
 from custom.data.outlines import LONG_AXIS, slices_last
 from custom.data.samplers import Draw, EpochSampler
 from custom.engines.batches import PrepareTargets
-from custom.engines.precision import AutocastInferer
+from custom.engines.precision import LARGE_NETWORK, AutocastInferer
 from custom.engines.validation import SubjectMetric
 from custom.heart.outlining.locating import Outliner
 from custom.heart.outlining.upright import outline_long_axis
@@ -26,11 +26,11 @@ from custom.weights.long_axes import long_axis_network
 
 
 class HeartInferer(Outliner):
-    """An `Outliner` whose network runs at a `precision`, as for `AutocastInferer`."""
+    """An `Outliner` whose network runs at a `precision`, which with `large` is as for `AutocastInferer`."""
 
-    def __init__(self, *arguments: Any, precision: str = "auto", **settings: Any) -> None:
+    def __init__(self, *arguments: Any, precision: str = "auto", large: int = LARGE_NETWORK, **settings: Any) -> None:
         super().__init__(*arguments, **settings)
-        self.autocast = AutocastInferer(precision)
+        self.autocast = AutocastInferer(precision, large)
 
     def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
         return super().__call__(inputs, partial(self.autocast, network=network))

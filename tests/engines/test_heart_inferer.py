@@ -1,11 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from monai.bundle import ConfigParser
 from torch import nn
 
 from custom.engines import HeartInferer, Muon
 from custom.engines.muon import orthogonalise
 from custom.networks import SliceUNet
+from tests.commands import BUNDLES
 from tests.hearts import disc_heart
 
 
@@ -94,3 +96,17 @@ def test_muon_steps_a_matrix_as_torchs_does_and_a_bias_as_adam():
             optimiser.step()
     torch.testing.assert_close(ours.weight.flatten(1), theirs.weight, atol=1e-3, rtol=0)
     torch.testing.assert_close(ours.bias, theirs.bias)
+
+
+@pytest.mark.parametrize(
+    ("native", "size", "halved"), [(True, "small", True), (True, "tiny", False), (False, "small", False)]
+)
+def test_the_bundle_runs_a_network_of_the_starters_size_in_bfloat16_where_that_is_native(
+    monkeypatch, native, size, halved
+):
+    monkeypatch.setattr("custom.engines.precision.native_bfloat16", lambda: native)
+    parser, network, types = ConfigParser(), SliceUNet(size, context=1).eval(), []
+    parser.read_config(BUNDLES / "cardiac_segmentation" / "configs" / "inference.json")
+    network.register_forward_hook(lambda *_: types.append(torch.is_autocast_enabled("cpu")))
+    parser.get_parsed_content("inferer")(torch.rand(1, 1, 16, 16, 1), network)
+    assert set(types) == {halved}
