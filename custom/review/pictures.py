@@ -43,8 +43,9 @@ class Pictures:
         cine: Any = np.zeros(scan.masks.shape, np.uint8)
         if "cine" in (arrays := read_npz(preview) if preview.is_file() else {}):
             (x, _, step), (y, _, _) = arrays["box"]
-            part = arrays["cine"].repeat(step, 0).repeat(step, 1)[: len(cine) - x, : cine.shape[1] - y]
-            cine[x : x + len(part), y : y + part.shape[1]] = part
+            part: Any = arrays["cine"].repeat(step, 0).repeat(step, 1)
+            place = cine[x : x + len(part), y : y + part.shape[1]]
+            place[:] = part[: len(place), : place.shape[1]]
         return cine
 
     @cached_property

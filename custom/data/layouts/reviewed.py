@@ -17,7 +17,7 @@ def read_reviewed(folder: Folder) -> list[Subject]:
     for file in records:
         record, place = read_json(file), file.parent
         accepted = record["tables"]["measurements"][0].get("review") == "accepted"
-        scans = []
+        scans: list[Any] = []
         for entry in record["scans"] if accepted else ():
             image, mask = place / f"{entry['stem']}.nii.gz", place / "accepted" / f"{entry['stem']}_mask.nii.gz"
             if image.is_file() and mask.is_file():
