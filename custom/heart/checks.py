@@ -58,6 +58,7 @@ def value_flags(values: Mapping[str, float], myocardium: np.ndarray, raised: Rai
     flags["mass_not_conserved"] = "lv_mass_g" not in blank and bool(myocardium.max() > 1.6 * myocardium.min())
     left, right = math.nan if any(flags.values()) else kept["lv_sv_ml"], kept["rv_sv_ml"]
     feeble = right < (0.6 if raised.get("doubtful_base") else 0.4) * left
+    feeble = feeble and "unequal_strokes" not in given.confirmed
     flags["rv_out_of_range"] = feeble or any(name.startswith("rv") for name in outside)
     flags["unequal_strokes"] = not flags["rv_out_of_range"] and (right > 2 * left or left > 2 * right)
     return flags

@@ -85,6 +85,8 @@ def overruled(view: View, phases: Mapping[str, int]) -> set[str]:
     ring = shape_flags(rest[:, :, ::-1] if view.apex_first(chosen) else rest, view.spacing).get("broken_ring")
     walls = _draft(view)["myocardium"][chosen]
     models = {"broken_ring": ring, "mass_not_conserved": walls.max() > 1.6 * walls.min()}
+    small, large = sorted(-np.diff(_draft(view)[side][chosen]).item() for side in ("lv", "rv"))
+    models["unequal_strokes"] = large > 2 * small
     return {name for name, raised in models.items() if not raised}
 
 

@@ -49,7 +49,8 @@ def measure_stack(view: View, given: Given) -> Measured:
         pair, hand, likeness = pair[:, :, ::-1], hand and -hand, np.flip(likeness)
     clock = cycle.Clock.believed(view.frame_seconds, view.beat_seconds, frames)
 
-    if frames > 1 and len(set(chosen) & set(view.corrected)) == 2:  # a reader who outlines both phases has chosen them
+    # A reader who outlines a phase has chosen it.
+    if frames > 1 and all(phase in stated or frame in view.corrected for phase, frame in phases.items()):
         stated = phases
     used = chosen if len(stated) == 2 else slice(None)
     raised["empty_mask"] = not curves["lv"][used].all()

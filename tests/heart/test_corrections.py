@@ -89,6 +89,13 @@ def test_a_check_comments_on_the_readers_outline_but_blanks_the_models():
     assert "broken_ring" in models["flags"] and np.isnan(models["lv_edv_ml"])
 
 
+def test_a_stroke_volume_that_the_reader_has_made_small_is_flagged_and_kept():
+    masks = DRAFT.copy()
+    masks[:, :, :2, ED] *= masks[:, :, :2, ED] > 1
+    row = row_of(masks)
+    assert "unequal_strokes" in row["flags"] and row["rv_edv_ml"] == millilitres(masks, ED, 1) and row["rv_ef"] > 0
+
+
 def test_two_outlined_frames_in_an_otherwise_empty_mask_are_enough():
     row = row_of(DRAFT * np.isin(np.arange(20), [ED, ES]) * (np.arange(7) > 0)[:, None].astype(np.uint8))
     assert row["lv_esv_ml"] == millilitres(without_base(ES), ES) and np.isnan(row["lv_per_ml_s"])
