@@ -42,6 +42,7 @@ _EYES = {
     "es_mm": ("Thickness at end-systole", "mm", 25),
     "thickening_pct": ("Thickening", "%", 90),
 }
+_KEPT = " The reader has drawn or confirmed this."
 MAX_SLICES, MAX_FRAMES = 30, 60
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("custom.reports", ""), autoescape=True, trim_blocks=True)
 
@@ -77,7 +78,7 @@ def _content(folder: Path) -> dict[str, Any]:
     person, tables, reasons = record["person"], record["tables"], record["reasons"]
     (row,) = tables["measurements"]
     scans = sorted(map(Outlined.from_json, record["scans"]), key=lambda scan: scan.stem != row["scan"])
-    best = scans[0]
+    best, confirmed = scans[0], row.get("confirmed", "").split()
     reasons = {name: values for name, values in reasons.items() if name != "no_stack"}  # its tables are not shown
     numbers = {value: number for number, values in enumerate(filter(None, reasons.values()), 1) for value in values}
     ranges = normal_ranges(person["covariates"].get("sex"), person["covariates"].get("age"))
@@ -95,14 +96,14 @@ def _content(folder: Path) -> dict[str, Any]:
         "row": row,
         "best": best,
         "slices": best.masks.shape[2],
-        "stated": len(person["phases"]) == 2,
+        "chosen": ("found", f"{''.join(person['phases'])} stated", "stated")[len(person["phases"])],
         "tables": _TABLES,
         "ranges": ranges,
         "source": f"{SOURCE} {GRADES}",
         "sentences": sentences(row, ranges),
         "diagnosis": diagnosis_of(folder, record, ranges),
         "numbers": numbers,
-        "flags": [FLAGS[name].text for name in reasons if name in FLAGS],
+        "flags": [FLAGS[name].text + _KEPT * (name in confirmed) for name in reasons if name in FLAGS],
         "blanks": [REASONS[name].text for name, values in reasons.items() if values],
         "axes": CHART,
         "chart": _curves([frame for frame in tables["volumes"] if frame["scan"] == best.stem], marks, reasons),

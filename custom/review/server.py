@@ -43,6 +43,8 @@ _HEADERS = {
 # A patient's page is one file with its own scripts. It is kept from acting as the review page.
 _OF_PAGE = "sandbox allow-scripts allow-modals; default-src 'unsafe-inline' data:; frame-ancestors 'none'"
 
+_WITHOUT_LINKS = b"<style>a.screen { display: none } a[href^='..'] { all: unset; pointer-events: none }</style>"
+
 
 class Desk:
     """A result folder's work list, and the studies that were opened last. One request at a time has a study."""
@@ -166,7 +168,8 @@ def create_app(desk: Desk) -> FastAPI:
         desk.publisher.wait_for(subject, export=False)
         if desk.publisher.is_waiting(subject, export=False):
             raise InputError(desk.publisher.problems.get(subject, "The study is being changed. Load the page again."))
-        return Response(page.read_bytes(), media_type="text/html", headers={"Content-Security-Policy": _OF_PAGE})
+        content = page.read_bytes() + _WITHOUT_LINKS
+        return Response(content, media_type="text/html", headers={"Content-Security-Policy": _OF_PAGE})
 
     app.mount("/", StaticFiles(directory=Path(__file__).with_name("static"), html=True))
     return app
