@@ -71,6 +71,8 @@ def read_record(folder: Path) -> Record:
 
 def changed_settings(before: Record, now: Record) -> list[str]:
     old, new = before.get("settings", {}), now["settings"]
+    # The command line makes a tuple of a,b, which was saved as a list.
+    new = {key: list(value) if isinstance(value, tuple) else value for key, value in new.items()}
     keys = list({**new, **old})
     if before.get("format") != now["format"]:  # the wiring has changed with the release, so only plain values count
         keys = [key for key in keys if key in old and key in new and not set("#$@") & set(f"{key}{old[key]}{new[key]}")]
