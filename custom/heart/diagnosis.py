@@ -120,7 +120,7 @@ class Comparison:
         absent = np.isnan(self.signs) & (self.shares[called] >= _NEARLY_ALL)
         lacking = [_NEEDED[sign] for sign, lacks in zip(self.names, absent, strict=True) if lacks and sign in _NEEDED]
         if healthy and lacking:
-            return f"the heart is nearest to {name}, but nobody is called so without the {' and the '.join(lacking)}"
+            return f"the heart is nearest to {name}, but that call needs what was not measured: {', '.join(lacking)}"
         return None
 
     def reasons(self, order: Sequence[int], evidence: np.ndarray) -> dict[str, list[str]]:

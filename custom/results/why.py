@@ -58,6 +58,7 @@ class DiagnosisResults(Results):
             candidates = [name for name in likeliest if f"; {name}; " in f"; {answer['candidates']}; "]
             diagnosis = reasons | {
                 "candidates": [(name, answer[f"p_{name}"]) for name in candidates],
+                "next": (likeliest[1], answer[f"p_{likeliest[1]}"]),
                 "healthy": called == self.target.control,
                 "classes": classes,
                 "in_part": bool(outputs["anatomy_sureness"] < 1),

@@ -30,7 +30,7 @@ def heart(lv_ef=60, rv_ef=55, wall=9, rv_change=0.5, measured=1.0, ranges=RANGES
         ({"lv_ef": 44, "control": None}, 0, None),
         ({"lv_ef": 12}, 1, None),
         ({"lv_ef": 30, "wall": 30}, 1, "nearest to MINF"),
-        ({"rv_ef": np.nan}, 0, "without the RV ejection fraction"),
+        ({"rv_ef": np.nan}, 0, "not measured: RV ejection fraction"),
         ({"rv_ef": np.nan, "lv_ef": 30}, 1, None),
         ({"rv_ef": np.nan, "measured": 0.5}, 0, None),
         ({"rv_ef": np.nan, "measured": 0.5, "rv_change": 0.1}, 0, "RV fractional area change in the mid slice 10%"),

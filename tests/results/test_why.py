@@ -59,7 +59,7 @@ def page(folder, record):
         ((60, 50, 0.5), "NOR", None),
         ((24, 50, 0.3), "<DCM>", None),
         ((47, 50, 0.5), None, "LV ejection fraction 47%"),
-        ((NAN, NAN, 0.6), None, "without the LV ejection fraction and the RV ejection fraction"),
+        ((NAN, NAN, 0.6), None, "not measured: LV ejection fraction, RV ejection fraction"),
         ((NAN, NAN, NAN), None, "nothing that the model needs could be measured. No heart was found"),
     ],
 )
@@ -86,6 +86,7 @@ def test_the_page_follows_the_diagnosis_and_withholds_it_once_the_study_changes(
     diagnose(network, tmp_path, 24, 50, 0.3)
     shown = page(tmp_path, record_of(24, 50))
     assert "&lt;DCM&gt;, with a probability of 99%" in shown and "LV ejection fraction 24% is low for NOR" in shown
+    assert "the next likeliest is NOR (0%)" in shown
     changed = page(tmp_path, record_of(30, 50))
     assert "Run predict again" in changed and "DCM" not in changed
     diagnose(network, tmp_path, 47, 50, 0.5)
