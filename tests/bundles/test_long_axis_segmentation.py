@@ -5,10 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch.utils.data import default_collate
 
 from custom.data import write_phantom
+from custom.data.outlines import LONG_AXIS
 from custom.heart.measures import MEASURES
 from custom.metrics.overlap import dice
+from custom.transforms import RandLongAxisPatchd
+from custom.weights import long_axis_network
 from tests.browser import faults_of
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, train
 
@@ -71,7 +75,11 @@ def test_masks_without_atria_tune_the_long_axis_network_alone_and_it_keeps_the_a
         out = infer(bundle, cohort / subject / "4ch.nii.gz", tmp_path / str(number), **NO_PLOTS)
         found.append(np.asarray(nib.load(out / "4ch" / "4ch_seg.nii.gz").dataobj)[..., 0])
     before, after = (np.mean([dice(mask == label, truth == label) for label in (1, 2, 3)]) for mask in found)
-    assert after > before and dice(found[0] == 4, found[1] == 4) > 0.7
+    assert after > before
+    draw = RandLongAxisPatchd(drawn_share=1).set_random_state(1)
+    hearts = default_collate([draw({LONG_AXIS: True}) for _ in range(16)])
+    outlined = long_axis_network(run).eval()(hearts["image"]).argmax(1).numpy()
+    assert all(dice(outlined == atrium, hearts["target"].argmax(1).numpy() == atrium) > 0.8 for atrium in (4, 5))
     assert set(metrics_of(run)["structures"]) == {"rv", "myocardium", "lv"}
 
 
