@@ -100,7 +100,7 @@ def test_predict_writes_what_segment_does_and_diagnoses_from_it(run, segmenter, 
     signs, measured = (pd.read_csv(ours / name)["lv_edv_ml"] for name in ("anatomy.csv", "measurements.csv"))
     assert signs.notna().any() and signs.tolist() == pytest.approx(measured.tolist(), rel=1e-5, nan_ok=True)
     page = files[3].with_name("report.html")
-    before, _, after = re.split(r'(?s)(<section class="diagnosis">.*?</section>\n?)', (ours / page).read_text())
+    before, _, after = re.split(r'(?s)(<section class="diagnosis".*?</section>\n?)', (ours / page).read_text())
     assert before + after == (theirs / page).read_text()
     assert f'href="{page.as_posix()}"' in (ours / "report.html").read_text()
 
