@@ -29,6 +29,7 @@ class Image:
     stored_affine: np.ndarray | None = None  # the file's own, where the user has given another voxel size
     sized: bool = True  # False where the header gives no pixel size, and 1 mm stands in
     beat_seconds: float | None = None  # between R waves, where the scanner has noted it
+    time_third: bool = False  # the file stores one slice over time as (X, Y, T)
 
     @property
     def spacing(self) -> np.ndarray:

@@ -43,7 +43,7 @@ def read_image(source: Source | Path, cine: bool = False, frames: int | None = N
         timing = {key: given[key] for key in ("frame_seconds", "beat_seconds") if key in given}
         image = replace(image, array=image.array[..., :frames], **timing)
     if cine and image.array.shape[3] == 1:
-        image = replace(image, array=image.array.swapaxes(2, 3))
+        image = replace(image, array=image.array.swapaxes(2, 3), time_third=True)
     return _resized(image, given["voxel_size"]) if "voxel_size" in given else image
 
 
@@ -99,6 +99,7 @@ def write_like(path: str | Path, array: np.ndarray, image: Image) -> None:
         array = array[..., 0]
     file: Any
     if image.header is None:
+        array = array.reshape(*array.shape[:2], -1) if image.time_third else array
         file = nib.Nifti1Image(array, image.affine if image.stored_affine is None else image.stored_affine)
         file.header.set_xyzt_units("mm", "sec")
         file.header["pixdim"][4] = image.frame_seconds or 1
