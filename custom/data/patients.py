@@ -8,8 +8,8 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy import stats
 from scipy.cluster.hierarchy import DisjointSet
+from scipy.special import chdtr, pdtrc
 
 from custom.data.body import body_of, quantity_of
 from custom.data.meanings import is_timed, letters, meaning_of, names_person
@@ -137,9 +137,9 @@ def _steps(numbers: np.ndarray) -> np.ndarray:
 
 def _too_often(numbers: np.ndarray) -> bool:
     """Whether values repeat far more often than measurements with their spread would."""
-    by_chance = len(numbers) ** 2 / (4 * max(stats.iqr(_steps(numbers)), 1))
+    by_chance = len(numbers) ** 2 / (4 * max(np.ptp(np.quantile(_steps(numbers), [0.25, 0.75])), 1))
     repeats = len(numbers) - len(set(numbers))
-    return repeats > 4 * by_chance and stats.poisson.sf(repeats - 1, by_chance) < _RARE
+    return repeats > 4 * by_chance and pdtrc(repeats - 1, by_chance) < _RARE
 
 
 def _too_evenly(numbers: np.ndarray) -> bool:
@@ -147,7 +147,7 @@ def _too_evenly(numbers: np.ndarray) -> bool:
     counts = Counter(_steps(numbers))
     pairs = np.array([(counts[low], counts[low + 1]) for low in {*counts, *(value - 1 for value in counts)}])
     pairs = pairs[np.argsort(pairs.min(1) > 0, kind="stable")[2:]]  # the two ends have no neighbour
-    return stats.chi2.cdf((np.diff(pairs)[:, 0] ** 2 / pairs.sum(1)).sum(), len(pairs)) < _RARE / 10
+    return chdtr(len(pairs), (np.diff(pairs)[:, 0] ** 2 / pairs.sum(1)).sum()) < _RARE / 10
 
 
 def _agreement(values: Sequence[Any], traits: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
@@ -163,9 +163,11 @@ def _agreement(values: Sequence[Any], traits: Sequence[Any]) -> tuple[np.ndarray
 
 def _follows(values: Sequence[Any], traits: Sequence[Any]) -> bool:
     """Whether a value all but fixes the trait, while the next value says much less. With a score, it says as much."""
+    from scipy.stats import fisher_exact  # slow to load, and only a split needs it
+
     within, between = _agreement(values, traits)
     table = [[found.sum(), (~found).sum()] for found in (within, between)]
-    return within.sum() > 0.9 * len(within) and stats.fisher_exact(table, alternative="greater")[1] < _RARE
+    return within.sum() > 0.9 * len(within) and fisher_exact(table, alternative="greater")[1] < _RARE
 
 
 def _mixed(values: Sequence[Any], traits: Sequence[Any]) -> bool:

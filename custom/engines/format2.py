@@ -26,6 +26,9 @@ from custom.transforms.masks import RestoreMaskd
 from custom.weights.adaptation import describe_segmenter
 from custom.weights.storage import read_weights
 
+# Such a model was fitted and validated on values that these flags left standing.
+_LEARNED_WITH = frozenset({"doubtful_base", "unequal_strokes"})
+
 
 @lru_cache(maxsize=1)
 def _loaded(stamp: tuple, device: str) -> tuple[SliceUNet, set[str]]:
@@ -75,7 +78,8 @@ class MeasureHeartd(Transform):
             if UNNAMED not in long_axes.intersection(slices):
                 return {}, ["The scan shows no short axis of a heart, and its view is not stated."]
             view = LONG_AXES[0]
-        return study_signs([as_view(voxels, image, view)], Given(phases), {k: (view, z) for k, z in slices.items()})
+        given = Given(phases, confirmed=_LEARNED_WITH)
+        return study_signs([as_view(voxels, image, view)], given, {k: (view, z) for k, z in slices.items()})
 
 
 def _telling_frames(scans: Sequence[Scan], index: int, stated: Mapping[str, int]) -> tuple[Image, Mapping[str, int]]:
