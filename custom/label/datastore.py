@@ -147,7 +147,8 @@ class CineDatastore(LocalDatastore):
             answer = measured(study, mask, frames, None if whole else draft) | {
                 "corrected_frames": [frame + 1 for frame in frames]
             }
-            rows.append(key | answer["measurements"] | {"corrected_frames": " ".join(str(f + 1) for f in frames)})
+            listed = {"corrected_frames": " ".join(str(frame + 1) for frame in frames)}
+            rows.append(key | answer["measurements"] | key | listed)  # the measurements have a `scan` of their own
         else:
             self._result_file(study).unlink(missing_ok=True)
         write_csv(table_file, pd.DataFrame(rows) if rows else pd.DataFrame(columns=list(key)))
