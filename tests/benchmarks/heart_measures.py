@@ -2,7 +2,7 @@
 
 python tests/benchmarks/heart_measures.py ../shared/data OUT
 
-Stacks that are cut short are segmented again, since a network may look at neighbouring slices. Finished steps are kept.
+Finished steps are kept. stack_faults.py scores the checks on spoiled stacks.
 """
 
 import sys
@@ -71,35 +71,6 @@ def agreement(training, out):
         print("  ", table["flags"].dropna().astype(str).str.split().explode().value_counts().to_dict())
 
 
-def cut_short(training, folder, millimetres):
-    """Copies of the stacks without so much of the LV's base."""
-    for source in sorted(training.glob("patient*")):
-        masks, spacing = pair(source, "_gt")
-        first = np.flatnonzero((masks[..., 0] == 3).any((0, 1)))[0] + round(millimetres / spacing[2])
-        (folder / source.name).mkdir(parents=True, exist_ok=True)
-        (folder / source.name / "Info.cfg").write_bytes((source / "Info.cfg").read_bytes())
-        for file in source.glob("*.nii.gz"):
-            cut = nib.Nifti1Image(np.asarray(nib.load(file).dataobj)[:, :, first:], np.diag([*spacing, 1]))
-            nib.save(cut, folder / source.name / file.name)
-    return folder
-
-
-def bases(training, out):
-    whole = read_csv(out / "0" / "reference_measurements.csv")["lv_edv_ml"]
-    for millimetres in (0, 10, 20, 30):
-        run = out / str(millimetres)
-        if not (run / "metrics.json").exists():
-            once(evaluate, cut_short(training, out / f"cut{millimetres}", millimetres), run)
-        for name in ("measurements", "reference_measurements"):
-            table = read_csv(run / f"{name}.csv")
-            told = table["flags"].fillna("").astype(str).str.contains("_base|incomplete_stack")
-            loss = 100 * (1 - table["lv_edv_ml"] / whole)[~told].median()
-            blank = table["lv_edv_ml"].isna()
-            print(
-                f"{millimetres} mm cut, {name}: told {rate(told)}, blank {rate(blank)}; untold lose {loss:.0f}% of EDV"
-            )
-
-
 def cycles(out):
     volumes = read_csv(out / "volumes.csv")
     curves = [own["lv"].to_numpy() for _, own in volumes[volumes["scan"].str.endswith("4d")].groupby("subject")]
@@ -114,5 +85,4 @@ if __name__ == "__main__":
     cardiac, out = Path(sys.argv[1]) / "cardiac", Path(sys.argv[2])
     training = cardiac / "acdc" / "training"
     agreement(training, once(evaluate, training, out / "0"))
-    bases(training, out)
     cycles(once(infer, cardiac / "acdc_cine_cropped", out / "cines"))

@@ -1,9 +1,10 @@
 """How often a spoiled stack gives a wrong LV in silence, and how often a sound one loses its LV.
 
-python -m tests.benchmarks.stack_faults ../shared/data OUT
+python -m tests.benchmarks.stack_faults ../shared/data OUT [PATIENTS]
 
-Each of ACDC's test patients gets every fourth family of `spoiling`, and the two real cines get those that need a whole
-beat. Every stack is outlined by the shipped bundle. A run goes on from the rows in OUT/rows.csv.
+All of ACDC's test patients are measured as they are. Each of the first PATIENTS, by default all, also gets every fourth
+family of `spoiling`, and the two real cines get those that need a whole beat. Every stack is outlined by the shipped
+bundle. A run goes on from the rows in OUT/rows.csv.
 """
 
 import shutil
@@ -25,7 +26,7 @@ from custom.runs.segmenter import Segmenter, find_segmenter
 from tests.benchmarks import spoiling
 
 SEED = 7
-OF_CINES = 2 * [*spoiling.FAMILIES[:3]] + [spoiling.two_packages, spoiling.lost_base, spoiling.small_heart]
+OF_CINES = [*spoiling.FAMILIES[:3], spoiling.lost_base, spoiling.small_heart]
 APART = ("one_basal_lost", "small_heart")
 
 
@@ -34,12 +35,12 @@ def rate(hits):
     return f"{np.sum(hits)} of {len(hits)} ({100 * low:.0f} to {100 * high:.0f}%)"
 
 
-def studies(cardiac, out):
+def studies(cardiac, out, patients):
     """Each study's name, pictures (X, Y, Z, T), spacing and families."""
     for number, subject in enumerate(read_cohort(cardiac / "acdc" / "testing")):
         images = [read_scan(scan) for scan in sorted(subject["scans"], key=lambda scan: scan["phase"])]
         pictures = np.concatenate([slices_last(image.array, image) for image in images], axis=3)
-        yield subject["subject"], pictures, images[0].spacing, spoiling.FAMILIES[number % 4 :: 4]
+        yield subject["subject"], pictures, images[0].spacing, spoiling.FAMILIES[number % 4 :: 4] * (number < patients)
     for archive in ("sunnybrook_dicom/SCD0002001.tar.xz", "bivme_multiview_dicom/patient1.tar.xz"):
         shutil.unpack_archive(cardiac / archive, out / archive[:5], filter="data")
         image = read_scan(
@@ -75,11 +76,11 @@ def report(table):
     print("All that would be wrong, blank:", rate(table["blank"][wrong & ~table["family"].isin(APART)]))
 
 
-def main(cardiac, out):
+def main(cardiac, out, patients=50):
     out.mkdir(parents=True, exist_ok=True)
     rows = pd.read_csv(out / "rows.csv").to_dict("records") if (out / "rows.csv").exists() else []
     segmenter = Segmenter(find_segmenter(None), "cpu", "auto")
-    for number, (name, pictures, spacing, families) in enumerate(studies(cardiac, out)):
+    for number, (name, pictures, spacing, families) in enumerate(studies(cardiac, out, patients)):
         if any(row["study"] == name for row in rows):
             continue
         masks, row = measure(segmenter, pictures, spacing, 1, out)
@@ -95,4 +96,4 @@ def main(cardiac, out):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) / "cardiac", Path(sys.argv[2]))
+    main(Path(sys.argv[1]) / "cardiac", Path(sys.argv[2]), *map(int, sys.argv[3:]))
