@@ -10,6 +10,7 @@ from scipy.ndimage import uniform_filter1d
 from custom.heart.shapes import lv_length, lv_width
 from custom.heart.structures import LV, MYOCARDIUM, RV
 
+WIDEST_STEP = 20  # mm between slices
 _OUT_OF_STEP, _IDLE = 0.065, 0.05  # of the end-diastolic volume; a bulging infarct gives up to 0.04 of either
 _SHORTEST, _SHORT, _LONGEST = 0.55, 0.72, 1.3  # an LV's length over its width. The median is 0.82.
 _BASE_DOUBTFUL = 2.14
@@ -77,7 +78,7 @@ def end_flags(pair: np.ndarray, spacing: list[float]) -> dict[str, bool]:
         flags["doubtful_base"] = short and _begins_low(lv + wall, wall, rv, spacing[2] / width)
     last, stops = lv[inside[-1], 0] / lv[:, 0].max(), inside[-1] == len(lv) - 1
     short = (len(inside) < 4 or len(inside) * spacing[2] < 0.6 * width) and not flags.get("missing_base")
-    flags["incomplete_stack"] = bool(spacing[2] > 20 or last > (0.5 if stops else 0.6) or short)
+    flags["incomplete_stack"] = bool(spacing[2] > WIDEST_STEP or last > (0.5 if stops else 0.6) or short)
     return flags | {"open_apex": bool(stops and last > 0.25 and not flags["incomplete_stack"])}
 
 

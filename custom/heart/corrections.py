@@ -10,8 +10,9 @@ import numpy as np
 
 from custom.heart import cycle
 from custom.heart.checks import shape_flags
+from custom.heart.continuity import WIDEST_STEP
 from custom.heart.shapes import extreme_frames, volume_curves
-from custom.heart.structures import LONG_AXES, VENTRICLES
+from custom.heart.structures import LONG_AXES, LV, VENTRICLES
 from custom.heart.view import View
 
 Curves = dict[str, np.ndarray]  # each structure's millilitres (T,)
@@ -79,15 +80,18 @@ def overruled(view: View, phases: Mapping[str, int]) -> set[str]:
         # Only the step at a corrected phase is excused.
         smooth = smooth and not cycle.jumps(_between(view.curves["lv"], sorted({*chosen} - {*untouched}))).any()
         return {f"{view.kind}_unsteady"} if smooth else set()
+    # However short a reader makes the LV, the stack covers it if there is a slice beyond each end.
+    covered = chosen[0] in view.corrected and LV not in view.masks[:, :, [0, -1], chosen[0]]
+    excused = {"incomplete_stack"} if covered and view.spacing[2] <= WIDEST_STEP else set()
     if not untouched:
-        return {"broken_ring", "mass_not_conserved", "unequal_strokes"}
+        return excused | {"broken_ring", "mass_not_conserved", "unequal_strokes"}
     rest = view.masks[..., untouched * 2]
     ring = shape_flags(rest[:, :, ::-1] if view.apex_first(chosen) else rest, view.spacing).get("broken_ring")
     walls = _draft(view)["myocardium"][chosen]
     models = {"broken_ring": ring, "mass_not_conserved": walls.max() > 1.6 * walls.min()}
     small, large = sorted(-np.diff(_draft(view)[side][chosen]).item() for side in ("lv", "rv"))
     models["unequal_strokes"] = large > 2 * small
-    return {name for name, raised in models.items() if not raised}
+    return excused | {name for name, raised in models.items() if not raised}
 
 
 def _draft(view: View) -> Curves:
