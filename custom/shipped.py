@@ -40,7 +40,7 @@ def _alone(bundle: Path) -> dict[str, bytes]:
     """A shipped bundle's files, with a copy of the manual for its card to link to."""
     files = {file.relative_to(bundle).as_posix(): file.read_bytes() for file in _files(bundle)}
     files["docs/README.md"] = files["docs/README.md"].replace(b"](../../../docs/", b"](manual/")
-    for page in _MANUAL.glob("*.md"):
+    for page in _MANUAL.glob("*.*"):
         files[f"docs/manual/{page.name}"] = page.read_bytes().replace(b"](../bundles/", b"](../../../")
     return files
 

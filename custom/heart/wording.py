@@ -9,6 +9,7 @@ GRADES = (
     "The sentences compare each value with its range. A reduced LV ejection fraction is called mild from 41%, moderate "
     "from 30% and severe below, as by Lang et al., J Am Soc Echocardiogr 2015;28:1–39."
 )
+_USUAL_SURFACE = 1.8  # m², of an adult
 _GRADED = ((41, "mildly"), (30, "moderately"), (-100, "severely"))
 # The starter segmenter's mean absolute error against ACDC's experts, on its test patients.
 _ERRORS = dict(zip(MAIN, (5.2, 4.8, 2.3, 4.7, 6.9, 4.0, 8.2), strict=True))
@@ -38,6 +39,10 @@ def side_of(value: float | None, normal: Range | None) -> int | None:
 def sentences(row: Row, ranges: Mapping[str, Range]) -> list[str]:
     """Only of what was measured and has a range. A blank value is None."""
     sides = {name: side_of(row.get(name), normal) for name, normal in ranges.items()}
+    for name, normal in ranges.items():
+        # The ranges are not indexed, so nothing is said of a size that this body may account for, or hide.
+        if row.get(f"{name}_m2") is not None and side_of(row[f"{name}_m2"] * _USUAL_SURFACE, normal) != sides[name]:
+            sides[name] = None
     found = [_ventricle(name, row, sides) for name in ("lv", "rv")]
     mass = sides.get("lv_mass_g")
     found.append(None if mass is None else f"{('Normal', 'Increased', 'Low')[mass]} LV mass.")
@@ -57,9 +62,10 @@ def changes(before: Row, now: Row) -> dict[str, Change]:
 
 def _ventricle(name: str, row: Row, sides: Mapping[str, int | None]) -> str | None:
     size, ejection = sides.get(f"{name}_edv_ml"), sides.get(f"{name}_ef")
-    if size is None or ejection is None:
+    if ejection is None:
         return None
     function = ("normal", "high", "reduced")[ejection]
     if name == "lv" and ejection < 0:
         function = next(f"{word} reduced" for least, word in _GRADED if round(row["lv_ef"]) >= least)
-    return f"{('Normal-sized', 'Dilated', 'Small')[size]} {name.upper()} with {function} ejection fraction."
+    sized = "" if size is None else ("Normal-sized ", "Dilated ", "Small ")[size]
+    return f"{sized}{name.upper()} with {function} ejection fraction."

@@ -14,6 +14,7 @@ HEALTHY = {"lv_edv_ml": 150, "lv_ef": 60, "rv_edv_ml": 160, "rv_ef": 55, "lv_mas
         (None, {"lv_edv_ml": 200, "lv_ef": 40.4}, "Normal-sized LV with moderately reduced ejection fraction."),
         ("female", {"lv_edv_ml": 200, "lv_ef": 49}, "Dilated LV with mildly reduced ejection fraction."),
         ("male", {"rv_edv_ml": 260, "rv_ef": 30}, "Dilated RV with reduced ejection fraction."),
+        (None, {"rv_edv_ml": 230, "rv_edv_ml_m2": 142}, "RV with normal ejection fraction."),
         ("female", {"lv_mass_g": 120}, "Increased LV mass."),
     ],
 )
