@@ -132,7 +132,7 @@ def test_a_number_must_be_predicted_better_than_by_its_site(tmp_path, predicted,
 
 def test_a_label_beside_a_number_is_reported(tmp_path):
     metrics = audited_number(tmp_path, 9 * WITHIN + 2 * LABELS, cohort_with(LABELS, {"age": 9 * WITHIN}), "age")
-    biases = {row["group"]: row["bias"] for row in metrics["audit"]["subgroups"]}
+    biases = {row["group"]: row["bias"] for row in metrics["audit"]["subgroups"] if row["variable"] == "label"}
     assert biases == pytest.approx({"control": 0, "sick": 2})
     assert metrics["audit"]["verdict"] == "not checked for shortcuts"
 
@@ -163,7 +163,7 @@ def test_tiny_and_one_class_cohorts_get_a_report(tmp_path, labels):
 
 def test_each_site_is_scored_by_itself_and_its_name_stays_text(tmp_path):
     metrics = scored(tmp_path, np.where(OTHER, 1, -1) * (2 * LABELS - 1), site=np.where(OTHER, "<b>good", "bad"))
-    groups = {row["group"]: row for row in metrics["audit"]["subgroups"]}
+    groups = {row["group"]: row for row in metrics["audit"]["subgroups"] if row["variable"] == "label"}
     assert {name: row["auroc"] for name, row in groups.items()} == {"<b>good": 1, "bad": 0}
     assert groups["bad"]["counts"] == [30, 30] and np.isnan(groups["bad"]["intervals"]["auroc"]).all()
     assert groups["bad"]["intervals"]["sensitivity"] == pytest.approx([0, 0.1135], abs=1e-4)
