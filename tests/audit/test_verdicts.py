@@ -163,7 +163,7 @@ def test_tiny_and_one_class_cohorts_get_a_report(tmp_path, labels):
 
 def test_each_site_is_scored_by_itself_and_its_name_stays_text(tmp_path):
     metrics = scored(tmp_path, np.where(OTHER, 1, -1) * (2 * LABELS - 1), site=np.where(OTHER, "<b>good", "bad"))
-    groups = {row["group"]: row for row in metrics["audit"]["subgroups"] if row["variable"] == "label"}
+    groups = {row["group"]: row for row in metrics["audit"]["subgroups"]}
     assert {name: row["auroc"] for name, row in groups.items()} == {"<b>good": 1, "bad": 0}
     assert groups["bad"]["counts"] == [30, 30] and np.isnan(groups["bad"]["intervals"]["auroc"]).all()
     assert groups["bad"]["intervals"]["sensitivity"] == pytest.approx([0, 0.1135], abs=1e-4)
