@@ -20,9 +20,9 @@ export function tell(text) {
 }
 
 // The server's answer, or an error with its reason.
-export async function ask(path, query, body) {
+export async function ask(path, query, body, signal) {
   const post = body && {method: "POST", headers: {"Content-Type": "application/json"}, body: JSON.stringify(body), keepalive: body.do === "write"};
-  const response = await fetch(query ? `${path}?${new URLSearchParams(query)}` : path, post).catch(() => {
+  const response = await fetch(query ? `${path}?${new URLSearchParams(query)}` : path, {...post, signal}).catch(() => {
     throw new Error("The server does not answer. Start clinical-bundles review again: every earlier step is saved.");
   });
   if (response.ok) return response;

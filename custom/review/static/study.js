@@ -60,9 +60,12 @@ export function act(action) {
 let awaited = null;
 async function awaitFiles({subject}) {
   Object.assign($("saved"), {textContent: "Saved", className: "quiet", title: ""});
-  if (awaited === subject) return;  // a browser keeps few connections, so one request waits for all steps
-  awaited = subject;
-  const {problem} = await ask("api/written", {subject}).then(response => response.json(), error => ({problem: error.message}));
+  // A browser keeps six connections, so only one request waits: for all steps of the latest study.
+  if (awaited?.subject === subject) return;
+  awaited?.request.abort();
+  const {request: {signal}} = awaited = {subject, request: new AbortController()};
+  const {problem} = await ask("api/written", {subject}, null, signal).then(response => response.json(), error => ({problem: error.message}));
+  if (signal.aborted) return;
   awaited = null;
   if (shown.study?.subject !== subject || $("saved").textContent !== "Saved") return;
   const text = problem ? `Saved, but the results are not written yet. ${problem}` : "Saved, results written";
