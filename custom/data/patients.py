@@ -76,15 +76,20 @@ def _sex(subject: Subject) -> Any:
 
 
 def _tie(cohort: Sequence[Subject], rows: Sequence[Subject], values: Sequence[Any]) -> bool:
-    """Each group takes the first of its patients' names, so that the ID itself reaches no result file."""
+    """Make the `rows` that share a value one patient. Returns whether that joined any."""
     patients = DisjointSet(subject["patient"] for subject in cohort)
     first: dict[Any, str] = {}
     for subject, value in zip(rows, values, strict=True):
         patients.merge(first.setdefault(value, subject["patient"]), subject["patient"])
+    rename_patients(cohort, patients)
+    return patients.n_subsets < len(patients)
+
+
+def rename_patients(cohort: Sequence[Subject], patients: DisjointSet) -> None:
+    """Each group takes the first of its patients' names, so that what tied them reaches no result file."""
     names = {name: min(group) for group in patients.subsets() for name in group}
     for subject in cohort:
         subject["patient"] = names[subject["patient"]]
-    return patients.n_subsets < len(names)
 
 
 def _repeating(cohort: Sequence[Subject]) -> Iterator[tuple[str, list[Subject], list[Any]]]:

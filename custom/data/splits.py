@@ -9,7 +9,7 @@ import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
 from custom.data.content import find_copies
-from custom.data.patients import tie_relatives
+from custom.data.patients import rename_patients, tie_relatives
 from custom.data.subject import Subject
 from custom.errors import InputError
 
@@ -125,9 +125,7 @@ def tie_copies(cohort: Sequence[Subject], target: Stratified | None) -> None:
         raise InputError(*problems)
     for names in tied:
         logger.warning("The subjects %s have the same scan, so they count as one patient.", names)
-    first = {name: min(names) for names in patients.subsets() for name in names}
-    for subject in cohort:
-        subject["patient"] = first[subject["patient"]]
+    rename_patients(cohort, patients)
 
 
 def _pool(cohort: Sequence[Subject]) -> list[Subject]:

@@ -1,7 +1,7 @@
 """Bundles that an earlier release saved. Their model stays as it was saved, and gets today's plumbing around it.
 
 Ids that a saved config lacks come from today's config. A change that would break saved configs needs one line here:
-in `_RENEWED` if today's id can take the place of the saved one, or in `_RENAMED`.
+among the renewed ids if today's can take the place of the saved one, or in `_RENAMED`.
 """
 
 import re
@@ -19,8 +19,6 @@ from custom.runs.config import Config
 from custom.shipped import BUNDLES, SHIPPED
 from custom.weights.storage import FORMAT_VERSION
 
-# Ids, also nested ones such as `train#trainer`, that formats 1 and 2 take from today's config, or lose if it has none.
-_RENEWED: tuple[str, ...] = ()
 # Patterns of text in a saved config, and what stands for each today.
 _RENAMED = {
     r"runs\.pretrained_setting": "weights.pretrained_setting",
@@ -81,7 +79,7 @@ def migrate(saved: Config, folder: Path) -> tuple[Config, Path]:
     config["_desc_"] = today["_desc_"] | {key: text for key, text in old["_desc_"].items() if key not in today}
     if config["_desc_"].pop("long_axes", None):  # an older segmenter's one network outlines all that it knows
         config["long_axes"] = False
-    renewed = _RENEWED + _RENEWED_IN_FORMAT_1 * (version == 1)
+    renewed = _RENEWED_IN_FORMAT_1 * (version == 1)
     if version == 2 and source.parent.name == "movid_classification":
         renewed += _RENEWED_IN_MOVID
         config |= _MOVID_OF_FORMAT_2 | {"measuring": config.pop("indexing")}

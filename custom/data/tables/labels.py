@@ -24,9 +24,8 @@ def find_rows(subjects: list[Subject], rows: Rows) -> tuple[list[list[Subject]],
         of_patient = finders["patient"](person) or finders["patient"](hidden_id(person))
         if row.get("accession"):
             numbered = finders["accession"](row["accession"])
-            fitting = [
-                one for one in numbered if one in of_patient or not of_patient
-            ]  # two hospitals may use one number
+            # Two hospitals may use one number.
+            fitting = [one for one in numbered if one in of_patient or not of_patient]
             if numbered and not fitting:
                 row.problems = [f"{row.where}: the accession number belongs to another patient. Correct the row."]
             found.append(fitting or numbered or [one for one in of_patient if "accession" not in one])
