@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 from custom.engines.precision import native_bfloat16
-from custom.networks import CineEncoder, ConvUNetR
-from custom.networks.cine import convunetr, fused
+from custom.networks import CineEncoder, ConvUNetR, DinoEncoder, fused
+from custom.networks.cine import convunetr
 
 pytestmark = pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="torch was built without oneDNN")
 
@@ -33,6 +33,14 @@ def test_a_segmenter_predicts_what_it_computes_with_gradients(products, stem, ba
         torch.testing.assert_close(network(image), expected, atol=2e-5, rtol=0)
         with torch.autocast("cpu", enabled=native_bfloat16()):  # elsewhere oneDNN may refuse it, and is never asked
             torch.testing.assert_close(network(image).float(), expected, atol=0.1, rtol=0)
+    assert products
+
+
+def test_dino_predicts_what_it_computes_with_gradients(products):
+    encoder, image = DinoEncoder(), torch.rand(2, 1, 56, 56)
+    expected = encoder(image)
+    with torch.no_grad():
+        torch.testing.assert_close(encoder(image), expected, atol=1e-4, rtol=0)
     assert products
 
 

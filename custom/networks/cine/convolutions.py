@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from custom.networks.cine.fused import onednn_type
 from custom.networks.cine.patches import Triple
+from custom.networks.fused import onednn_type
 
 
 def z_first(volume: Tensor) -> Tensor:

@@ -10,10 +10,10 @@ from torch.nn import functional
 from custom.errors import InputError
 from custom.networks.cine.convolutions import Conv, ConvNormRelu, Upsample, z_first, z_last
 from custom.networks.cine.encoder import CineEncoder, of_size
-from custom.networks.cine.fused import onednn_type
 from custom.networks.cine.patches import PatchProjection
 from custom.networks.cine.stems import CinemaStem, Stem
 from custom.networks.cine.transformer import run_block
+from custom.networks.fused import onednn_type
 
 CHANNELS = {"tiny": (4, 8, 16, 16, 16), "small": (16, 32, 48, 64, 96), "base": (32, 64, 128, 256, 512)}
 _BAND = 2_000_000  # values

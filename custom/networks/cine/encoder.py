@@ -7,10 +7,10 @@ from torch import Tensor, nn
 
 from custom.errors import InputError
 from custom.networks.cine.coarse_stem import CoarseStem
-from custom.networks.cine.fused import Linear
 from custom.networks.cine.patches import PatchProjection, Positions, Selection, Triple, divide, patchify
 from custom.networks.cine.stems import CinemaStem, OverlappingStem, Stem
 from custom.networks.cine.transformer import Transformer, initialise_linear
+from custom.networks.fused import Linear
 
 CELL = (2, 2, 1)  # voxels of the stem's last map in a token
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from custom.networks.cine.fused import linear
+from custom.networks.fused import linear
 
 Triple = tuple[int, int, int]
 

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from custom.networks.cine.convolutions import Conv, ConvNormRelu, z_first
-from custom.networks.cine.fused import Linear
 from custom.networks.cine.patches import PatchProjection, Selection, Triple
 from custom.networks.cine.transformer import Mlp, run_block
+from custom.networks.fused import Linear
 
 
 class Stem(nn.Module):

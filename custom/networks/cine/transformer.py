@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from custom.networks.cine.fused import Linear, attend
+from custom.networks.fused import Linear, attend
 from custom.networks.statistics import global_rand
 
 

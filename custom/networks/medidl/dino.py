@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from custom.networks.fused import Linear, attend
 from custom.networks.medidl.fixed_encoders import FixedEncoder, imagenet_colours
 
 _WIDTH, _HEADS, _PATCH, _TRAINED_GRID = 384, 6, 14, 37
@@ -17,19 +18,19 @@ class _Block(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.norm1, self.norm2 = nn.LayerNorm(_WIDTH, eps=1e-6), nn.LayerNorm(_WIDTH, eps=1e-6)
-        projections = nn.ModuleDict({name: nn.Linear(_WIDTH, _WIDTH) for name in ("query", "key", "value")})
-        output = nn.ModuleDict({"dense": nn.Linear(_WIDTH, _WIDTH)})
+        projections = nn.ModuleDict({name: Linear(_WIDTH, _WIDTH) for name in ("query", "key", "value")})
+        output = nn.ModuleDict({"dense": Linear(_WIDTH, _WIDTH)})
         self.attention: Any = nn.ModuleDict({"attention": projections, "output": output})
-        self.mlp = nn.ModuleDict({"fc1": nn.Linear(_WIDTH, 4 * _WIDTH), "fc2": nn.Linear(4 * _WIDTH, _WIDTH)})
+        self.mlp = nn.ModuleDict({"fc1": Linear(_WIDTH, 4 * _WIDTH), "fc2": Linear(4 * _WIDTH, _WIDTH)})
         self.layer_scale1 = nn.ParameterDict({"lambda1": torch.ones(_WIDTH)})
         self.layer_scale2 = nn.ParameterDict({"lambda1": torch.ones(_WIDTH)})
 
     def forward(self, tokens: Tensor) -> Tensor:
-        normed, projections = self.norm1(tokens), self.attention["attention"].values()
-        query, key, value = (project(normed).unflatten(2, (_HEADS, -1)).transpose(1, 2) for project in projections)
-        attended = functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+        normed = self.norm1(tokens)
+        query, key, value = (project(normed) for project in self.attention["attention"].values())
+        attended = attend(query, key, value, _HEADS)
         tokens = tokens + self.layer_scale1["lambda1"] * self.attention["output"]["dense"](attended)
-        hidden = functional.gelu(self.mlp["fc1"](self.norm2(tokens)))
+        hidden = self.mlp["fc1"](self.norm2(tokens), gelu=True)
         return tokens + self.layer_scale2["lambda1"] * self.mlp["fc2"](hidden)
 
 
