@@ -9,10 +9,9 @@ from custom.engines.loaders import ReadAheadLoader, default_workers, on_gpu
 from custom.engines.muon import Muon
 from custom.engines.parameter_groups import parameter_groups
 from custom.engines.precision import AutocastInferer, needs_loss_scaling
-from custom.engines.reconstruction import ReconstructionMetric
 from custom.engines.segmentation import HeartInferer, OutlineDice, PrepareScan, SliceSampler, ViewInferer, collate_scans
 from custom.engines.training import train
-from custom.engines.validation import ClassifierMetric, SubjectMetric
+from custom.engines.validation import ClassifierMetric, ReconstructionMetric, SubjectMetric
 
 __all__ = [
     "AutocastInferer",

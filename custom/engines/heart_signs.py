@@ -28,8 +28,6 @@ from custom.runs.segmenter import Segmenter, find_segmenter, views_of
 
 def use_anatomy(setting: Any, views: Sequence[str], segmenter: str | None) -> bool:
     """What the setting `anatomy` comes to. None means wherever the `segmenter` knows one of the model's views."""
-    if setting not in (None, True, False):
-        raise InputError(f"anatomy is {setting!r}: set it to true or false, or leave it out.")
     known = views_of(find_segmenter(segmenter))
     possible = any((view if view in LONG_AXES else "sax") in known for view in views)
     if setting and not possible:

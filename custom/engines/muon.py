@@ -1,6 +1,6 @@
 """Muon for convolutions: torch's own takes only matrices, and works in bfloat16, which most CPUs emulate."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -31,14 +31,11 @@ class Muon(torch.optim.Optimizer):
         super().__init__(params, {"lr": lr, "weight_decay": weight_decay, "momentum": momentum})
 
     @torch.no_grad()
-    def step(self, closure: Callable[[], float] | None = None) -> float | None:  # type: ignore[override]
-        with torch.enable_grad():
-            loss = closure() if closure else None
+    def step(self) -> None:  # type: ignore[override]
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:
                     self._update(weight, weight.grad, group["lr"], group["weight_decay"], group["momentum"])
-        return loss
 
     def _update(self, weight: Tensor, gradient: Tensor, lr: float, weight_decay: float, momentum: float) -> None:
         state = self.state[weight]

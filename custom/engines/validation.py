@@ -11,6 +11,7 @@ from scipy.special import softmax
 from custom.metrics.scores import auroc
 from custom.processes import gather
 from custom.results.collecting import samples_of
+from custom.results.reconstruction import hidden_error
 
 
 class SubjectMetric:
@@ -54,3 +55,13 @@ class ClassifierMetric(SubjectMetric):
         if self.score == "accuracy":
             return float(np.mean(labels == logits.argmax(1)))
         return auroc(labels, softmax(logits, axis=1))
+
+
+class ReconstructionMetric(SubjectMetric):
+    """The mean squared error on hidden pixels of the output `reconstruction`, or of `interpolation`."""
+
+    def __init__(self, output: str = "reconstruction") -> None:
+        self.output = output
+
+    def measure(self, sample: dict[str, Any]) -> float:
+        return hidden_error(sample, self.output)

@@ -4,17 +4,18 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
-from custom.heart.measures import normal_ranges
+from custom.heart.measures import MEASURES, normal_ranges
 from custom.heart.signs import describe_sign
 
 # In a class's standard deviations from its mean: further out, a heart is not of that class.
 _FAR_FROM_A_DISEASE, _FAR_FROM_THE_CONTROLS = 6, 4
 # Nobody is called healthy without these, if nearly all the healthy training patients had them.
-_NEEDED = {"lv_ef": "LV ejection fraction", "rv_ef": "RV ejection fraction", "lv_mass_g": "LV mass"}
+_NEEDED = ("lv_ef", "rv_ef", "lv_mass_g")
 _NEARLY_ALL = 0.8
 _WORTH_SAYING = 0.3  # of evidence, in log odds
 _UNUSUAL = 1.5  # standard deviations; a value nearer to a class's mean is not said to be high or low for it
@@ -46,22 +47,26 @@ def _of_views(of_slice: str | None, of_long_axis: str | None, term: Term) -> dic
     return {sign: term._replace(title=f"{term.title} in the {place}") for sign, place in places.items()}
 
 
-def _sized(sign: str, title: str, unit: str) -> dict[str, Term]:
-    return {f"{sign}_m2": Term(title, f" {unit}/m²", 0.07), sign: Term(title, f" {unit}", 0.07)}
+def _measured(name: str, error: float = 0.07) -> dict[str, Term]:
+    """The signs that one of `MEASURES` gives. A size is better per square metre of the body, so that comes first."""
+    title, unit = MEASURES[name].title.replace(", biplane", " (biplane)"), MEASURES[name].unit
+    if not MEASURES[name].indexed:
+        return {name: Term(title, unit, error)}
+    return {f"{name}_m2": Term(title, f" {unit}/m²", error), name: Term(title, f" {unit}", error)}
 
 
 _LV_FUNCTION = {
-    "lv_ef": Term("LV ejection fraction", "%", 3),
-    "lv_ef_biplane": Term("Biplane ejection fraction", "%", 5),
+    **_measured("lv_ef", 3),
+    **_measured("lv_ef_biplane", 5),
     **_of_views("lv_area_change", "cavity_change", Term("LV fractional area change", "%", 0.05, factor=100)),
 }
 _RV_FUNCTION = {
-    "rv_ef": Term("RV ejection fraction", "%", 5),
+    **_measured("rv_ef", 5),
     **_of_views("rv_area_change", "rv_change", Term("RV fractional area change", "%", 0.07, factor=100)),
 }
 _LV_SIZE = {
-    **_sized("lv_edv_ml", "LV end-diastolic volume", "ml"),
-    **_sized("lv_edv_biplane_ml", "Biplane LV volume", "ml"),
+    **_measured("lv_edv_ml"),
+    **_measured("lv_edv_biplane_ml"),
     **_of_views("lv_ed_cm2", "cavity_ed_cm2", Term("LV end-diastolic area", " cm²", 1.5)),
 }
 _BALANCE = {
@@ -78,9 +83,9 @@ FINDINGS = (
     Finding(-1, 2, _LV_FUNCTION),
     Finding(-1, 2, _RV_FUNCTION),
     Finding(1, 2.5, _LV_SIZE),
-    Finding(1, 2.5, _sized("rv_edv_ml", "RV end-diastolic volume", "ml")),
+    Finding(1, 2.5, _measured("rv_edv_ml")),
     Finding(1, 2.5, _BALANCE),
-    Finding(1, 2.5, _sized("lv_mass_g", "LV mass", "g")),
+    Finding(1, 2.5, _measured("lv_mass_g")),
     Finding(1, 2.5, _THICKNESS),
     Finding(1, 3, {"thickening_sd_mm": _UNEVEN, **_of_views("thickening_sd_mm", None, _UNEVEN)}),
 )
@@ -118,7 +123,7 @@ class Comparison:
         if standing_out:
             return f"the heart fits no class. It is nearest to {name}, but these stand out: {'; '.join(standing_out)}"
         absent = np.isnan(self.signs) & (self.shares[called] >= _NEARLY_ALL)
-        lacking = [_NEEDED[sign] for sign, lacks in zip(self.names, absent, strict=True) if lacks and sign in _NEEDED]
+        lacking = [MEASURES[sign].title for sign in compress(self.names, absent) if sign in _NEEDED]
         if healthy and lacking:
             return f"the heart is nearest to {name}, but that call needs what was not measured: {', '.join(lacking)}"
         return None

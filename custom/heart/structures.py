@@ -6,6 +6,7 @@ RV, MYOCARDIUM, LV, LA, RA = range(1, 6)
 VENTRICLES = {"rv": RV, "myocardium": MYOCARDIUM, "lv": LV}
 STRUCTURES = VENTRICLES | {"la": LA, "ra": RA}  # each one's value in our masks
 WORDS = {"rv": "RV cavity", "myocardium": "LV myocardium", "lv": "LV cavity", "la": "left atrium", "ra": "right atrium"}
+COLOURS = {"rv": "#56b4e9", "myocardium": "#00b884", "lv": "#ff7f2a", "la": "#e561d0", "ra": "#d9c300"}  # of outlines
 LONG_AXES = ("2ch", "3ch", "4ch")
 LEVELS = {"basal": 0.13, "mid": 0.45, "apical": 0.77}  # of the way from a stack's first slice to its last
 OF_VIEW = {
@@ -20,11 +21,11 @@ _CAVITY = "(cavity|cav|c|blood|bloodpool|pool|bp|endo|endocardium|endocardial|lu
 _NAMES = {
     "lv": f"lv{_CAVITY}|endo(cardium)?",
     "rv": f"rv{_CAVITY}",
-    "myocardium": "(lv)?(myo|myocard|myocardium)(lv)?|lvm|mlv|lvwall|lvmuscle",
+    "myocardium": "(lv)?(myo|myocard|myocardium)(lv)?|lvm|mlv|(lv)?wall|lvmuscle",
     EPICARDIUM: "(lv)?epi(cardium|cardial)?",
     "la": "(la|leftatrium|atriumleft)(cavity)?",
     "ra": "(ra|rightatrium|atriumright)(cavity)?",
-    OTHER: "background|.*(atri|aort|pulmonary|cava|liver|lung).*|ao|pa|rv(myo.*|wall|epi.*)",
+    OTHER: "background|.*(scribbles|atri|aort|pulmonary|cava|liver|lung).*|ao|pa|rv(myo.*|wall|epi.*)",
 }
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from custom.heart.corrections import find_phases, overruled
+from custom.heart.corrections import Curves, find_phases, followed_curves, overruled
 from custom.heart.given import Given
 from custom.heart.long_axes.measuring import LongAxes, Stack, matches_stack, measure_long_axes
 from custom.heart.long_axes.tracing import Trace
@@ -29,6 +29,11 @@ class Findings(NamedTuple):
     view: View  # the one that was measured
     phases: dict[str, int]  # where ED and ES lie among its frames; empty if they cannot be told
     traces: dict[str, Trace]  # by kind, the long axes that nothing speaks against
+
+    @property
+    def curves(self) -> Curves:
+        """The measured view's volumes, with the model's frames scaled to meet a reader's corrections."""
+        return followed_curves(self.view, [self.phases[one] for one in PHASES]) if self.phases else self.view.curves
 
 
 def examine(views: Sequence[View], given: Given) -> Findings:

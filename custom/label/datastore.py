@@ -15,7 +15,7 @@ from custom.data.outlines import as_view, given_of
 from custom.data.volumes import read_image, write_like
 from custom.errors import InputError
 from custom.files import atomic, read_csv, write_csv
-from custom.heart.corrections import followed_curves, voxel_counts
+from custom.heart.corrections import voxel_counts
 from custom.heart.structures import LONG_AXES
 from custom.heart.study import examine
 from custom.label.corrections import read_submission
@@ -144,9 +144,7 @@ class CineDatastore(LocalDatastore):
             whole = len(frames) == study.frames
             draft = np.zeros(image.array.shape, np.uint8) if whole else self.segmenter.draft(study)[0]
             write_like(self._result_file(study), mask := self.corrected(study, draft), image)
-            answer = measured(study, mask, frames, None if whole else draft) | {
-                "corrected_frames": [frame + 1 for frame in frames]
-            }
+            answer = measured(study, mask, frames, None if whole else draft)
             listed = {"corrected_frames": " ".join(str(frame + 1) for frame in frames)}
             rows.append(key | answer["measurements"] | key | listed)  # the measurements have a `scan` of their own
         else:
@@ -177,10 +175,10 @@ def measured(
     """
     reading: Any = {"corrected": tuple(corrected), "drafted": () if draft is None else voxel_counts(draft)}
     view = as_view(mask, study.image(), study.scan.get("view"), name=study.scan["stem"], **reading)
-    row, _, reasons, _, phases, *_ = examine([view], given_of(study.subject))
-    curves = followed_curves(view, [phases["ED"], phases["ES"]]) if phases else view.curves
-    curves = {} if reasons.keys() & {"single_slice", "no_stack", "no_heart"} else curves
+    found = examine([view], given_of(study.subject))
+    curves = {} if found.reasons.keys() & {"single_slice", "no_stack", "no_heart"} else found.curves
     return {
-        "measurements": {name: None if pd.isna(value) else value for name, value in row.items()},
+        "measurements": {name: None if pd.isna(value) else value for name, value in found.row.items()},
         "volumes_ml": {name: curve.round(3).tolist() for name, curve in curves.items()},
+        "corrected_frames": [frame + 1 for frame in corrected],
     }

@@ -49,7 +49,6 @@ class Segment(InferTask):
         names = STRUCTURES if study.scan.get("view") in LONG_AXES else VENTRICLES
         answer = {"label_names": names, "weights": self.get_path(), **measured(study, mask, corrected, draft)}
         answer["uncertainty"] = record["uncertainty"] if frame is None else record["frames"][frame]
-        answer["corrected_frames"] = [index + 1 for index in corrected]
         if "warning" in record:
             answer["warning"] = record["warning"]
         # The server deletes the file once it has answered.

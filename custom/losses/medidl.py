@@ -7,8 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from custom.errors import InputError
-
 
 def covariate_similarity(values: Tensor, categorical: bool) -> Tensor:
     """(B, B) from category codes or numbers in [0, 1] (B,); NaN for a pair in which either is NaN."""
@@ -69,8 +67,6 @@ class MedIDLLoss(nn.Module):
         supervised: Callable[..., Tensor] = functional.cross_entropy,
     ) -> None:
         super().__init__()
-        if reduction not in ("mean", "sum"):
-            raise InputError(f"reconstruction_reduction is {reduction!r}. Set it to mean or sum.")
         self.categorical = ["levels" in covariate for covariate in covariates]
         self.weights = {"supervised": 1.0, "covariate": covariate_weight, "reconstruction": reconstruction_weight}
         self.weights["spread"] = spread_weight

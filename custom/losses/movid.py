@@ -144,12 +144,6 @@ class MoViDLoss(nn.Module):
         self.terms: dict[str, Tensor] = {}
 
     def forward(self, outputs: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> Tensor:
-        terms = self.compute(outputs, targets)
-        self.terms = {name: term.detach() for name, term in terms.items()}
-        # Terms without weight stay in the sum, since DDP wants a gradient for every parameter.
-        return torch.stack([self.weights[name] * term for name, term in terms.items()]).sum()
-
-    def compute(self, outputs: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> dict[str, Tensor]:
         labels, present, disease = targets["target"], outputs["present"], outputs["disease"]
         logits, voters = outputs["view_logits"].float(), present
         shares = torch.ones_like(logits[0].T) if self.view_shares is None else self.view_shares
@@ -165,10 +159,13 @@ class MoViDLoss(nn.Module):
         }
         heads = [_over_views(f, outputs[key], truth, present) for key, (f, truth) in guesses.items() if key in outputs]
         expected = functional.normalize(shares, p=1)[0 * labels.long() if number else labels]
-        return {
+        terms = {
             "classification": _over_views(self.supervised, logits, labels[:, None], voters, self.label_smoothing),
             "disease": self.disease(disease, labels.round() if number else labels, present),
             "view": self.view(outputs["view"], present),
             "consistency": self.consistency(disease, outputs["view"], present),
             "adversary": torch.stack(heads).sum() if heads else self.kernel(disease, expected, present),
         }
+        self.terms = {name: term.detach() for name, term in terms.items()}
+        # Terms without weight stay in the sum, since DDP wants a gradient for every parameter.
+        return torch.stack([self.weights[name] * term for name, term in terms.items()]).sum()

@@ -2,10 +2,9 @@
 
 import pandas as pd
 
-from custom.reports.page import Page
+from custom.reports.page import LISTED, Page
 
 _FEW = 10  # cases of a class
-_LISTED = 200
 
 
 def declined_subjects(page: Page) -> None:
@@ -13,7 +12,7 @@ def declined_subjects(page: Page) -> None:
     if reasons := page.metrics.get("undiagnosed"):
         page.warning(f"The model gives no answer for {len(reasons)} of the subjects. predictions.csv says why.")
         table = pd.DataFrame(reasons.items(), columns=["Subject", "Reason"])
-        page.table(table[:_LISTED], behind="The declined subjects")
+        page.table(table[:LISTED], behind="The declined subjects")
 
 
 def class_calibration(page: Page) -> None:

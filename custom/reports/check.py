@@ -74,7 +74,7 @@ def write_check(job: Job, cohort: Sequence[Subject], scans: SubjectDataset) -> N
         if len(pictured) < len(cohort):
             page.text(f"{len(pictured)} subjects, evenly spaced through the cohort.")
         for sheet in contact_sheets(tiles):
-            page.image(sheet, "image/jpeg", "Yellow: the crop. Blue, green and orange: mask values 1, 2 and 3.")
+            page.image(sheet, "image/jpeg", "White: the crop. Blue, green, orange, pink, yellow: mask values 1 to 5.")
     page.write("check.html")
 
     print(*(f"Warning: {warning}\n" for warning in warnings), f"{summary}: {verdict}.", sep="")

@@ -11,7 +11,7 @@ from custom.files import read_csv, read_npz
 from custom.metrics.subgroups import bands
 from custom.reports.calibration import declined_subjects
 from custom.reports.numbers import number_scores
-from custom.reports.page import Page, score_table
+from custom.reports.page import LISTED, Page, score_table
 from custom.targets import target_of
 
 _NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "accuracy": "Accuracy", "f1": "F1"} | {
@@ -19,7 +19,6 @@ _NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "accuracy": "Accuracy", "f1": "F1"
     "specificity": "Specificity",
     "coverage": "True class among the candidates",
 }
-_LISTED = 200
 
 
 def classifier_scores(page: Page) -> None:
@@ -35,8 +34,8 @@ def classifier_scores(page: Page) -> None:
     declined_subjects(page)
     if "accuracy" not in metrics:
         page.heading("Predictions")
-        page.text(" ".join([*roles, f"predictions.csv has all of them; up to {_LISTED} are listed here."]))
-        table = read_csv(page.folder / "predictions.csv")[:_LISTED]
+        page.text(" ".join([*roles, f"predictions.csv has all of them; up to {LISTED} are listed here."]))
+        table = read_csv(page.folder / "predictions.csv")[:LISTED]
         page.table(table.filter(["subject", "prediction", *(f"p_{name}" for name in names), "candidates"]))
         return
     page.heading("Scores")

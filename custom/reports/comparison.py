@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 
 from custom.data.names import safe_name
 from custom.files import read_csv, read_json, read_npz, write_text
-from custom.reports.page import COLOURS, Page, with_interval
+from custom.reports.contours import draw_outlines
+from custom.reports.page import Page, with_interval
 
 _NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "f1": "F1", "hd95": "HD95 (mm)", "mae": "Mean error", "r2": "R2"}
 _LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
@@ -109,7 +110,7 @@ def pictures_side_by_side(page: Page) -> None:
     what = (
         "Each row's heat map on the first view; yellow is the most heat."
         if "heat" in first
-        else "Each row's contours on the middle slice of the heart; the true ones are dotted white."
+        else "Each row's contours on the middle slice of the heart; the true ones are dashed yellow."
     )
     page.heading("The same patients in every row")
     page.figure(figure, "side_by_side", f"{what} The patients are the first held-out ones, not chosen by result.")
@@ -119,14 +120,10 @@ def _previews(folder: Path) -> dict[str, Any]:
     """By subject, `image` (X, Y, planes, T) with `heat` or with `mask` and `truth`, or a file that holds them."""
     if (folder / "examples.npz").exists():
         saved = read_npz(folder / "examples.npz")
-        return (
-            {
-                str(name): {"image": saved["clips"][n].transpose(2, 1, 0, 3), "heat": heat.transpose(2, 1, 0, 3)}
-                for n, (name, heat) in enumerate(zip(saved["subject"], saved["heat"], strict=True))
-            }
-            if {"clips", "heat"} <= saved.keys()
-            else {}
-        )
+        return {
+            str(name): {"image": saved["clips"][n].transpose(2, 1, 0, 3), "heat": heat.transpose(2, 1, 0, 3)}
+            for n, (name, heat) in enumerate(zip(saved["subject"], saved.get("heat", ()), strict=False))
+        }
     return {
         subject: file
         for subject, fold in read_csv(folder / "splits.csv")[["subject", "fold"]].to_numpy()[::-1]
@@ -141,10 +138,8 @@ def _draw_preview(axes: Axes, preview: dict[str, np.ndarray], plane: int) -> Non
     if "heat" in layers:
         heat = layers["heat"].astype(float).clip(0) / (float(layers["heat"].max()) or 1)
         axes.imshow(heat, cmap="inferno", vmin=0, vmax=1, alpha=0.7 * np.sqrt(heat))
-    for key, style in (("truth", ":"), ("mask", "-")):
-        for value in np.setdiff1d(layers.get(key, []), [0]).astype(int):
-            colour = "white" if key == "truth" else COLOURS[(5, 2, 1)[(value - 1) % 3]]
-            axes.contour(layers[key] == value, [0.5], colors=colour, linewidths=0.8, linestyles=style)
+    else:
+        draw_outlines(axes, layers["mask"], layers.get("truth"))
 
 
 def _forest(names: list[str], scores: list[dict[str, Any]], title: str) -> Figure:

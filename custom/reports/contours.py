@@ -12,11 +12,11 @@ from matplotlib.lines import Line2D
 from custom.data.names import safe_name
 from custom.files import read_csv, read_npz
 from custom.heart.measures import MAIN
+from custom.heart.structures import COLOURS
 from custom.reports.drawings import regions
 from custom.reports.page import Page
 
 NAMES = {"rv": "RV", "myocardium": "Myocardium", "lv": "LV", "la": "LA", "ra": "RA"}
-COLOURS = {"rv": "#56b4e9", "myocardium": "#00b884", "lv": "#ff7f2a", "la": "#e561d0", "ra": "#d9c300"}
 MAX_SLICES, EXAMPLES = 10, 3
 Preview = Mapping[str, np.ndarray]
 
@@ -92,11 +92,15 @@ def _draw(axes: Axes, preview: Preview, frame: int) -> None:
 
     across, down = preview["spacing"]
     axes.imshow(strip("image"), cmap="gray", vmin=0, vmax=255, aspect=down / across, interpolation="none")
-    for key in ("mask", "truth") if "truth" in preview else ("mask",):
-        for name, region in regions(strip(key)).items():
-            if region.any():
-                colour, style, width = (COLOURS[name], "-", 0.8) if key == "mask" else ("#f0e442", "--", 0.45)
-                axes.contour(region, [0.5], colors=colour, linestyles=style, linewidths=width)
+    draw_outlines(axes, strip("mask"), strip("truth") if "truth" in preview else None)
     number = f", frame {preview['frames'][frame]}" if len(preview["frames"]) > 1 else ""
     axes.set_title(str(preview["stem"])[-24:] + number, fontsize=7, loc="left", pad=2)
     axes.set_axis_off()
+
+
+def draw_outlines(axes: Axes, mask: np.ndarray, truth: np.ndarray | None) -> None:
+    """The model's outlines in their structures' colours, and the true ones dashed in yellow."""
+    for name, region in regions(mask).items():
+        axes.contour(region, [0.5], colors=COLOURS[name], linewidths=0.8)
+    for region in regions(truth).values() if truth is not None else ():
+        axes.contour(region, [0.5], colors="#f0e442", linestyles="--", linewidths=0.45)

@@ -9,7 +9,7 @@ import numpy as np
 from contourpy import contour_generator
 from PIL import Image
 
-from custom.heart.structures import LV, MYOCARDIUM, STRUCTURES
+from custom.heart.redrawing import ENCLOSED
 
 Drawing = dict[str, Any]
 CHART = (46, 10, 404, 190)  # left, top, width and height of the curves' axes
@@ -20,8 +20,8 @@ _SHADES = {  # of a bull's-eye, from its lowest value to its highest
 
 
 def regions(mask: np.ndarray) -> dict[str, np.ndarray]:
-    """What each outline encloses: the myocardium's is the epicardium."""
-    return {name: mask == label for name, label in STRUCTURES.items()} | {"myocardium": np.isin(mask, (MYOCARDIUM, LV))}
+    """What each outline that the labels have encloses. The myocardium's outline is the epicardium."""
+    return {name: region for name, labels in ENCLOSED.items() if (region := np.isin(mask, labels)).any()}
 
 
 def film_strip(frames: np.ndarray, masks: np.ndarray) -> Drawing:
@@ -29,7 +29,7 @@ def film_strip(frames: np.ndarray, masks: np.ndarray) -> Drawing:
     picture, labels = (array.transpose(1, 2, 0).reshape(array.shape[1], -1) for array in (frames, masks))
     buffer = io.BytesIO()
     Image.fromarray(picture).save(buffer, "JPEG", quality=85)
-    outlines = {name: _outline(region) for name, region in regions(labels).items() if region.any()}
+    outlines = {name: _outline(region) for name, region in regions(labels).items()}
     return {"jpeg": base64.b64encode(buffer.getvalue()).decode(), "outlines": outlines}
 
 

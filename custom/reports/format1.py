@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from custom.audit.scored import read_predictions
 from custom.files import read_csv, read_npz
 from custom.reports.cines import example_titles
-from custom.reports.page import Page
+from custom.reports.page import LISTED, Page
 from custom.results.cines import EXAMPLES
 
 _STRUCTURES = {"lv_cm2": "LV cavity", "rv_cm2": "RV cavity", "myocardium_cm2": "Myocardium"}
@@ -18,7 +18,6 @@ _READINGS = {
     "wall_ed_mm": "Wall at ED, mm",
     "thickening_sd_mm": "Thickening SD, mm",
 }
-_LISTED = 200
 
 
 def area_curves(page: Page) -> None:
@@ -54,6 +53,6 @@ def area_curves(page: Page) -> None:
     readings = read_csv(page.folder / "anatomy.csv").groupby("subject", sort=False)[list(_READINGS)].mean()
     table = calls[["label", "prediction"]].dropna(axis=1, how="all").join(readings.rename(columns=_READINGS))
     page.text(
-        f"The mean over each subject's views, for up to {_LISTED} subjects. Area change is (ED − ES) / (ED + 1 cm²)."
+        f"The mean over each subject's views, for up to {LISTED} subjects. Area change is (ED − ES) / (ED + 1 cm²)."
     )
-    page.table(table.reset_index()[:_LISTED])
+    page.table(table.reset_index()[:LISTED])

@@ -8,7 +8,7 @@ from custom.audit.scored import read_measured
 from custom.files import read_csv
 from custom.heart.signs import describe_sign
 from custom.reports.calibration import declined_subjects, fitted_on
-from custom.reports.page import Page, score_table, with_interval
+from custom.reports.page import LISTED, Page, score_table, with_interval
 
 _NAMES = {
     "mae": "Mean absolute error",
@@ -17,7 +17,7 @@ _NAMES = {
     "correlation_within_sites": "Correlation within sites",
     "coverage": "True value inside the 90% interval",
 }
-_LISTED, _FEW, _DRIVERS = 200, 30, 12
+_FEW, _DRIVERS = 30, 12
 
 
 def number_scores(page: Page) -> None:
@@ -26,8 +26,8 @@ def number_scores(page: Page) -> None:
     declined_subjects(page)
     if "mae" not in page.metrics:
         page.heading("Predictions")
-        page.text(f"The predicted {name}, with a 90% interval. Up to {_LISTED} rows of predictions.csv are listed.")
-        page.table(read_csv(page.folder / "predictions.csv")[:_LISTED][["subject", "prediction", "low", "high"]])
+        page.text(f"The predicted {name}, with a 90% interval. Up to {LISTED} rows of predictions.csv are listed.")
+        page.table(read_csv(page.folder / "predictions.csv")[:LISTED][["subject", "prediction", "low", "high"]])
         _intervals(page)
         return
     table, truth, predicted = read_measured(page.folder).once_each()

@@ -13,13 +13,15 @@ from matplotlib.rcsetup import cycler
 
 from custom.files import write_text
 
-COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#8c6d31"]
+TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("custom.reports", ""), autoescape=True, trim_blocks=True)
+LISTED = 200  # the most rows of a table that has one for each subject
+_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#8c6d31"]
 STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # a class may be called $1
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(color=_COLOURS),
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
     "svg.fonttype": "none",  # text stays text, which a journal's editor can change
@@ -77,10 +79,8 @@ class Page:
         self._blocks.append({"kind": "image", "data": base64.b64encode(data).decode(), "mime": mime, "text": caption})
 
     def write(self, name: str = "report.html") -> None:
-        environment = jinja2.Environment(loader=jinja2.PackageLoader("custom.reports", ""), autoescape=True)
-        write_text(
-            self.folder / name, environment.get_template("page.html").render(title=self.title, blocks=self._blocks)
-        )
+        template = TEMPLATES.get_template("page.html")
+        write_text(self.folder / name, template.render(title=self.title, blocks=self._blocks))
 
 
 def score_table(page: Page, titles: Mapping[str, str]) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 
 from custom import __version__
@@ -15,13 +14,13 @@ from custom.heart.direction import apex_first
 from custom.heart.measures import MEASURES, SOURCE, normal_ranges
 from custom.heart.reasons import FLAGS, REASONS
 from custom.heart.shapes import extreme_frames
-from custom.heart.structures import LONG_AXES
-from custom.heart.wording import GRADES, sentences
+from custom.heart.structures import COLOURS, LONG_AXES
+from custom.heart.wording import GRADES, sentences, side_of
 from custom.reports.diagnosis import diagnosis_of
 from custom.reports.drawings import CHART, Drawing, bulls_eye, chart, film_strip
 from custom.reports.earlier import Study, history, studies_by_subject
 from custom.reports.long_axes import long_axis_charts
-from custom.reports.page import Page
+from custom.reports.page import TEMPLATES, Page
 from custom.results.hearts import PAGE
 from custom.results.mask_files import RECORD
 from custom.results.outlined import Outlined
@@ -44,7 +43,6 @@ _EYES = {
 }
 _KEPT = " The reader has drawn or confirmed this."
 MAX_SLICES, MAX_FRAMES = 30, 60
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("custom.reports", ""), autoescape=True, trim_blocks=True)
 
 
 def patient_pages(page: Page) -> None:
@@ -61,7 +59,7 @@ def write_page(folder: Path, studies: Sequence[Study] | None = None) -> None:
     if studies is None:
         studies = studies_by_subject(folder.parent).get(content["row"]["subject"], [])
     content |= {"history": history(content["row"], studies), "stamp": _stamp(studies)}
-    write_text(folder / PAGE, _TEMPLATES.get_template("patient.html").render(content))
+    write_text(folder / PAGE, TEMPLATES.get_template("patient.html").render(content))
 
 
 def _stamp(studies: Sequence[Study]) -> str:
@@ -84,8 +82,7 @@ def _content(folder: Path) -> dict[str, Any]:
     ranges = normal_ranges(person["covariates"].get("sex"), person["covariates"].get("age"))
     frames = {phase: row[f"{phase.lower()}_frame"] for phase in ("ED", "ES")}
     marks = {phase: int(frame) - 1 for phase, frame in frames.items() if frame and not best.phase}
-    # Frames stored by themselves repeat their cine, and are shown in its place only if they were measured.
-    shown = [scan for scan in scans if scan.view != best.view or bool(scan.phase) == bool(best.phase)]
+    shown = [scan for scan in scans if not scan.repeats(best)]
     films = [
         film | {"id": number, "long": scan.view in LONG_AXES}
         for number, scan in enumerate(shown, 1)
@@ -98,6 +95,9 @@ def _content(folder: Path) -> dict[str, Any]:
         "slices": best.masks.shape[2],
         "chosen": ("found", f"{''.join(person['phases'])} stated", "stated")[len(person["phases"])],
         "tables": _TABLES,
+        "measures": MEASURES,
+        "colours": COLOURS,
+        "side_of": side_of,
         "ranges": ranges,
         "source": f"{SOURCE} {GRADES}",
         "sentences": sentences(row, ranges),
@@ -142,9 +142,7 @@ def _film(folder: Path, scan: Outlined, marks: Mapping[str, int]) -> Drawing | N
         return None
     cine, masks = preview["cine"], preview["cine_mask"]
     width, height, depth, length = cine.shape
-    slices = (
-        np.unique(np.linspace(0, depth - 1, MAX_SLICES).round().astype(int)) if depth > MAX_SLICES else range(depth)
-    )
+    slices = np.unique(np.linspace(0, depth - 1, MAX_SLICES).round().astype(int)).tolist()
     if scan.view in LONG_AXES and length > 1 and masks.any():  # each has a heartbeat of its own
         marks = marks or extreme_frames(masks)
     stills = dict(marks) or {scan.phase or "": 0}

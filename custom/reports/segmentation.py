@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from custom.files import read_csv
 from custom.heart.measures import MAIN, MEASURES
 from custom.heart.reasons import FLAGS
-from custom.reports.contours import COLOURS, NAMES, doubtful_first, examples, folder_of
+from custom.heart.structures import COLOURS
+from custom.reports.contours import NAMES, doubtful_first, examples, folder_of
 from custom.reports.page import Link, Page, with_interval
 from custom.reports.patient import patient_pages
 from custom.results.segmentation import COMPARED, measurement_pairs
 
-TITLES = {name: MEASURES[name].heading for name in MAIN}
 _OF_LONG_AXES = ("gls_pct", "lv_ef_biplane", "la_max_ml")
 
 
@@ -107,7 +107,7 @@ def bland_altman(page: Page) -> None:
     if not (page.folder / "reference_measurements.csv").exists():
         return
     pairs = measurement_pairs(page.folder).dropna(subset="found")
-    names = [name for name in TITLES if (pairs["measure"] == name).any()]
+    names = [name for name in MAIN if (pairs["measure"] == name).any()]
     if not names:
         return
     figure = Figure(figsize=(2.6 * min(len(names), 4) + 0.5, 2.4 if len(names) <= 4 else 4.8))

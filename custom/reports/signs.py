@@ -9,12 +9,12 @@ from matplotlib.figure import Figure
 from custom.files import read_csv, read_npz
 from custom.heart.signs import describe_sign
 from custom.reports.numbers import number_drivers
-from custom.reports.page import Page
+from custom.reports.page import LISTED, Page
 from custom.results.cines import EXAMPLES
 from custom.results.signs import IMAGES
 from custom.results.why import REASONS
 
-_LISTED, _UNFOLDED = 200, 10
+_UNFOLDED = 10
 _DRAWN = 3
 
 
@@ -49,7 +49,7 @@ def _first_fold(file: Path) -> pd.DataFrame:
 
 def _in_words(folder: Path) -> pd.DataFrame:
     calls = _first_fold(folder / "explanations.csv")
-    calls = calls[calls["measurement"] == IMAGES][:_LISTED]
+    calls = calls[calls["measurement"] == IMAGES][:LISTED]
     reasons = _first_fold(folder / REASONS).groupby(["subject", "side"])["reason"].agg(" ".join)
     notes = _first_fold(folder / "anatomy.csv").set_index("subject")["notes"].fillna("")
     rows = [

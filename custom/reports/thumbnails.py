@@ -10,10 +10,10 @@ from PIL import ImageDraw, ImageOps
 from skimage.segmentation import find_boundaries
 
 from custom.audit.survey import Opened
+from custom.heart.structures import COLOURS
 
 _SIZE, _CAPTION, _COLUMNS = 168, 30, 6
-_CROP = "#ffd23f"
-_STRUCTURES = ("#56b4e9", "#00d99a", "#ff6e40")
+_CROP = "#ffffff"
 
 
 def tiles_of(opened: Opened) -> list[Pillow.Image]:
@@ -58,7 +58,7 @@ def _scan_picture(
     picture = _grey(plane.T).resize(size, Pillow.Resampling.BILINEAR)
     if masks:
         labels = np.asarray(Pillow.fromarray(masks[frame].take(number, axis).T).resize(size, Pillow.Resampling.NEAREST))
-        for value, colour in enumerate(_STRUCTURES, start=1):
+        for value, colour in enumerate(COLOURS.values(), start=1):
             picture.paste(colour, mask=Pillow.fromarray(find_boundaries(labels == value, mode="inner")))
     if box is not None:
         corners = np.clip(box * size / plane.shape, 0, np.array(size) - 1)

@@ -1,14 +1,15 @@
 """What a bundle does with its network's outputs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from custom.data.subject import Subject
-from custom.files import read_csv, write_csv
+from custom.files import read_csv, read_npz, write_csv, write_npz
 
 Record = dict[str, Any]  # JSON data and numpy arrays
 
@@ -40,19 +41,24 @@ class Results(ABC):
     def pool(self, fold_folders: list[Path], folder: Path) -> None:
         """Join the files of a cross-validation's folds."""
 
-    @abstractmethod
     def score(self, folder: Path) -> dict[str, Any]:
         """The content of `metrics.json`, from the saved files alone."""
-
-
-def fold_number(fold_folder: Path) -> int:
-    return int(fold_folder.name.removeprefix("fold"))
+        return {}
 
 
 def pool_table(name: str, fold_folders: list[Path], folder: Path) -> None:
     """Join the folds' tables called `name`, with a `fold` column."""
-    tables: Mapping[int, pd.DataFrame] = {
-        fold_number(fold): read_csv(fold / name) for fold in fold_folders if (fold / name).exists()
-    }
-    if tables:
-        write_csv(folder / name, pd.concat([table.assign(fold=number) for number, table in tables.items()]))
+    if tables := [read_csv(fold / name).assign(fold=_number(fold)) for fold in fold_folders if (fold / name).exists()]:
+        write_csv(folder / name, pd.concat(tables))
+
+
+def pool_embeddings(fold_folders: list[Path], folder: Path) -> None:
+    """Join the folds' `embeddings.npz`. Each fold's model has its own space, so `fold` says which rows compare."""
+    parts = [read_npz(fold / "embeddings.npz") for fold in fold_folders]
+    pooled = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    folds = np.repeat([_number(fold) for fold in fold_folders], [len(part["subject"]) for part in parts])
+    write_npz(folder / "embeddings.npz", **pooled, fold=folds)
+
+
+def _number(fold_folder: Path) -> int:
+    return int(fold_folder.name.removeprefix("fold"))

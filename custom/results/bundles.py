@@ -10,9 +10,8 @@ from custom.results.cines import CineResults
 from custom.results.classification import ClassifierResults
 from custom.results.declining import Check, another_kind_of_scan, doubted_on_reading, no_heartbeat, prepared_otherwise
 from custom.results.explanations import MedIDLExplanations
-from custom.results.number_signs import unlike_training_hearts
 from custom.results.segmentation import HeartResults
-from custom.results.why import DiagnosisResults, unfamiliar_heart
+from custom.results.why import DiagnosisResults, unfamiliar_heart, unlike_training_hearts
 from custom.targets import NumberTarget, Target
 
 

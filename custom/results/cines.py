@@ -25,8 +25,7 @@ from custom.heart.structures import VENTRICLES
 from custom.metrics.scores import auroc, classification_intervals
 from custom.networks.cine.format1 import MEASUREMENTS
 from custom.results.base import Record, Results, pool_table
-from custom.results.number_signs import number_rows
-from custom.results.signs import sign_rows
+from custom.results.signs import number_rows, sign_rows
 from custom.transforms.clips import resample_plane
 
 EXAMPLES = "examples.npz"

@@ -11,10 +11,10 @@ import torch
 
 from custom.audit.scored import read_predictions
 from custom.data.subject import Subject
-from custom.files import read_csv, read_npz, write_csv, write_npz
+from custom.files import read_csv, write_csv, write_npz
 from custom.metrics.scores import interval, patient_weights
 from custom.networks.calibration import RECORD
-from custom.results.base import Record, Results, fold_number, pool_table
+from custom.results.base import Record, Results, pool_embeddings, pool_table
 from custom.results.declining import Check, another_kind_of_scan, doubted_on_reading
 from custom.targets import Target
 
@@ -87,11 +87,7 @@ class ClassifierResults(Results):
     def pool(self, fold_folders: list[Path], folder: Path) -> None:
         pool_table("predictions.csv", fold_folders, folder)
         pool_table("calibration.csv", fold_folders, folder)
-        parts = [read_npz(fold / "embeddings.npz") for fold in fold_folders]
-        # Each fold has a space of its own, so `fold` says which rows may be compared.
-        numbers = np.repeat([fold_number(fold) for fold in fold_folders], [len(part["subject"]) for part in parts])
-        pooled = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        write_npz(folder / "embeddings.npz", **pooled, fold=numbers)
+        pool_embeddings(fold_folders, folder)
         for extra in self.extras:
             extra.pool(fold_folders, folder)
 

@@ -23,18 +23,10 @@ from custom.data.dicom.attributes import open_dicom, quietly
 from custom.data.dicom.pixels import frames_in
 from custom.errors import InputError
 from custom.files import atomic, discard, is_ours
-from custom.heart.structures import LV, STRUCTURES, WORDS
+from custom.heart.structures import COLOURS, LV, STRUCTURES, WORDS
 from custom.results.dicom_report import NAME, NOTICE, SERIES_NUMBER, SITES, make_uid, measurement_report
 from custom.results.outlined import Outlined
 
-# The report's colours, in DICOM's CIELab.
-_COLOURS = {
-    "rv": (70, -14, -32),
-    "myocardium": (66, -52, 15),
-    "lv": (67, 45, 65),
-    "la": (62, 45, -35),
-    "ra": (85, 0, 70),
-}
 _PHASES = {"ed": "end-diastole", "es": "end-systole"}
 _WHOSE = (0x8, 0x10, 0x12, 0x32)  # the groups of tags that describe the patient and the study
 _REQUIRED = ("PatientID", "PatientName", "PatientBirthDate", "PatientSex", "AccessionNumber", "StudyID")
@@ -216,7 +208,7 @@ def _descriptions(scan: Outlined, seed: Sequence[str]) -> list[hd.seg.SegmentDes
             algorithm,
             tracking_uid=make_uid(seed, name),
             tracking_id=WORDS[name],
-            display_color=hd.color.CIELabColor(*_COLOURS[name]),
+            display_color=hd.color.CIELabColor.from_string(COLOURS[name]),
         )
         for name, label in STRUCTURES.items()
         if label <= max(LV, scan.voxels.max())

@@ -66,8 +66,6 @@ class MedIDLExplanations(Results):
         method: str = "contribution",
         atlas: str | None = None,
     ) -> None:
-        if method not in ("contribution", "gradient"):
-            raise InputError(f"saliency is {method!r}, but must be contribution or gradient.")
         if not isinstance(subjects, int | None) or (subjects or 0) < 0:
             raise InputError(f"explain is {subjects!r}, but must be a number of subjects, 0 or more.")
         self.network, self.target, self.method, self.atlas = network, target, method, atlas

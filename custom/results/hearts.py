@@ -8,14 +8,13 @@ import numpy as np
 
 from custom.data.body import body_of
 from custom.data.meanings import meaning_of
-from custom.data.outlines import given_of, slices_last
+from custom.data.outlines import slices_last
 from custom.data.subject import Subject
 from custom.files import discard, write_json
-from custom.heart.corrections import followed_curves
 from custom.heart.cycle import Clock
 from custom.heart.shapes import volume_curves
 from custom.heart.structures import LONG_AXES, STRUCTURES
-from custom.heart.study import Findings, examine
+from custom.heart.study import Findings
 from custom.heart.wall import SEGMENTS
 from custom.results.assessment import assess
 from custom.results.mask_files import RECORD, stamp_of, unexported, write_accepted, write_phases
@@ -95,10 +94,6 @@ def _signed_frames(scans: Sequence[Outlined], found: Findings) -> list[tuple[Out
     return [(scan, frames) for scan, frames in signed if frames]
 
 
-def examine_scans(scans: Sequence[Outlined], person: Mapping[str, Any]) -> Findings:
-    return examine([scan.as_view() for scan in scans], given_of(person))
-
-
 def _curve_rows(scan: Outlined, found: Findings) -> Rows:
     """A row for each frame: millilitres, or square centimetres for a single slice; blank if there is no heart.
 
@@ -109,7 +104,7 @@ def _curve_rows(scan: Outlined, found: Findings) -> Rows:
     curves = volume_curves(scan.masks, (*spacing[:2], 10) if flat else spacing.tolist())
     outlines = np.full(scan.length, "model", object)
     if scan.corrected and found.phases and scan.stem == found.view.name and not (flat or scan.phase):
-        followed = followed_curves(found.view, [found.phases["ED"], found.phases["ES"]])
+        followed = found.curves
         outlines[~np.isclose(list(followed.values()), list(curves.values())).all(0)] = "scaled"
         curves = followed
     outlines[list(scan.corrected)] = "reader"

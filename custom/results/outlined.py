@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,10 +19,13 @@ from custom.data.volumes import is_volume
 from custom.heart.study import settle_base
 from custom.heart.view import View
 
+_UNRECORDED = ("image", "voxels", "frames")
+_GRID = ("affine", "frame_seconds", "beat_seconds", "placed", "stored_affine")  # what a record keeps of the image
+
 
 @dataclass(frozen=True)
 class Outlined:
-    """A scan's mask."""
+    """One scan and its mask, with what is needed to tell later whether either has changed."""
 
     stem: str
     view: str | None
@@ -55,35 +58,23 @@ class Outlined:
     def edited(self) -> bool:
         return bool(self.drawn) and self.content != self.drawn
 
+    def repeats(self, measured: "Outlined") -> bool:
+        """Whether it shows the `measured` scan again. ACDC, for one, stores ED and ES both in the cine and apart."""
+        return self.view == measured.view and bool(self.phase) != bool(measured.phase)
+
     def as_view(self) -> View:
         return self._view
 
     @cached_property
     def _view(self) -> View:
         facts: Any = {"name": self.stem, "phase": self.phase, "frames": tuple(self.frames), "drafted": self.drafted}
-        return as_view(
-            self.voxels, self.image, self.view, **facts, corrected=tuple(self.corrected), likeness=self.likeness
-        )
+        facts |= {"corrected": tuple(self.corrected), "likeness": self.likeness}
+        return as_view(self.voxels, self.image, self.view, **facts)
 
     def as_json(self) -> dict[str, Any]:
-        kept = (
-            "stem",
-            "view",
-            "phase",
-            "uncertainty",
-            "scanned",
-            "drawn",
-            "source",
-            "corrected",
-            "drafted",
-            "likeness",
-        )
-        grid = ("affine", "frame_seconds", "beat_seconds", "placed", "stored_affine")
-        facts = {name: getattr(self, name) for name in kept} | {"shape": self.voxels.shape}
-        return facts | {
-            "grid": {name: getattr(self.image, name) for name in grid},
-            "measured": self.content,
-        }
+        facts = {field.name: getattr(self, field.name) for field in fields(self) if field.name not in _UNRECORDED}
+        grid = {name: getattr(self.image, name) for name in _GRID}
+        return facts | {"shape": self.voxels.shape, "grid": grid, "measured": self.content}
 
     @classmethod
     def from_json(cls, entry: Mapping[str, Any]) -> "Outlined":

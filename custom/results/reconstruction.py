@@ -9,9 +9,9 @@ import pandas as pd
 
 from custom.data.names import safe_name
 from custom.data.subject import Subject
-from custom.files import read_csv, read_npz, write_csv, write_npz
+from custom.files import read_csv, write_csv, write_npz
 from custom.metrics.scores import interval, patient_weights
-from custom.results.base import Record, Results, fold_number, pool_table
+from custom.results.base import Record, Results, pool_embeddings, pool_table
 
 ERRORS = "reconstruction.csv"
 
@@ -55,11 +55,7 @@ class ReconstructionResults(Results):
 
     def pool(self, fold_folders: list[Path], folder: Path) -> None:
         pool_table(ERRORS, fold_folders, folder)
-        parts = [read_npz(fold / "embeddings.npz") for fold in fold_folders]
-        # Each fold has a space of its own, so `fold` says which rows may be compared.
-        numbers = np.repeat([fold_number(fold) for fold in fold_folders], [len(part["subject"]) for part in parts])
-        pooled = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        write_npz(folder / "embeddings.npz", **pooled, fold=numbers)
+        pool_embeddings(fold_folders, folder)
 
     def score(self, folder: Path) -> dict[str, Any]:
         table = read_csv(folder / ERRORS).merge(read_csv(folder / "cohort.csv")[["subject", "patient"]], on="subject")

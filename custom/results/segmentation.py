@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from custom.data.names import safe_name
-from custom.data.outlines import is_long_axis, read_scan, slices_last
+from custom.data.outlines import given_of, is_long_axis, read_scan, slices_last
 from custom.data.subject import Subject
 from custom.data.volumes import write_like
 from custom.errors import InputError
@@ -19,11 +19,12 @@ from custom.heart.likeness import slice_likeness
 from custom.heart.measures import MAIN, MEASURES
 from custom.heart.shapes import extreme_frames
 from custom.heart.structures import LONG_AXES, STRUCTURES, VENTRICLES
+from custom.heart.study import examine
 from custom.metrics.overlap import dice, hd95, present_structures
 from custom.metrics.scores import interval, patient_weights
 from custom.results.base import Record, Results, pool_table
 from custom.results.edits import save_mask
-from custom.results.hearts import Rows, examine_scans, person_of, write_record
+from custom.results.hearts import Rows, person_of, write_record
 from custom.results.mask_files import RECORD, scan_file
 from custom.results.outlined import Outlined, dicom_source, fingerprint, unpack, with_base_settled
 from custom.results.previews import write_preview
@@ -45,8 +46,6 @@ class SegmentationResults(Results):
     beside_network = True
 
     def __init__(self, trained_views: Sequence[str] = ("sax",), dicom: bool = False) -> None:
-        if not isinstance(dicom, bool):
-            raise InputError(f"dicom is {dicom!r}, but must be true or false.")
         self.trained_views, self.dicom = trained_views, dicom
 
     def add(self, subject: Subject, samples: list[dict[str, Any]], folder: Path) -> Record:
@@ -123,10 +122,8 @@ class SegmentationResults(Results):
         metrics["unmeasured_values"] = int(errors["error"].isna().sum())
         for measure, part in errors.dropna(subset="error").groupby("measure", sort=False):
             result = summary(part, "error")
-            metrics[f"{measure}_mae"], metrics["intervals"][f"{measure}_mae"] = (
-                result["error"],
-                result["intervals"]["error"],
-            )
+            metrics[f"{measure}_mae"] = result["error"]
+            metrics["intervals"][f"{measure}_mae"] = result["intervals"]["error"]
         return metrics
 
 
@@ -181,7 +178,8 @@ def replace_rows(folder: Path, subject: str) -> None:
 def _scored(scans: Sequence[tuple[Outlined, Original]], person: Mapping[str, Any]) -> dict[str, Rows]:
     """The overlap with the true masks, and their measurements."""
     name, scores, truths = {"subject": person["subject"]}, [], []
-    for found, (outlines, structures) in ((found, (one.outlines, one.structures)) for found, one in scans):
+    for found, original in scans:
+        outlines = original.outlines
         voxels = slices_last(np.stack(list(outlines.values()), axis=3), found.image)
         frames = list(outlines) if len(outlines) < found.voxels.shape[3] else []
         truths.append(Outlined(found.stem, found.view, found.phase, found.image, voxels, frames=frames))
@@ -192,11 +190,12 @@ def _scored(scans: Sequence[tuple[Outlined, Original]], person: Mapping[str, Any
             | {"scan": found.stem, "view": found.view, "frame": frame + 1, "phase": phases.get(frame, "unstated")}
             | {"structure": structure, "dice": dice(*pair), "hd95": hd95(*pair, spacing), "missed": not pair[0].any()}
             for frame, truth in outlines.items()
-            for structure, pair in present_structures(found.masks[..., frame], truth, structures).items()
+            for structure, pair in present_structures(found.masks[..., frame], truth, original.structures).items()
         ]
     if not truths:
         return {}
-    return {"structure_scores": scores, "reference_measurements": [name | examine_scans(truths, person).row]}
+    true = examine([truth.as_view() for truth in truths], given_of(person))
+    return {"structure_scores": scores, "reference_measurements": [name | true.row]}
 
 
 def _phases(frames: Sequence[int], true: Outlined, stated: Mapping[str, int]) -> dict[int, str]:

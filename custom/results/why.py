@@ -14,9 +14,11 @@ from custom.files import read_json, write_csv, write_json
 from custom.heart.diagnosis import Comparison
 from custom.results.base import Record, Results, pool_table
 from custom.results.mask_files import RECORD
+from custom.results.signs import evidence_for
 from custom.targets import Target
 
 DIAGNOSIS, REASONS = "diagnosis.json", "reasons.csv"
+_FAR, _MOST_FAR = 4, 0.25  # standard deviations, and the share of a heart's measurements that may lie so far out
 
 
 def unfamiliar_heart(
@@ -27,8 +29,24 @@ def unfamiliar_heart(
     if not np.any(outputs.get("anatomy_shares")):  # the images alone decide, or the bundle is of an earlier format
         return None
     if not outputs["anatomy_used"].any():
-        return f"nothing that the model needs could be measured. {sample['unmeasured']}".rstrip(". ")
+        return _unmeasured(sample)
     return _comparison(target, names, outputs).objection(target.names.index(answer["prediction"]))
+
+
+def unlike_training_hearts(sample: Mapping[str, Any], answer: Mapping[str, Any]) -> str | None:
+    """The same check for a number. It declines a heart that has many measurements far outside the training hearts'."""
+    outputs = _arrays(sample)
+    if not np.any(outputs.get("anatomy_ranges")):  # the images alone decide
+        return None
+    if not (used := outputs["anatomy_used"].astype(bool)).any():
+        return _unmeasured(sample)
+    if (far := (np.abs(outputs["anatomy_scores"][used]) >= _FAR - 1e-3).sum()) > _MOST_FAR * used.sum():
+        return f"the heart is unlike the training data: {far} of its measurements lie far outside that range"
+    return None
+
+
+def _unmeasured(sample: Mapping[str, Any]) -> str:
+    return f"nothing that the model needs could be measured. {sample['unmeasured']}".rstrip(". ")
 
 
 class DiagnosisResults(Results):
@@ -52,9 +70,7 @@ class DiagnosisResults(Results):
         if (called := answer["prediction"]) is not None:
             likeliest = sorted(classes, key=lambda name: (name != called, -answer[f"p_{name}"]))
             order = [classes.index(name) for name in likeliest]
-            weights, offsets = outputs["anatomy_weights"], outputs["anatomy_offsets"]
-            evidence = (weights[order[0]] - weights) * (offsets[order[0]] + offsets) / 2
-            reasons = _comparison(self.target, self.names, outputs).reasons(order, evidence)
+            reasons = _comparison(self.target, self.names, outputs).reasons(order, evidence_for(order[0], outputs))
             candidates = [name for name in likeliest if f"; {name}; " in f"; {answer['candidates']}; "]
             diagnosis = reasons | {
                 "candidates": [(name, answer[f"p_{name}"]) for name in candidates],
@@ -74,9 +90,6 @@ class DiagnosisResults(Results):
 
     def pool(self, fold_folders: list[Path], folder: Path) -> None:
         pool_table(REASONS, fold_folders, folder)
-
-    def score(self, folder: Path) -> dict[str, Any]:
-        return {}
 
 
 def _arrays(sample: Mapping[str, Any]) -> dict[str, Any]:

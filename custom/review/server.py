@@ -90,7 +90,7 @@ class Desk:
             yield study
             unwritten = not is_current(study.record, study.stamp) and not self.publisher.is_waiting(subject)
             if study.version != version or unwritten:
-                self._newer[subject] = showing.line_of(study)
+                self._newer[subject] = showing.listed(study.numbers().row)
                 self.publisher.publish(subject, any(scan.source for scan in study.scans.values()))
 
     def glance(self, subject: str) -> OpenStudy:

@@ -1,4 +1,4 @@
-"""What the page is told of the work list and of a study."""
+"""The JSON that the review page gets: the work list, and the state of one study."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,8 +10,8 @@ import pandas as pd
 from custom.data.outlines import given_of
 from custom.files import read_csv
 from custom.heart.measures import MAIN, MEASURES, normal_ranges
-from custom.heart.reasons import FINAL, FLAGS, GAPS
-from custom.heart.structures import LONG_AXES, OF_VIEW
+from custom.heart.reasons import FINAL, FLAGS, REASONS
+from custom.heart.structures import OF_VIEW
 from custom.results.outlined import Outlined
 from custom.review.pictures import heart_box, orientation, slice_lines
 from custom.review.study import OpenStudy
@@ -25,12 +25,9 @@ def listed(row: Mapping[str, Any]) -> dict[str, Any]:
     line: dict[str, Any] = {name: value if isinstance(value := row.get(name), str) else "" for name in _TEXTS}
     line |= {name: row.get(name) for name in ("lv_edv_ml", "lv_ef", "rv_ef", "uncertainty", "edited")}
     doubts = set(line["flags"].split()) - set(str(row.get("confirmed")).split()) - {"rejected"}
-    blanks = sum(pd.isna(row[name]) for name in MAIN) if line["review"] != "rejected" else 0
+    expected = line["review"] == "rejected" or "no_stack" in str(row.get("gaps"))  # blanks that are no doubt
+    blanks = 0 if expected else sum(pd.isna(row[name]) for name in MAIN)
     return line | {"review": line["review"] or "open", "blanks": blanks, "doubts": len(doubts)}
-
-
-def line_of(study: OpenStudy) -> dict[str, Any]:
-    return listed(study.numbers().row)
 
 
 def work_list(folder: Path) -> dict[str, dict[str, Any]]:
@@ -58,17 +55,17 @@ def state(study: OpenStudy) -> dict[str, Any]:
         "subject": person["subject"],
         "version": study.version,
         "synthetic": bool(person.get("synthetic")),
-        "line": line_of(study),
-        "body": {name: facts.get(name) for name in ("height", "weight", "sex")} | {"surface": row["bsa_m2"]},
+        "line": listed(row),
+        "body": {name: facts.get(name) for name in ("height", "weight", "sex")},
         "main": main.stem,
-        "scans": [_scan(study, scan, main) for scan in study.scans.values() if _is_shown(scan, main)],
+        "scans": [_scan(study, scan, main) for scan in study.scans.values() if not scan.repeats(main)],
         "phases": {phase: int(frame) - 1 for phase, frame in frames.items() if main.length > 1 and pd.notna(frame)},
         "chosen": list(review.chosen("phases")),
         "curves": curves,
         "values": {
             name: {"title": measure.title, "unit": measure.unit}
             | {"value": row.get(name), "range": ranges.get(name)}
-            | {"indexed": row.get(f"{name}_m2"), "why": (FLAGS | GAPS)[why[name]].text if name in why else ""}
+            | {"indexed": row.get(f"{name}_m2"), "why": REASONS[why[name]].text if name in why else ""}
             for name, measure in MEASURES.items()
         },
         "flags": [
@@ -89,11 +86,6 @@ def state(study: OpenStudy) -> dict[str, Any]:
     }
 
 
-def _is_shown(scan: Outlined, main: Outlined) -> bool:
-    """Frames that are stored by themselves repeat their cine, and are shown only if they were measured."""
-    return scan.view != main.view or bool(scan.phase) == bool(main.phase)
-
-
 def _scan(study: OpenStudy, scan: Outlined, main: Outlined) -> dict[str, Any]:
     view, draft = scan.as_view(), study.drafts[scan.stem]
     still = draft.as_view() if draft.voxels[..., 0].any() else view  # so that the picture does not move with an edit
@@ -105,7 +97,6 @@ def _scan(study: OpenStudy, scan: Outlined, main: Outlined) -> dict[str, Any]:
         "box": heart_box(still),
         "order": list(slices[::-1] if still.apex_first([0]) else slices),
         "structures": OF_VIEW.get(scan.view or "sax"),
-        "stack": scan.view not in LONG_AXES,
         "seconds": scan.image.frame_seconds,
         "corrected": scan.corrected,
         "lines": slice_lines(view, main.as_view()),

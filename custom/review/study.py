@@ -13,7 +13,6 @@ from custom.data.identity import digest
 from custom.data.outlines import slices_last
 from custom.errors import InputError
 from custom.files import read_json, signature
-from custom.heart.corrections import followed_curves
 from custom.heart.measures import body_surface
 from custom.heart.reasons import FINAL, FLAGS
 from custom.heart.redrawing import erased, redrawn, with_side, without_side
@@ -62,9 +61,7 @@ class OpenStudy:
             (row,), frames = self.record["tables"]["measurements"], self.record["tables"]["volumes"]
             saved = {side: [one[side] or 0 for one in frames if one["scan"] == row["scan"]] for side in ("lv", "rv")}
             return Numbers(row, self.record["reasons"], saved)
-        found, view = self.found.findings, self.found.findings.view
-        curves = followed_curves(view, [found.phases["ED"], found.phases["ES"]]) if found.phases else view.curves
-        return Numbers(self.found.row, found.reasons, curves)
+        return Numbers(self.found.row, self.found.findings.reasons, self.found.findings.curves)
 
     @property
     def version(self) -> str:

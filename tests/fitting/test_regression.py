@@ -2,7 +2,7 @@ import torch
 
 from custom.fitting.regression import fit_regression
 from custom.networks.cine.regression import SignRegression
-from custom.results.number_signs import unlike_training_hearts
+from custom.results.why import unlike_training_hearts
 
 
 def hearts(count):

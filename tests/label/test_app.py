@@ -190,8 +190,8 @@ def test_bad_images_and_weights_give_a_reason_and_no_mask(server, studies):
 def test_wrong_labels_are_refused_and_not_kept(server, studies, tmp_path):
     like, mask = studies / "phantom001" / "sax.nii.gz", truth(studies, 1, 0)
     for image, array, names, reason in [
-        ("a@frame01", mask, ("rv", "myocardium", "aorta"), "'aorta' is none of"),
-        ("a@frame01", mask, ("rv", "myocardium"), "has the value 3"),
+        ("a@frame01", mask, ("rv", "myocardium", "aorta"), "is none of"),
+        ("a@frame01", mask, ("rv", "myocardium"), "is none of"),
         ("a@frame01", mask, ("rv", "lv", "myocardium"), "mixed up"),
         ("a@frame01", mask[1:], (), "another grid"),
         ("a@frame01", mask * 0, (), "empty"),

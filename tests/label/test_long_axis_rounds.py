@@ -1,7 +1,11 @@
+from dataclasses import replace
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+import SimpleITK as sitk
+from scipy import ndimage
 
 from custom.data import read_image, write_like, write_phantom
 from custom.errors import InputError
@@ -25,6 +29,20 @@ def test_a_long_axis_may_be_submitted_with_its_atria_and_a_stack_may_not(cohort,
     assert (read_submission(file, names, image, "4ch")[0][:4, :4] == 5).all()
     with pytest.raises(InputError, match="only a 2ch, 3ch or 4ch"):
         read_submission(file, names, image, "sax")
+
+
+def test_a_segmentation_that_slicer_has_cropped_is_read_by_the_names_that_training_knows(cohort, tmp_path):
+    image, mask = (read_image(cohort / "phantom001" / f"4ch{ending}.nii.gz") for ending in ("", "_gt"))
+    frame = mask.array[..., 0].astype(np.uint8)
+    write_like(file := tmp_path / "frame.nii.gz", np.uint8([0, 2, 3, 1, 0, 0])[frame], image)
+    x, y, _ = ndimage.find_objects((frame > 0).view(np.uint8))[0]
+    cropped = sitk.ReadImage(file)[int(x.start) : int(x.stop), int(y.start) : int(y.stop), :]
+    for place, name in enumerate(["LV endo", "RV blood pool", "LV wall", "foreground_scribbles"]):
+        for key, value in {"Name": name, "LabelValue": place + 1, "Layer": 0}.items():
+            cropped.SetMetaData(f"Segment{place}_{key}", str(value))
+    sitk.WriteImage(cropped, file := tmp_path / "label.seg.nrrd")
+    found = read_submission(file, None, replace(image, array=image.array[..., :1]), "4ch")
+    np.testing.assert_array_equal(found[0], frame * (frame <= 3))
 
 
 def test_a_round_on_labels_without_atria_improves_the_drafts(cohort, tmp_path):

@@ -84,11 +84,6 @@ def test_later_masking_shows_the_start_of_the_beat(training, ratio, shares):
     assert (hidden.float().mean(dim=(2, 3)) == torch.tensor(shares).repeat_interleave(2)).all()
 
 
-def test_an_unknown_masking_is_refused():
-    with pytest.raises(InputError, match="later or random"):
-        MaskedAutoencoder("tiny", SIZE, masking="tubes")
-
-
 def test_interpolation_is_linear_in_time_and_goes_round_the_cycle():
     cine = torch.tensor([9.0, 1, 9, 9, 4, 9]).reshape(1, 1, 1, 6)
     visible = (cine != 9).reshape(1, 1, 1, 6)

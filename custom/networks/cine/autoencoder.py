@@ -113,8 +113,6 @@ class MaskedAutoencoder(nn.Module):
         self.kept = int(round(tokens * (1 - mask_ratio), 6)) if isinstance(mask_ratio, float) else 0
         if not 0 < self.kept < tokens:
             raise InputError(f"mask_ratio is {mask_ratio}: set a share, like 0.5, that shows some of {tokens} patches.")
-        if masking not in ("random", "later"):
-            raise InputError(f"masking is {masking!r}: set it to later or random.")
         lateness = np.arange(tokens) % self.encoder.grid[2] * (masking == "later")
         self.register_buffer("lateness", torch.as_tensor(lateness), persistent=False)
         width, depth, heads = decoder or of_size(DECODERS, size)

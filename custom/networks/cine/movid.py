@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from custom.errors import InputError
 from custom.networks.cine.discriminant import Discriminant
 from custom.networks.devices import in_pieces
 from custom.networks.numbers import NumberCalibration, calibration_for
@@ -131,12 +130,6 @@ class MoViDNet(nn.Module):
         degrees: float = 0.0,
     ) -> None:
         super().__init__()
-        if adversary not in ("kernel", "view", "disease", "both"):
-            raise InputError(f"adversary is {adversary!r}: set it to kernel, view, disease or both.")
-        if classify_from not in ("features", "disease"):
-            raise InputError(f"classify_from is {classify_from!r}: set it to features or disease.")
-        if not isinstance(poses, int) or poses < 1:
-            raise InputError(f"poses is {poses!r}: set it to a whole number, 1 or more.")
         self.views, self.gated, self.poses = views, gated, poses
         self.register_buffer("turns", pose_matrices(poses, degrees), persistent=False)
         self.motion_cue, self.classify_from, self.image_weight = motion_cue, classify_from, image_weight

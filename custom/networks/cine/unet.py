@@ -6,7 +6,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from custom.errors import InputError
+from custom.networks.cine.encoder import of_size
 
 WIDTHS = {"tiny": (16, 24, 32), "small": (32, 48, 80, 128), "base": (64, 128, 256, 320, 320)}
 
@@ -70,9 +70,7 @@ class SliceUNet(nn.Module):
         context: int = 0,
     ) -> None:
         super().__init__()
-        if size not in WIDTHS:
-            raise InputError(f"size is {size!r}. Set --size to one of {', '.join(WIDTHS)}.")
-        widths = widths or WIDTHS[size]
+        widths = widths or of_size(WIDTHS, size)
         self.in_channels, self.context, self.multiple = in_channels, context, 2 ** len(widths)
         self.down = nn.ModuleList(
             nn.Sequential(ConvNorm(before, width, stride=2 if level else 1), nn.ReLU(inplace=True), Residual(width))
