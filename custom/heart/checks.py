@@ -36,12 +36,17 @@ def _has_gap(areas: np.ndarray) -> bool:
     return bool(((areas == 0) & (np.cumsum(large, 0) > 0) & (np.cumsum(large[::-1], 0)[::-1] > 0)).any())
 
 
+def timing_flags(lv: np.ndarray, clock: cycle.Clock) -> dict[str, bool]:
+    """What the cine's timing cannot give, from the LV's size (T,) in each frame."""
+    flags = {"no_cine": len(lv) == 2, "no_timing": not clock.step}
+    flags["coarse_frames"] = (clock.step or 0) > cycle.COARSEST_FRAME_S
+    flags["open_cycle"] = not cycle.closes(lv) or clock.too_brief(len(lv))
+    return flags | {"no_heart_rate": flags["open_cycle"] and not clock.beat}
+
+
 def curve_flags(curves: Mapping[str, np.ndarray], chosen: list[int], clock: cycle.Clock) -> dict[str, bool]:
     """From the volume curves, and the frames that were `chosen` as end-diastole and end-systole."""
-    frames, step = len(curves["lv"]), clock.step
-    flags = {"no_cine": frames == 2, "no_timing": not step, "coarse_frames": (step or 0) > cycle.COARSEST_FRAME_S}
-    flags["open_cycle"] = not cycle.closes(curves["lv"]) or clock.too_brief(frames)
-    flags["no_heart_rate"] = flags["open_cycle"] and not clock.beat
+    flags = timing_flags(curves["lv"], clock)
     for side, prefix in (("lv", ""), ("rv", "rv_")):
         jumps = cycle.jumps(curves[side])
         flags[f"{prefix}jagged_curve"] = bool(jumps[chosen].any())

@@ -18,13 +18,17 @@ class Clock(NamedTuple):
 
     @classmethod
     def believed(cls, step: float | None, beat: float | None, frames: int) -> "Clock":
-        """Without placeholders, and values in another unit."""
+        """The file's timing, less any value that cannot be true, such as a placeholder or milliseconds."""
         timed = step and frames > 1 and step >= 0.004 and frames * step <= LONGEST_BEAT_S
         return cls(step if timed else None, beat if beat and SHORTEST_BEAT_S < beat < LONGEST_BEAT_S else None)
 
     def too_brief(self, frames: int) -> bool:
         """Whether so many frames span well under a heartbeat."""
         return bool(self.step and frames * self.step < max(SHORTEST_BEAT_S, 0.65 * (self.beat or 0)))
+
+    def rate(self, frames: int) -> float:
+        """Beats a minute, or NaN. Where the scanner noted no R waves, the frames are taken to span one beat."""
+        return 60 / (self.beat or frames * (self.step or np.nan))
 
 
 def closes(curve: np.ndarray) -> bool:

@@ -107,6 +107,7 @@ FLAGS |= {
 }
 # Why a value can be absent from a heart that is in no doubt.
 GAPS = {
+    "no_stack": Reason("The study has no short-axis stack.", "lv rv"),
     "no_cine": Reason("Only end-diastole and end-systole were given.", "rate lv_curve rv_curve"),
     "no_timing": Reason("The file does not give the time between frames.", "rate lv_curve rv_curve"),
     "open_cycle": Reason("The cine stops before the heartbeat ends, as with prospective gating.", "filling"),
@@ -115,7 +116,6 @@ GAPS = {
     "rv_rough_curve": Reason("The RV's volume jumps between frames.", "rv_curve"),
     "no_septum": Reason("No RV lies against the LV to place the segments by.", "segments"),
     "few_rings": Reason("Too few slices have a closed ring of myocardium.", "segments"),
-    "no_stack": Reason("The study has no short-axis stack.", "lv rv rate"),
     "no_long_axis": Reason("No long axis can be measured.", "long_axes"),
     "no_2ch": Reason("The study has no 2ch cine.", "2ch"),
     "no_4ch": Reason("The study has no 4ch cine.", "4ch"),

@@ -81,7 +81,7 @@ def measure_stack(view: View, given: Given) -> Measured:
 
 def _volumes(curves: Mapping[str, np.ndarray], chosen: list[int], clock: cycle.Clock) -> dict[str, float]:
     frames, step = len(curves["lv"]), clock.step
-    rate = 60 / (clock.beat or frames * (step or math.nan))
+    rate = clock.rate(frames)
     values = {"lv_mass_g": float(curves["myocardium"][chosen[0]]) * MYOCARDIUM_G_PER_ML, "heart_rate_bpm": rate}
     for side in ("lv", "rv"):
         full, empty = (float(volume) or math.nan for volume in curves[side][chosen])

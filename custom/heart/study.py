@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from custom.heart.checks import timing_flags
 from custom.heart.corrections import Curves, find_phases, followed_curves, overruled
+from custom.heart.cycle import Clock
 from custom.heart.given import Given
 from custom.heart.long_axes.measuring import LongAxes, Stack, matches_stack, measure_long_axes
 from custom.heart.long_axes.tracing import Trace
@@ -43,8 +45,10 @@ def examine(views: Sequence[View], given: Given) -> Findings:
     given = replace(given, confirmed=given.confirmed.union(overruled(view, stated), *planes))
     stack = measure_stack(view, replace(given, phases=stated))
     long_axes = _long_axes(views, view, stack, given)
+    if view.kind in LONG_AXES:
+        stack = _without_stack(stack, long_axes.sound.get(view.kind) or next(iter(long_axes.sound.values()), None))
     measured, phases, segments = stack.values | long_axes.values, stack.phases, stack.segments
-    raised = ({"no_stack": True} if view.kind in LONG_AXES else stack.raised) | long_axes.raised
+    raised = stack.raised | long_axes.raised
     raised["rejected"] = given.rejected
 
     blank, reasons = blanked(raised, given.confirmed), explain(raised, given.confirmed)
@@ -98,6 +102,16 @@ def _long_axes(views: Sequence[View], main: View, stack: Measured, given: Given)
             return LongAxes(values, raised | base, sound)
         return LongAxes(values, raised | {"views_disagree": True}, sound if "views_disagree" in given.confirmed else {})
     return LongAxes(values, raised, sound)
+
+
+def _without_stack(stack: Measured, trace: Trace | None) -> Measured:
+    """What stands for the stack in a study of long axes alone: the heart rate, if one has passed its checks."""
+    if not trace:
+        return stack._replace(raised={"no_stack": True})
+    view, lv = trace.view, trace.areas["lv"]
+    clock = Clock.believed(view.frame_seconds, view.beat_seconds, len(lv))
+    raised = timing_flags(lv, clock) | {"no_stack": True}
+    return stack._replace(values={"heart_rate_bpm": clock.rate(len(lv))}, raised=raised)
 
 
 def _reference(view: View, stack: Measured) -> Stack | None:

@@ -77,7 +77,8 @@ def _content(folder: Path) -> dict[str, Any]:
     (row,) = tables["measurements"]
     scans = sorted(map(Outlined.from_json, record["scans"]), key=lambda scan: scan.stem != row["scan"])
     best, confirmed = scans[0], row.get("confirmed", "").split()
-    reasons = {name: values for name, values in reasons.items() if name != "no_stack"}  # its tables are not shown
+    # Without a stack its tables are not shown, and a heart rate that is absent gets no dash to explain.
+    reasons = {name: values for name, values in reasons.items() if name != "no_stack" and values != ["heart_rate_bpm"]}
     numbers = {value: number for number, values in enumerate(filter(None, reasons.values()), 1) for value in values}
     ranges = normal_ranges(person["covariates"].get("sex"), person["covariates"].get("age"))
     frames = {phase: row[f"{phase.lower()}_frame"] for phase in ("ED", "ES")}

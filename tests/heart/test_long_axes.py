@@ -17,6 +17,7 @@ from custom.heart.measures import MEASURES
 from custom.heart.structures import LA, LV, MYOCARDIUM, RA, RV
 from custom.heart.study import examine, settle_base
 from custom.heart.view import View
+from custom.review.showing import listed
 
 LONG = [name for name, measure in MEASURES.items() if measure.of_long_axes]
 SQUEEZE = np.sin(np.pi * np.arange(16) / 16) ** 2
@@ -121,6 +122,24 @@ def test_real_contours_give_their_own_landmarks(real_data):
             assert not len(rows) or errors.mean() < 2.5
     row = examine(views, Given()).row
     assert row["flags"] == "" and given(row) == set(LONG)
+
+
+@pytest.mark.parametrize(
+    ("frames", "step", "beat", "rate", "gaps"),
+    [
+        (16, 0.05, None, 75, ""),
+        (16, 0.05, 1.0, 60, ""),
+        (13, 0.05, 0.8, 75, ""),
+        (13, 0.05, None, math.nan, "no_heart_rate"),
+        (16, None, None, math.nan, "no_timing"),
+    ],
+)
+def test_long_axes_alone_give_the_heart_rate_where_their_timing_tells_it(frames, step, beat, rate, gaps):
+    timed = replace(cut("4ch"), masks=cut("4ch").masks[..., :frames], frame_seconds=step, beat_seconds=beat)
+    row = examine([timed], Given({"ED": 0, "ES": 8})).row
+    assert row["heart_rate_bpm"] == pytest.approx(rate, nan_ok=True) and math.isnan(row["lv_co_l_min"])
+    assert row["gaps"].split() == ["no_stack", *gaps.split(), "no_2ch", "no_body"]
+    assert listed({"subject": "a", **row})["blanks"] == 0  # the review's work list does not take it for doubtful
 
 
 def test_masks_without_atria_give_the_ventricles_measures():
