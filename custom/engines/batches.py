@@ -29,7 +29,7 @@ class PrepareTargets(PrepareBatch):
 
 
 class PrepareViews(PrepareTargets):
-    """Also tells `MoViDTraining` where the batch has clips, which the host knows without waiting."""
+    """Also tells `MoViDTraining` which views each subject has. Finding that out on a GPU would stall it."""
 
     def __call__(self, batchdata: Any, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
         places = batchdata["present"].nonzero().to(device, non_blocking=non_blocking).unbind(dim=1)

@@ -27,7 +27,7 @@ from custom.runs.segmenter import Segmenter, find_segmenter, views_of
 
 
 def use_anatomy(setting: Any, views: Sequence[str], segmenter: str | None) -> bool:
-    """What the setting `anatomy` comes to. None means wherever the `segmenter` knows one of the model's views."""
+    """Whether the model gets an anatomy branch. By default it does if the `segmenter` knows one of its views."""
     known = views_of(find_segmenter(segmenter))
     possible = any((view if view in LONG_AXES else "sax") in known for view in views)
     if setting and not possible:
@@ -40,7 +40,7 @@ def use_anatomy(setting: Any, views: Sequence[str], segmenter: str | None) -> bo
 
 @lru_cache(maxsize=1)
 def _opened(bundle: str, stamps: tuple, device: str, precision: str) -> Segmenter:
-    """The transform does not hold it, because the transform's content names its cache."""
+    """The segmenter, opened once. The transform must not hold it, since the cache's key is a hash of the transform."""
     return Segmenter(bundle, device, precision)
 
 

@@ -33,7 +33,7 @@ class ReadAheadLoader(DataLoader):
         dataset = _SentWhole(dataset) if num_workers else dataset
         if num_workers and isinstance(kwargs.get("batch_sampler"), EpochSampler):
             kwargs["batch_sampler"] = _EveryEpoch(kwargs["batch_sampler"])
-        # A generator of its own, or making batches would move on the random numbers of the network.
+        # Without a generator of its own, the loader would use up the network's random numbers.
         super().__init__(
             dataset, num_workers, persistent_workers=num_workers > 0, generator=torch.Generator(), **kwargs
         )

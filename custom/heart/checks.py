@@ -31,7 +31,7 @@ def shape_flags(masks: np.ndarray, spacing: Sequence[float]) -> dict[str, bool]:
 
 
 def _has_gap(areas: np.ndarray) -> bool:
-    """Of (Z, T) areas: an empty slice between two that hold more than a speck."""
+    """Whether areas (Z, T) have an empty slice between two that hold more than a speck."""
     large = areas > 0.15 * areas.max(0)
     return bool(((areas == 0) & (np.cumsum(large, 0) > 0) & (np.cumsum(large[::-1], 0)[::-1] > 0)).any())
 

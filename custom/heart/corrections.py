@@ -58,7 +58,7 @@ def followed_curves(view: View, chosen: Sequence[int]) -> Curves:
 
 
 def spare_corrected(view: View, chosen: Sequence[int], raised: Mapping[str, bool]) -> dict[str, bool]:
-    """A jump at a phase puts its volume in doubt only if the model has made it. Any other spoils the rates alone."""
+    """Turn `jagged_curve` into the milder `rough_curve` where the jump is only the step to a reader's frame."""
     flags: dict[str, bool] = {}
     untouched = [frame for frame in chosen if frame not in view.corrected]
     for side, prefix in (("lv", ""), ("rv", "rv_")) if view.corrected else ():

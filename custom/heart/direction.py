@@ -40,7 +40,7 @@ def true_normal(step: np.ndarray) -> np.ndarray | None:
 
 
 def _skew(masks: np.ndarray) -> float:
-    """Of the heart along the stack, which a speck beyond either end hardly moves. Positive from the base."""
+    """The skewness of the heart's areas along the stack: positive if the stack begins at the base."""
     areas = np.count_nonzero(masks, axis=(0, 1)).reshape(masks.shape[2], -1)
     areas = areas[:, areas.sum(0).argmax()]  # the fullest frame; the base leaves its slices in systole
     if np.count_nonzero(areas) < 2:

@@ -9,7 +9,7 @@ from custom.heart.measures import body_surface
 
 @dataclass(frozen=True)
 class Given:
-    """Measuring obeys all of it."""
+    """Stated facts. They take the place of what measuring would find or assume."""
 
     phases: Mapping[str, int] = field(default_factory=dict)  # the cine's 0-based frames of "ED" and "ES"
     height: float | None = None  # cm
@@ -19,7 +19,7 @@ class Given:
 
     @property
     def surface(self) -> float:
-        """The body's, in m², or NaN."""
+        """The body's surface in m², or NaN."""
         return body_surface(self.height, self.weight)
 
     @property

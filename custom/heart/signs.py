@@ -152,7 +152,7 @@ def _levels(found: Findings) -> dict[str, int]:
 
 
 def heart_signs(findings: Findings) -> dict[str, float]:
-    """From what `examine` found, and so absent wherever its checks speak against a value."""
+    """The signs of the whole heart. They are NaN wherever a check has blanked a value that they need."""
     row = findings.row
     signs = {sign.name: row[sign.name] for sign in _OF_HEART if sign.name in row}
     for phase, wall in zip(PHASES, findings.segments.T, strict=True):
@@ -165,7 +165,7 @@ def heart_signs(findings: Findings) -> dict[str, float]:
 
 
 def slice_signs(pair: np.ndarray, spacing: Sequence[float]) -> dict[str, float]:
-    """Of one slice's labels (X, Y, 2) at end-diastole and end-systole, with `spacing` mm between its pixels."""
+    """The signs of one slice, from its labels (X, Y, 2) at end-diastole and end-systole. `spacing` is in mm."""
     rings = ring_shares(pair)
     if not rings[0] >= _LEAST_RING:
         return dict.fromkeys(_OF_SLICE, math.nan)

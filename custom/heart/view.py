@@ -40,7 +40,10 @@ class View:
 
     @property
     def hand(self) -> int | None:
-        """The true sign of the grid, or None for a straight one, which converters make up."""
+        """1 if the axes are right-handed in the patient, and -1 if left-handed.
+
+        None if the file does not tell: a heart's planes are oblique, so straight axes were made up by a converter.
+        """
         axes = self.affine[:3, :3] / self.spacing
         return int(np.sign(np.linalg.det(axes))) if self.placed and np.abs(axes).max(0).min() < 0.9999 else None
 

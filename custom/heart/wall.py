@@ -53,7 +53,10 @@ def ray_angles(mask: np.ndarray, spacing: Sequence[float], hand: int | None = No
 
 
 def _hand_of_rv(angles: Sequence[np.ndarray]) -> int:
-    """From its pixels' angles in each slice. Its bulk lies towards the inferior wall, more so away from the base."""
+    """Guess the grid's `hand` from the angles of the RV's pixels in each slice.
+
+    The RV's bulk lies towards the inferior wall, and more so away from the base.
+    """
     sizes, means = np.array([len(pixels) for pixels in angles]), [pixels.mean() for pixels in angles]
     middles = [np.percentile(pixels, [1, 99]).mean() for pixels in angles]
     lean = np.average(np.subtract(means, middles), weights=sizes)
@@ -62,7 +65,7 @@ def _hand_of_rv(angles: Sequence[np.ndarray]) -> int:
 
 
 def measure_wall(mask: np.ndarray, spacing: Sequence[float], angles: np.ndarray) -> Wall:
-    """Of labels (X, Y, Z). The levels are thirds of this frame's cavity, so they follow the base as it descends."""
+    """The wall in labels (X, Y, Z). Its levels are thirds of this frame's cavity, so they descend with the base."""
     areas = np.append(np.count_nonzero(mask == LV, axis=(0, 1)), 0)
     least, ringed = SMALLEST_CAVITY * areas.max(), np.append(ring_shares(mask) >= CLOSED, False)
     whole = np.flatnonzero(ringed & (areas > least))

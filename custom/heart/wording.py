@@ -19,7 +19,7 @@ Row = Mapping[str, Any]
 
 
 class Change(NamedTuple):
-    """Of one measure. Outlining alone gives a change of up to `limit` in 19 of 20 pairs of studies."""
+    """One measure's change. Outlining alone gives a change of up to `limit` in 19 of 20 pairs of studies."""
 
     difference: float
     limit: float
@@ -37,7 +37,7 @@ def side_of(value: float | None, normal: Range | None) -> int | None:
 
 
 def sentences(row: Row, ranges: Mapping[str, Range]) -> list[str]:
-    """Only of what was measured and has a range. A blank value is None."""
+    """The summary on a patient's page. It leaves out a value that is None, or that has no range."""
     sides = {name: side_of(row.get(name), normal) for name, normal in ranges.items()}
     for name, normal in ranges.items():
         # The ranges are not indexed, so nothing is said of a size that this body may account for, or hide.
@@ -52,7 +52,7 @@ def sentences(row: Row, ranges: Mapping[str, Range]) -> list[str]:
 
 
 def changes(before: Row, now: Row) -> dict[str, Change]:
-    """Of each main measure that both studies have."""
+    """The change in each main measure that both studies have."""
     return {
         name: Change(now[name] - before[name], _LIMIT * error)
         for name, error in _ERRORS.items()

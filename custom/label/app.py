@@ -54,7 +54,7 @@ class CardiacApp(MONAILabelApp):
         return {"uncertainty": LeastSure(self.segmenter), "in_order": InOrder(self.segmenter)}
 
     def infer(self, request: dict[str, Any], datastore: Any = None) -> dict[str, Any]:
-        """The base class would hand a task one file, without the subject's other views and frames."""
+        """Give the task the whole study. The base class would give it one file, without the other views and frames."""
         model, image, store = request.get("model"), str(request.get("image")), self.datastore()
         if model not in self._infers:
             raise InputError(f"There is no model {model!r}. The models are {', '.join(self._infers)}.")

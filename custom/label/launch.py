@@ -101,7 +101,7 @@ def label_python(stock: bool = False) -> Path:
 
 
 def _require_own(folder: Path) -> None:
-    """The server writes freely under these names, so they must be absent, or an earlier server's."""
+    """Refuse a folder in which the server would write over files that are not an earlier server's."""
     names = ("app", "studies.txt", "results", "labels", "drafts", "frames", "uploads", "frame_counts.json")
     main = folder / "app" / "main.py"
     served = main.is_file() and main.read_bytes() == _MAIN.encode()
@@ -136,7 +136,7 @@ def _our_app(app: Path, models: dict[str, Path], studies: Path) -> dict[str, str
 
 
 def _stock_app(app: Path, models: dict[str, Path], python: Path) -> dict[str, str]:
-    """The app trains its own copies of the bundles, so those that are there stay."""
+    """Set up MONAI Label's own app. It trains its copies of the bundles, so a copy that is there is kept."""
     for name, bundle in models.items():
         if json.loads((bundle / "configs" / "metadata.json").read_bytes()).get("task") != SEGMENTATION.name:
             raise InputError(f"The stock app can only serve segmenters, and {bundle} is none. Leave out --stock.")

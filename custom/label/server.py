@@ -87,7 +87,7 @@ def _check_new_study(file: Path, name: str | None) -> None:
 
 
 def _with_checksum(image_id: str, describe: Callable[[str], dict[str, Any]] = store.get_image_info) -> dict[str, Any]:
-    """Without one, a remote 3D Slicer shows whatever it once downloaded under the image's name."""
+    """An image's facts with a checksum. Without it, a remote 3D Slicer shows whatever it once got under that name."""
     about = describe(image_id)
     return about | {"checksum": file_checksum(about["path"])} if about else about
 

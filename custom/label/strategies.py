@@ -87,7 +87,7 @@ class LeastSure(InOrder):
 
 
 def _key_frames(study: Study, record: Record) -> dict[int, str | None]:
-    """As the cohort states them, else where the draft's LV is largest and smallest."""
+    """The frames of end-diastole and end-systole: the stated ones, else the draft's largest and smallest LV."""
     if study.frames == 1:
         return {0: study.scan.get("phase")}
     phases = record["phases"] | study.subject.get("phases", {})

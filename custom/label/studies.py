@@ -34,7 +34,7 @@ class Study:
     frames: int = 0  # none if the scan is no volume, or cannot be read
 
     def frame_name(self, frame: int) -> str:
-        """A single stack is its own only frame."""
+        """The name under which clients see a frame. A scan of one frame keeps the study's name."""
         return f"{self.name}@frame{frame + 1:02}" if self.frames > 1 else self.name
 
     def alone(self) -> Subject:

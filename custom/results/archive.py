@@ -33,7 +33,10 @@ class Archive:
         return bool(entry) and set(entry["files"]) <= self._files(name).keys()
 
     def is_current(self, subject: Subject, turn: int | None) -> bool:
-        """Whether predicting the subject again would change nothing. `turn` is its place among the chosen ones."""
+        """Whether predicting the subject again would change nothing.
+
+        `turn` is its place among the few that `Results.choose` picks for a picture or an explanation, or None.
+        """
         name = subject["subject"]
         return "error" not in subject and self.holds(name) and self._read(name)["inputs"] == self._inputs(subject, turn)
 

@@ -23,7 +23,7 @@ class Assessment(NamedTuple):
 
 
 def assess(scans: Sequence[Outlined], person: Mapping[str, Any], review: Review) -> Assessment:
-    """`person` is as the cohort has it."""
+    """Measure a study. `person` has the cohort's facts, which the `review` may overrule."""
     views, given = [scan.as_view() for scan in scans], review.overrule(given_of(person))
     findings = examine(views, given)
     facts = {"patient": person["subject"], **person, **review.applied_to(person)["covariates"]}

@@ -33,7 +33,7 @@ _UCUM = {"/min": "{H.B.}/min", "cm²": "cm2"}  # the units that UCUM spells othe
 
 
 def make_uid(seed: Sequence[str], *parts: object) -> str:
-    """The same for the same content, so that a repeated export adds nothing to an archive."""
+    """A UID that follows from the content, so that a repeated export adds nothing to an archive."""
     return generate_uid(entropy_srcs=[*seed, repr(parts)])
 
 
@@ -50,10 +50,7 @@ def measurement_report(
     for column, measure in MEASURES.items():
         if measure.code:
             mask = None if measure.of_long_axes else masks["es" if "_esv_" in column else "ed"]
-            concept, site = (
-                _named(attrgetter(measure.code)(codes), measure.title),
-                SITES[measure.structure],
-            )
+            concept, site = _named(attrgetter(measure.code)(codes), measure.title), SITES[measure.structure]
             found.append(_measurement(concept, row[column], measure.unit, site, mask, STRUCTURES[measure.structure]))
     for phase, mask in masks.items():
         for segment in segments:

@@ -74,7 +74,7 @@ def measure_again(output: Path, subjects: Iterable[str], export: bool = True) ->
 
 
 def is_current(record: Mapping[str, Any], stamp: str) -> bool:
-    """Whether a record was measured from the corrections with this `stamp`. Format 2 kept none."""
+    """Whether a record was measured from the corrections with this `stamp`. Format 2's records have no stamp."""
     edited = any(entry["measured"] != entry["drawn"] for entry in record["scans"])
     return record.get("stamp", None if edited else "") == stamp
 
@@ -104,7 +104,11 @@ def scores_in(tables: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def with_files(folder: Path, draft: Outlined) -> Outlined:
-    """`draft` with the corrections that were saved from a viewer."""
+    """`draft` with the corrections that were saved from a viewer.
+
+    A saved frame counts as corrected if it differs from all that the model has drawn there. Where several files
+    correct one frame, the one that is new since the last measuring wins, or else the one that came last.
+    """
     saved = {file: _read(file, draft) for file in corrections(folder, draft.stem, draft.drawn)}
     saved |= {file: _read(file, draft, frame) for file, frame in frame_corrections(folder, draft.stem).items()}
     if not saved:

@@ -176,10 +176,8 @@ class MedIDLExplanations(Results):
             tables.insert(0, explained.groupby(keys)[["saliency"]].mean())
         if not any(map(len, tables)):
             return
-        table, score = (
-            pd.concat(tables, axis=1).sort_index().reset_index(),
-            "saliency" if tested is None else "evidence",
-        )
+        table = pd.concat(tables, axis=1).sort_index().reset_index()
+        score = "saliency" if tested is None else "evidence"
         table.insert(2, "region", self.findings.names[table["number"] - 1])
         image, numbers = read_atlas(self.atlas) if self.atlas else (None, self.findings.names)
         if len(numbers) != len(self.findings.names):

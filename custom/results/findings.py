@@ -35,10 +35,8 @@ class Findings:
     def __init__(self, inputs: Mapping[str, Any], target: Target, levels: Sequence[int]) -> None:
         self.classes, self.control, self.levels = target.sides, target.control, levels
         self.targets = [k for k, name in enumerate(self.classes) if name != self.control]
-        self.names, self.tabular = (
-            np.array(inputs.get("names") or inputs.get("measures", ()), str),
-            "measures" in inputs,
-        )
+        self.names = np.array(inputs.get("names") or inputs.get("measures", ()), str)
+        self.tabular = "measures" in inputs
         self.pairs = np.triu_indices(len(self.names), 1)
         self.networks, ends = np.unique(inputs.get("networks") or [""] * len(self.names), return_inverse=True)
         self.blocks, self.block_of = np.unique(np.sort(ends[np.array(self.pairs)].T), axis=0, return_inverse=True)
@@ -161,7 +159,7 @@ class Findings:
 
 
 def map_name(stem: str, name: str, classes: int) -> str:
-    """Of the image for the class `name`, among that many that are not the controls."""
+    """The file name of a class's map. It has the class's `name` only if several `classes` get one."""
     return stem if classes == 1 else f"{stem}_{safe_name(name)}"
 
 

@@ -26,7 +26,7 @@ Rows = list[dict[str, Any]]
 
 
 def person_of(subject: Subject) -> dict[str, Any]:
-    """What measuring and the page use of a subject, and no more."""
+    """The facts about a subject that measuring and the page need. No others are stored in the results."""
     body = body_of(subject.get("covariates", {}))
     facts = {name: value for name in ("height", "weight", "age", "sex") if (value := getattr(body, name)) is not None}
     facts = {"height": None, "weight": None} | facts
@@ -36,7 +36,7 @@ def person_of(subject: Subject) -> dict[str, Any]:
 
 
 def _scanner(subject: Subject) -> str | None:
-    """As in "GE Signa HDxt 1.5 T"."""
+    """The scanner in words, such as GE Signa HDxt 1.5 T."""
     named = {meaning_of(name): value for name, value in subject.get("covariates", {}).items() if value is not None}
     words = [named.get(meaning) for meaning in ("vendor", "scanner", "field strength")]
     words[2] = f"{words[2]:g} T" if isinstance(words[2], float) else words[2]

@@ -48,12 +48,12 @@ def scan_file(folder: Path, stem: str) -> Path:
 
 
 def ledger_of(folder: Path) -> Ledger:
-    """That of the output folder around a subject's `folder`."""
+    """The ledger of the output folder that holds a subject's `folder`."""
     return Ledger.over(folder) or Ledger(folder.parent)
 
 
 def corrections(folder: Path, stem: str, drawn: str) -> list[Path]:
-    """The files named for the whole mask that hold neither the one with the fingerprint `drawn` nor an earlier one."""
+    """The files in which a reader has saved a changed whole mask. `drawn` is the fingerprint of the model's mask."""
     models = {drawn, *(note["drawn"] for note in ledger_of(folder).notes(mask_file(folder, stem)))}
     return [file for file in _theirs(folder, re.escape(stem) + "_seg") if voxel_fingerprint(file) not in models]
 
@@ -97,7 +97,7 @@ def read_ours(file: Path, shape: Sequence[int]) -> tuple[np.ndarray, Any]:
 
 
 def with_draft(folder: Path, scan: Outlined) -> Outlined:
-    """A scan from its record, with the model's mask. That stays empty if a correction is in place of its only copy."""
+    """Add the model's mask to a scan from a record. It stays empty if a reader has saved over its only copy."""
     for file in filter(Path.is_file, (model_file(folder, scan.stem), mask_file(folder, scan.stem))):
         with suppress(InputError):
             voxels, header = read_ours(file, scan.voxels.shape)

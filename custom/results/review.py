@@ -69,7 +69,7 @@ class Review(BaseModel):
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        """That of a subject's `folder`; an empty one if nobody has begun."""
+        """The review in a subject's `folder`, or an empty one if nobody has begun."""
         if not (file := folder / REVIEW).is_file():
             return cls()
         try:
@@ -83,7 +83,7 @@ class Review(BaseModel):
             partial.write_text(self.model_dump_json(indent=1, exclude_defaults=True), encoding="utf-8")
 
     def chosen(self, kind: Literal["phases", "body", "confirmed"]) -> dict[str, Any]:
-        """What the steps come to."""
+        """The reader's present choices of this kind, after all steps."""
         choices = {name: value for step in self.steps for name, value in getattr(step, kind).items()}
         return {name: value for name, value in choices.items() if value is not None and value is not False}
 

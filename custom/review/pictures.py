@@ -28,7 +28,7 @@ _HEART_MARGIN_MM = 25
 
 
 class Pictures:
-    """Read when the first frame is asked for."""
+    """A scan's grey values. Its file is read when the first frame is asked for."""
 
     def __init__(self, folder: Path, scan: Outlined) -> None:
         self._folder, self._scan = folder, scan

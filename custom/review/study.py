@@ -56,7 +56,7 @@ class OpenStudy:
         return assess(list(self.scans.values()), self.person, self.review)
 
     def numbers(self) -> Numbers:
-        """From the record while that is up to date, since tracing the long axes takes most of a second."""
+        """The study's values. They come from its record while that is current, since measuring takes up to a second."""
         if "found" not in vars(self) and self.record.get("stamp") in (self.stamp, unexported(self.stamp)):
             (row,), frames = self.record["tables"]["measurements"], self.record["tables"]["volumes"]
             saved = {side: [one[side] or 0 for one in frames if one["scan"] == row["scan"]] for side in ("lv", "rv")}
@@ -190,7 +190,7 @@ class OpenStudy:
 
 
 def _origin(record: dict[str, Any]) -> list[Any]:
-    """What only a new run changes."""
+    """The parts of a record that a reader's steps leave alone, and that only a new run changes."""
     scans = [(entry["stem"], entry["scanned"], entry["drawn"]) for entry in record["scans"]]
     return [scans, record.get("listed", record["person"])]
 

@@ -3,7 +3,8 @@
     python tests/benchmarks/segmentation_speed.py [../shared/data]
 
 The cine is the Sunnybrook stack (256 x 256, 11 slices, 20 frames), saved as NIfTI. Both sides have the starter weights
-and the bundle's own reading, resampling and writing; only the inferer differs. Times are CPU seconds on one thread.
+and the bundle's own reading, resampling and writing; only the inferer differs. Times are CPU seconds on one thread,
+in float32.
 """
 
 import sys
@@ -45,7 +46,7 @@ def main(data, folder):
     torch.set_num_threads(1)
     root = BUNDLES / "cardiac_segmentation"
     config = ConfigParser(ConfigParser.load_config_file(root / "configs" / "inference.json"))
-    config["poses"] = 1  # as the baselines
+    config["precision"] = "float32"  # as the baselines
     load_whole(config.get_parsed_content("network_def"), root)
     image = read_image(unpack(data, folder)["scans"][0]["source"])
     write_like(folder / "cine.nii.gz", image.array.astype(np.int16), image)
@@ -53,14 +54,16 @@ def main(data, folder):
         config.get_parsed_content("network_def").eval()(torch.zeros(1, 1, *config["patch_size"]))
 
     paths = folder / "cine.nii.gz", folder / "cine_seg.nii.gz"
-    seconds, masks = segment(config, config.get_parsed_content("inferer"), *paths)
-    print(f"The bundle: {seconds:.1f} s, LV Dice {lv_dice(masks, data):.4f}")
+    for poses in (config.get_parsed_content("poses"), 1):  # the baselines have one
+        inferer = config.get_parsed_content("inferer", instantiate=False).instantiate(poses=poses)
+        seconds, masks = segment(config, inferer, *paths)
+        print(f"The bundle in {poses} poses: {seconds:.1f} s, LV Dice {lv_dice(masks, data):.4f}")
     for overlap, whose in ((0.25, "MONAI's default"), (0.5, "CineMA's")):
         slow, theirs = segment(config, frame_by_frame(config["patch_size"], overlap), *paths)
         agreement = np.mean([dice(masks == label, theirs == label) for label in (1, 2, 3)])
         print(
             f"Windows with overlap {overlap} ({whose}): {slow:.1f} s, LV Dice {lv_dice(theirs, data):.4f}, "
-            f"Dice between the two {agreement:.4f}. The bundle is {slow / seconds:.1f} times as fast."
+            f"Dice between the two {agreement:.4f}. In one pose the bundle is {slow / seconds:.1f} times as fast."
         )
 
 
