@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 from monai.networks.nets import ResNet
 from torch import Tensor, nn
 
-from custom.errors import InputError
 from custom.networks.cine.convolutions import ConvNormRelu, mend_convolutions, z_first
 from custom.networks.cine.encoder import TRANSFORMERS, of_size
 from custom.networks.cine.patches import PatchProjection, Positions, divide
@@ -80,10 +79,6 @@ class PlainViT(nn.Module):
 
     def __init__(self, size: str, in_channels: int, image_size: Sequence[int]) -> None:
         super().__init__()
-        if any(length % step for length, step in zip(image_size, self.PATCH, strict=True)):
-            raise InputError(
-                f"The image size {list(image_size)} must be a multiple of {list(self.PATCH)} on each axis."
-            )
         self.width, depth, heads = of_size(TRANSFORMERS, size)
         self.grid = divide(image_size, self.PATCH)
         self.stem = _Patches(in_channels, self.width)
