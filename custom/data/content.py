@@ -1,13 +1,13 @@
-"""What a scan holds, whatever its name, format and orientation; and the rows that hold the same."""
+"""Recognises a scan by its content, whatever its name, format and orientation, and finds a cohort's copies."""
 
 import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from custom.data.cache import file_stamp
 from custom.data.layouts.freesurfer import measure_key
+from custom.data.marks import SIDE, cropped_pairs
 from custom.data.matrices import read_matrix
 from custom.data.names import MATRIX_SUFFIXES, suffix_of
 from custom.data.radiographs import read_radiograph
@@ -31,10 +32,12 @@ _SIDE = 48
 _ROUNDING, _LOSSY = 0.005, 0.08
 
 
-class _Content(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Content:
     digest: str
     kind: tuple[int, ...]  # an array's shape; empty for pictures, which may have been resized
     sketch: np.ndarray | None  # _SIDE² standardised values, if they vary enough to tell scans apart
+    thumbnail: np.ndarray | None = None  # (SIDE, SIDE), of a picture
 
 
 def scan_digest(scan: Scan) -> str:
@@ -51,11 +54,9 @@ def measures_digest(subject: Subject) -> str:
     return _digest(repr(sorted((measure_key(name), value) for name, value in subject["measures"].items())).encode())
 
 
-def thumbnail_of(scan: Scan, side: int) -> np.ndarray | None:
-    """Grey values (side, side) if the scan is a picture, such as an X-ray."""
-    content = _content(scan)
-    picture = _picture(scan["source"]) if content and not content.kind else None
-    return None if picture is None else _resized(picture, side)
+def thumbnails_of(subject: Subject) -> list[np.ndarray]:
+    """Of those of a subject's scans that are pictures, such as X-rays."""
+    return [one.thumbnail for one in map(_content, subject.get("scans", [])) if one and one.thumbnail is not None]
 
 
 def find_copies(cohort: Sequence[Subject]) -> list[list[Subject]]:
@@ -73,6 +74,26 @@ def find_copies(cohort: Sequence[Subject]) -> list[list[Subject]]:
     for kind, members in kinds.items():
         for a, b in _close_pairs(np.stack([sketch for _, sketch in members]), _ROUNDING if kind else _LOSSY):
             groups.merge(members[a][0], members[b][0])
+    return _members(cohort, groups)
+
+
+def find_crops(cohort: Sequence[Subject]) -> list[list[Subject]]:
+    """The groups of subjects whose pictures were cut from one original, or differ from it in a detail only."""
+    scans = ((index, scan) for index, subject in enumerate(cohort) for scan in subject.get("scans", []))
+    pictures = {one: index for index, scan in scans if (one := _content(scan)) and one.thumbnail is not None}
+    groups, owners = DisjointSet(range(len(cohort))), list(pictures.values())
+    for a, b in _cropped_pairs(tuple(pictures)) if pictures else ():
+        groups.merge(owners[a], owners[b])
+    # Where a large part of a cohort matches, its pictures were drawn from one template, as a phantom's are.
+    return [group for group in _members(cohort, groups) if len(group) <= max(3, len(cohort) / 4)]
+
+
+@lru_cache(maxsize=2)  # each fold of a study asks again
+def _cropped_pairs(pictures: tuple[_Content, ...]) -> list[tuple[int, int]]:
+    return list(cropped_pairs([picture.thumbnail for picture in pictures if picture.thumbnail is not None]))
+
+
+def _members(cohort: Sequence[Subject], groups: DisjointSet) -> list[list[Subject]]:
     return [[cohort[index] for index in group] for group in sorted(map(sorted, groups.subsets())) if len(group) > 1]
 
 
@@ -98,9 +119,10 @@ def _read(text: str, stamps: tuple) -> _Content | None:
         array = np.nan_to_num(read_matrix(stamps[0][0]).values, posinf=0, neginf=0).astype(np.float32)
         array = max(array, array.T, key=lambda one: (one.shape, np.abs(one[0]).sum()))
     elif (picture := _picture(source)) is not None:
-        grey = _upright(picture - picture.min()) / np.ptp(picture)
+        shifted, span = picture - picture.min(), np.ptp(picture)
+        grey, thumbnail = _upright(shifted) / span, (_resized(shifted, SIDE) / span).astype(np.float16)
         levels = np.rint(grey * (1000 * np.pi))  # no bit depth's values fall on these steps' edges
-        return _Content(_array_digest(levels), (), _standardised(_resized(grey, _SIDE).ravel()))
+        return _Content(_array_digest(levels), (), _standardised(_resized(grey, _SIDE).ravel()), thumbnail)
     else:
         array = read_image(source, frames=_FRAMES).array
         # One slice counts with all its frames, since it may also be stored as (x, y, t).

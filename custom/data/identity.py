@@ -7,11 +7,9 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from custom.data.cache import file_stamp
-from custom.data.content import measures_digest, scan_digest, thumbnail_of
-from custom.data.marks import SIDE, Marks, mark_of
+from custom.data.content import measures_digest, scan_digest, thumbnails_of
+from custom.data.marks import mark_of, originals_of, signs_of
 from custom.data.subject import Subject, files_of
 from custom.files import read_json
 
@@ -39,11 +37,11 @@ def subject_digest(subject: Subject) -> str:
 
 
 def remember(subjects: Sequence[Subject], earlier: Seen) -> Seen:
-    """What the IDs, scans and pictures of `subjects` are known by, added to what the starting weights had seen."""
+    """The digests of the subjects' IDs and scans and the marks of their pictures, added to the `earlier` ones."""
     return {
         "names": sorted({*earlier["names"], *(name for s in subjects for name in _names(s) | _bodies(s))}),
         "scans": sorted({*earlier["scans"], *(scan for s in subjects for scan in scan_digests(s))}),
-        "pictures": sorted({*earlier["pictures"], *(mark_of(one) for s in subjects for one in _pictures(s))}),
+        "pictures": sorted({*earlier["pictures"], *(mark_of(one) for s in subjects for one in thumbnails_of(s))}),
     }
 
 
@@ -63,9 +61,9 @@ def already_seen(subjects: Sequence[Subject], seen: Seen) -> list[str]:
     names, scans = set(seen["names"]), set(seen["scans"])
     readable = [subject for subject in subjects if scans and "error" not in subject]
     by_scan = {subject["subject"] for subject in readable if scans & scan_digests(subject, _is_scored(subject))}
-    if seen["pictures"]:
-        marks, others = Marks(seen["pictures"]), (s for s in readable if s["subject"] not in by_scan and _is_scored(s))
-        by_scan |= {s["subject"] for s in others if any(picture in marks for picture in _pictures(s))}
+    if len(signs := signs_of(seen["pictures"])):
+        others = [subject for subject in readable if subject["subject"] not in by_scan and _is_scored(subject)]
+        by_scan |= {s["subject"] for s in others if any(originals_of(one, signs) for one in thumbnails_of(s))}
     named = [subject for subject in readable if names & _names(subject)]
     same_cohort = any(subject["subject"] in by_scan for subject in named)
     by_name = {s["subject"] for s in named if same_cohort or names & (_names(s, distinctive=True) | _bodies(s))}
@@ -77,7 +75,7 @@ def _is_scored(subject: Subject) -> bool:
 
 
 def _names(subject: Subject, distinctive: bool = False) -> set[str]:
-    """With `distinctive`, only IDs whose digits go past any cohort's own counting, as hospital numbers do."""
+    """Digests of a subject's IDs. With `distinctive`, only of those with five digits, as hospital numbers have."""
     ids = {"subject": subject["subject"], "patient": subject["patient"]}
     names = {digest(pair) for pair in ids.items() if not distinctive or _SERIAL.search(pair[1])}
     return names | {
@@ -90,12 +88,8 @@ def _bodies(subject: Subject) -> set[str]:
     return {digest([subject["patient"], *body])} if all(body) else set()
 
 
-def _pictures(subject: Subject) -> list[np.ndarray]:
-    return [picture for scan in subject["scans"] if (picture := thumbnail_of(scan, SIDE)) is not None]
-
-
 def scan_digests(subject: Subject, voxels: bool = True) -> set[str]:
-    """Of the files, and with `voxels` also of what they hold, which survives converting and costs a reading."""
+    """Digests of a subject's files. `voxels` adds those of their content, which survive a change of format."""
     files = {file_digest(files_of(scan)[0]) for scan in subject["scans"]}
     return files | _measures(subject) | {scan_digest(scan)[:16] for scan in subject["scans"] if voxels}
 

@@ -5,7 +5,7 @@ out first, and there is less than half a bit for each of the 576 points sampled,
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import product
 
@@ -18,6 +18,7 @@ _MIDDLE = np.linspace(0.16, 0.84, _POINTS)
 _CUTS = (-0.04, 0, 0.04, 0.08, 0.12)  # shares of a side that a crop may have taken; it may also have been wider
 _NEARBY = (-0.015, 0, 0.015)
 _CANDIDATES = 4
+_NEIGHBOURS = 1000  # the pictures that each one is compared with, so that the cost grows in step with a cohort
 _ALIKE = 0.71  # real copies reach 0.74 to 0.82, and other people's chests up to 0.66
 
 
@@ -26,25 +27,33 @@ def mark_of(thumbnail: np.ndarray) -> str:
     return np.packbits(_sums(_structure(thumbnail), [(0, 0)], [(0, 0)])[0] > 0).tobytes().hex()
 
 
-class Marks:
-    """The marks of known pictures."""
+def signs_of(marks: Sequence[str]) -> np.ndarray:
+    """The marks as unit rows (marks, bits)."""
+    bits = np.unpackbits(np.frombuffer(bytes.fromhex("".join(marks)), np.uint8)).reshape(-1, _BITS)
+    return (2 * bits.astype(np.float32) - 1) / _BITS**0.5
 
-    def __init__(self, marks: Sequence[str]) -> None:
-        bits = np.unpackbits(np.frombuffer(bytes.fromhex("".join(marks)), np.uint8)).reshape(-1, _BITS)
-        self.signs = (2 * bits.astype(np.float32) - 1) / _BITS**0.5
 
-    def __contains__(self, thumbnail: np.ndarray) -> bool:
-        return bool(len(self.signs)) and self.likeness(thumbnail) > _ALIKE
+def originals_of(thumbnail: np.ndarray, signs: np.ndarray) -> list[int]:
+    """The rows of `signs` that this picture is a copy of. Crops are tried coarsely on all, then finely on the best."""
+    structure, cuts = _structure(thumbnail), list(product(_CUTS, _CUTS))
+    scores, found = signs @ _sums(structure, cuts, cuts).T, []
+    for row in np.argsort(scores.max(1))[-_CANDIDATES:]:
+        coarse = (cuts[index] for index in divmod(int(scores[row].argmax()), len(cuts)))
+        down, across = ([(a + da, b + db) for da, db in product(_NEARBY, _NEARBY)] for a, b in coarse)
+        if (_sums(structure, down, across) @ signs[row]).max() > _ALIKE:
+            found.append(int(row))
+    return found
 
-    def likeness(self, thumbnail: np.ndarray) -> float:
-        """With the nearest mark. Crops are tried coarsely against all marks, and then finely against the best."""
-        structure, cuts = _structure(thumbnail), list(product(_CUTS, _CUTS))
-        scores, best = self.signs @ _sums(structure, cuts, cuts).T, 0.0
-        for mark in np.argsort(scores.max(1))[-_CANDIDATES:]:
-            found = (cuts[index] for index in divmod(int(scores[mark].argmax()), len(cuts)))
-            down, across = ([(a + da, b + db) for da, db in product(_NEARBY, _NEARBY)] for a, b in found)
-            best = max(best, float((_sums(structure, down, across) @ self.signs[mark]).max()))
-        return best
+
+def cropped_pairs(thumbnails: Sequence[np.ndarray]) -> Iterator[tuple[int, int]]:
+    """The places of each copy and its original, which is looked for among the pictures that look most like it."""
+    signs = signs_of([mark_of(thumbnail) for thumbnail in thumbnails])
+    looks = np.stack([one.reshape(4, SIDE // 4, 4, -1).mean((1, 3), np.float32).ravel() for one in thumbnails])
+    looks = (looks - looks.mean(1, keepdims=True)) / (looks.std(1, keepdims=True) + 1e-9)
+    for copy, thumbnail in enumerate(thumbnails):
+        nearest = np.argsort(looks @ looks[copy])[-_NEIGHBOURS:]
+        others = nearest[nearest != copy]
+        yield from ((copy, int(others[row])) for row in originals_of(thumbnail, signs[others]))
 
 
 def _structure(thumbnail: np.ndarray) -> np.ndarray:

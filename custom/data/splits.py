@@ -8,9 +8,10 @@ from typing import Any, Protocol
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from custom.data.content import find_copies
+from custom.data.content import find_copies, find_crops
 from custom.data.patients import rename_patients, tie_relatives
 from custom.data.subject import Subject
+from custom.data.tables.text import column_name
 from custom.errors import InputError
 
 Parts = dict[str, list[Subject]]
@@ -44,9 +45,6 @@ def split_cohort(
     too, they are a stratified share of the other patients: `inner_validation` beside a test part, else
     `validation_fraction`. The strata are the `target`'s, or without one the labels.
     """
-    tie_relatives(cohort)
-    tie_copies(cohort, target)
-    _check_together(cohort)
     if fold is not None:
         pool = _pool(cohort)
         tests = held_out_folds(cohort, seed, folds, max(fold, 0) // folds + 1, group, target)
@@ -56,6 +54,7 @@ def split_cohort(
     elif group is not None:
         raise InputError("group needs a fold to leave out. Run custom.studies.CrossValidation, or add --fold.")
     else:
+        _tie_patients(cohort, target)
         pool = list(cohort)
         test, validation = ([s for s in cohort if s.get("split") == part] for part in ("test", "validation"))
         if not test and not validation and validation_fraction and (given := _given_folds(cohort)):
@@ -85,9 +84,7 @@ def held_out_folds(
 
     Repeats number their folds onwards. Subjects that the `split` column keeps for testing are in no fold.
     """
-    tie_relatives(cohort)
-    tie_copies(cohort, target)
-    _check_together(cohort)
+    _tie_patients(cohort, target)
     pool = _pool(cohort)
     if fixed := _group_folds(pool, group) if group else _given_folds(pool):
         if len(fixed) < 2:
@@ -107,25 +104,30 @@ def held_out_folds(
     return tests
 
 
-def tie_copies(cohort: Sequence[Subject], target: Stratified | None) -> None:
-    """Make the subjects who share a scan one patient, in place, so that scores' intervals count them once too."""
+def _tie_patients(cohort: Sequence[Subject], target: Stratified | None) -> None:
+    """Give one `patient` to all rows that must stay together. The scores' intervals then count them once too."""
+    tie_relatives(cohort)
     problems, tied, patients = [], [], DisjointSet(subject["patient"] for subject in cohort)
-    for group in find_copies(cohort):
+    copies = find_copies(cohort)
+    for number, group in enumerate([*copies, *find_crops(cohort)]):
         names = ", ".join(subject["subject"] for subject in group)
-        columns = {target.key: list(map(target.truth, group))} if target else {}
+        found = f"The subjects {names} have {'the' if number < len(copies) else 'nearly the'} same scan"
+        # A retouched picture, or a follow-up that looks like a crop, may rightly have another label.
+        columns = {target.key: list(map(target.truth, group))} if target and number < len(copies) else {}
         for column, cells in (columns | {key: [s.get(key) for s in group] for key in ("split", "fold")}).items():
             if len(values := sorted({str(cell) for cell in cells if cell is not None})) > 1:
                 problems.append(
-                    f"The subjects {names} have the same scan, but the conflicting {column}s {' and '.join(values)}. "
+                    f"{found}, but the conflicting {column}s {' and '.join(values)}. "
                     f"Remove the copies, or correct their files or {column}s."
                 )
         if any([patients.merge(group[0]["patient"], subject["patient"]) for subject in group]):  # noqa: C419
-            tied.append(names)
+            tied.append(found)
     if problems:
         raise InputError(*problems)
-    for names in tied:
-        logger.warning("The subjects %s have the same scan, so they count as one patient.", names)
+    for found in tied:
+        logger.warning("%s, so they count as one patient.", found)
     rename_patients(cohort, patients)
+    _check_together(cohort)
 
 
 def _pool(cohort: Sequence[Subject]) -> list[Subject]:
@@ -165,7 +167,7 @@ def _given_folds(subjects: Sequence[Subject]) -> dict[int, list[Subject]]:
 
 
 def _group_folds(subjects: Sequence[Subject], group: str) -> dict[int, list[Subject]]:
-    column = str(group).strip().lower()
+    column = column_name(str(group))
     columns = sorted({name for subject in subjects for name in subject["covariates"]})
     if column not in columns:
         raise InputError(f"group is {group!r}, but the cohort's columns are {columns}. Name one of them.")

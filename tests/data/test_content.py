@@ -77,6 +77,34 @@ def test_a_training_picture_is_known_again_when_resized_or_cropped(tmp_path):
     assert already_seen([subject(*pair) for pair in new.items()], seen) == ["small", "cut"]
 
 
+def test_a_cropped_picture_stays_in_the_fold_of_its_original_and_none_is_decoded_twice(tmp_path, monkeypatch):
+    fields = gaussian_filter(np.random.default_rng(0).normal(size=(9, 220, 200)), (0, 3, 3))
+    for n, field in enumerate(fields):
+        picture = PIL.Image.fromarray((255 * (field - field.min()) / np.ptp(field)).astype(np.uint8))
+        picture.save(tmp_path / f"{n}.png")
+        if n < 3:
+            picture.crop((4, 12, 186, 217)).save(tmp_path / f"{n}cut.jpg")
+    cohort, opened, open_picture = read_cohort(tmp_path), [], PIL.Image.open
+    monkeypatch.setattr(PIL.Image, "open", lambda path, **more: opened.append(path) or open_picture(path, **more))
+    folds = [[subject["subject"][0] for subject in fold] for fold in held_out_folds(cohort, folds=3).values()]
+    assert all(fold.count(n) in (0, 2) for fold in folds for n in "012")
+    assert len({subject["patient"] for subject in cohort}) == 9
+    assert len(remember(cohort, read_seen(None))["pictures"]) == len(opened) == 12
+    for subject in cohort:
+        subject["split"] = "test" if subject["subject"] == "1cut" else "train"
+    with pytest.raises(InputError, match="1, 1cut have nearly the same scan, but the conflicting splits"):
+        split_cohort(cohort)
+
+
+def test_pictures_of_one_template_are_different_patients(tmp_path):
+    template = gaussian_filter(np.random.default_rng(0).normal(size=(64, 64)), 2)
+    for n in range(8):
+        picture = (200 * (template - template.min()) / np.ptp(template)).astype(np.uint8)
+        picture[:4, 4 * n : 4 * n + 4] = 255
+        PIL.Image.fromarray(picture).save(tmp_path / f"{n}.png")
+    assert [len(fold) for fold in held_out_folds(read_cohort(tmp_path), folds=4).values()] == [2] * 4
+
+
 def test_copies_are_one_patient_and_conflicting_labels_are_refused(tmp_path):
     for n in range(24):
         np.save(tmp_path / f"s{n}.npy", np.random.default_rng(n % 12).normal(size=(20, 6)))

@@ -62,6 +62,11 @@ def test_the_fold_column_is_obeyed():
     assert split_cohort(subjects)["validation"] == subjects[:10]
 
 
+def test_a_group_is_named_as_its_heading_is_written():
+    subjects = [subject | {"covariates": {"study_centre": subject["covariates"]["site"]}} for subject in cohort()]
+    assert len(held_out_folds(subjects, group="Study Centre")) == 3
+
+
 def test_a_group_is_left_out_whole():
     parts = split_cohort(cohort(), fold=1, group="Site")
     assert {subject["covariates"]["site"] for subject in parts["test"]} == {"b"}
