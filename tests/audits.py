@@ -38,6 +38,7 @@ def audited(folder, logits, cohort, **settings):
 
 def audited_number(folder, predicted, cohort, target):
     """The metrics of a model that `predicted` the column `target`."""
+    cohort = [subject | {"target_column": target} for subject in cohort]
     scored, truth = cohort_table(cohort), np.array([subject["covariates"][target] for subject in cohort], float)
     write_csv(folder / "predictions.csv", scored[["subject", "label"]].assign(prediction=predicted, target=truth))
     write_csv(folder / "cohort.csv", scored)

@@ -4,19 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from custom.audit.covariates import kendall_table, scores_within_strata
+from custom.audit.covariates import kendall_table
 from custom.audit.embeddings import probe_embeddings
 from custom.audit.record import audit_scores
-from custom.audit.scored import Labelled, read_labelled, read_measured
 from custom.audit.subgroups import score_subgroups
 from custom.data.subject import Subject
 from custom.data.variables import CONFOUNDER, DIAGNOSTIC, Names, check_roles, names_in, read_variables
-from custom.metrics.alike import target_bands
-from custom.metrics.calibration import judged_events, reliability
-from custom.metrics.subgroups import predictive_values
+from custom.targets import target_of
 
 __all__ = ["Audit", "cohort_table"]
 
@@ -52,35 +48,28 @@ class Audit:
 
     def __call__(self, folder: Path, metrics: Mapping[str, Any], cohort: Sequence[Subject]) -> dict[str, Any]:
         """What joins the `metrics` of the results in `folder`. `cohort` is every row, scored or not."""
-        scored = read_measured(folder) if "target" in metrics else read_labelled(folder)
+        target = target_of(metrics)
+        scored = target.read(folder)
         if not len(scored.table) and not self.covariates:
             return {}
         variables = read_variables(cohort, [*self.confounders, *self.covariates], self.diagnostic, self.coded)
         more = {"kendall": kendall_table(folder, variables.table, self.covariates)} if self.covariates else {}
         if not len(scored.table):
             return more
-        if "target" in metrics:  # it is a column of the table too
-            roles = {name: role for name, role in variables.roles.items() if name != metrics["target"]["name"]}
-            variables = variables._replace(table=variables.table[list(roles)], roles=roles)
-        audit = audit_scores(scored, variables, metrics) | {
+        audit = audit_scores(scored, variables, metrics, target.score) | {
             "erased": self.covariates if self.erasure else [],
-            "diagnostic": variables.having(DIAGNOSTIC),
+            "diagnostic": [name for name in variables.having(DIAGNOSTIC) if name not in variables.targets],
             "identifiers": variables.identifiers,
         }
 
         scored = scored.once_each()
         table = variables.table.reindex(scored.table["subject"]).reset_index(drop=True)
-        groups = table[variables.having(CONFOUNDER)]
-        if isinstance(scored, Labelled):
-            classes = scored.labels
-            audit |= _worth_of_calls(scored, metrics["classes"]["names"])
-            if self.strata:
-                more["within_strata"] = scores_within_strata(scored, table.filter(self.strata))
-        else:  # a label beside the target may be what the user studies, so it is reported and never held equal
-            classes, groups = target_bands(scored.target), groups.assign(label=scored.table["label"])
-            groups[metrics["target"]["name"]] = scored.target
-        more["probes"] = probe_embeddings(folder, scored.table, classes, table[variables.covariates()])
-        return more | {"audit": audit | {"subgroups": score_subgroups(scored, groups)}}
+        groups = table[variables.having(CONFOUNDER)].assign(**target.subgroups(scored.table))
+        audit |= scored.worth_of_calls(target.names) | {"subgroups": score_subgroups(scored, groups)}
+        if within := scored.within_strata(table.filter(self.strata)):
+            more["within_strata"] = within
+        more["probes"] = probe_embeddings(folder, scored.table, scored.classes(), table[variables.covariates()])
+        return more | {"audit": audit}
 
 
 def cohort_table(subjects: Sequence[Subject]) -> pd.DataFrame:
@@ -88,17 +77,3 @@ def cohort_table(subjects: Sequence[Subject]) -> pd.DataFrame:
     variables = read_variables(subjects, files=False)
     table = pd.DataFrame({key: [subject.get(key) for subject in subjects] for key in ("subject", "patient", "label")})
     return table.join(variables.table[variables.covariates()].reset_index(drop=True))
-
-
-def _worth_of_calls(scored: Labelled, names: list[str]) -> dict[str, Any]:
-    table, labels, probabilities, called = scored
-    truth, probability = judged_events(labels, probabilities)
-    stated, observed, sizes = reliability(truth, probability).T
-    return {
-        "patients": {name: int(table.loc[labels == k, "patient"].nunique()) for k, name in enumerate(names)},
-        "predictive_values": {
-            names[k]: predictive_values(labels == k, called == k) for k in range(len(names) == 2, len(names))
-        },
-        "brier": float(np.mean((probability - truth) ** 2)),
-        "calibration_error": float(np.average(abs(stated - observed), weights=sizes)),
-    }

@@ -1,4 +1,4 @@
-"""Analyses of a classifier's saved results against the subjects' covariates."""
+"""How the saved embeddings follow the subjects' covariates."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from custom.audit.scored import Labelled
 from custom.data.variables import is_categorical
 from custom.files import read_npz, write_csv
-from custom.metrics.subgroups import auroc_within, bands
 
 _MOST = 200  # subjects of a fold; the cost is cubic
 
@@ -52,18 +50,4 @@ def kendall_table(folder: Path, variables: pd.DataFrame, covariates: Sequence[st
             rows.append({"embedding": name, "covariate": covariate, "tau": float(taus.mean())})
     if rows:
         write_csv(folder / "kendall.csv", pd.DataFrame(rows))
-    return rows
-
-
-def scores_within_strata(scored: Labelled, columns: pd.DataFrame) -> list[dict[str, Any]]:
-    """The AUROC over pairs that share a stratum of each column, and of all at once. Numbers form three bands."""
-    table, labels, probabilities, _ = scored
-    strata = pd.DataFrame({n: v if is_categorical(v) else bands(v) for n, v in columns.items() if v.nunique() > 1})
-    names, rows = list(strata), []
-    for chosen in [[name] for name in names] + [names] * (len(names) > 1):
-        groups = [g for g in strata.groupby(chosen, observed=True).indices.values() if len(set(labels[g])) > 1]
-        if groups:
-            auroc, ends = auroc_within(labels, probabilities, groups, table["patient"].tolist())
-            counts = {"strata": len(groups), "subjects": sum(map(len, groups))}
-            rows.append({"within": ", ".join(chosen), **counts, "auroc": auroc, "interval": ends})
     return rows

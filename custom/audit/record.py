@@ -5,28 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from custom.audit.scored import Labelled, Measured
 from custom.audit.shortcuts import Examined, examine
-from custom.audit.verdict import ENOUGH, Plain, in_words, judge
+from custom.audit.verdict import ENOUGH, in_words, judge
 from custom.data.variables import Variables
-from custom.metrics.alike import ClassPredictions, Comparison, Estimate, NumberPredictions, Predictions
+from custom.metrics.alike import Comparison, Estimate
 from custom.metrics.associations import Search
+from custom.targets.scored import Scored
 
 
-def audit_scores(scored: Labelled | Measured, variables: Variables, metrics: Mapping[str, Any]) -> dict[str, Any]:
-    """Audit the `scored`, whose plain score and its interval are in `metrics`."""
+def audit_scores(scored: Scored, variables: Variables, metrics: Mapping[str, Any], key: str) -> dict[str, Any]:
+    """Audit the `scored`, whose plain score `key` and its interval are in `metrics`."""
     search = Search(variables.table.reindex(scored.table["subject"]), scored.table["patient"])
-    key = "auroc" if isinstance(scored, Labelled) else "mae"
-    score = Estimate(metrics[key], *metrics["intervals"][key])
-    predictions: Predictions | None
-    if isinstance(scored, Labelled):
-        fewest = min(len(set(search.patients[scored.labels == k])) for k in range(scored.probabilities.shape[1]))
-        plain = Plain(score, score.low > 0.5, fewest, ClassPredictions.span)
-        varied = len(set(scored.labels)) > 1
-        predictions = ClassPredictions(scored.labels, scored.probabilities, search.patients) if varied else None
-    else:
-        predictions = NumberPredictions(scored.target, scored.predicted, search.patients)
-        plain = Plain(score, predictions.lead.low > 0, predictions.fewest, predictions.span, predictions.guessing)
+    plain, predictions = scored.to_audit(Estimate(metrics[key], *metrics["intervals"][key]), search.patients)
     if predictions and search.patients.max() + 1 >= ENOUGH:
         examined = examine(predictions, search, variables)
     else:

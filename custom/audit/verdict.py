@@ -3,11 +3,11 @@
 import math
 from collections.abc import Sequence
 from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
 from custom.audit.shortcuts import Examined, Names
 from custom.data.variables import MISSING_VIEWS
-from custom.metrics.alike import Comparison, Estimate
+from custom.metrics.alike import Comparison, Estimate, Plain
 from custom.metrics.associations import MOST_PAIRED
 
 ENOUGH = 10  # patients in each class
@@ -16,16 +16,6 @@ CLEAN = "no shortcut found"
 _MATTERS, _LARGE = 0.08, 0.2
 _FOLLOWED = 0.1  # of the outputs' variance
 _NAMED = 6
-
-
-class Plain(NamedTuple):
-    """The score over all subjects."""
-
-    score: Estimate  # the AUROC, or the mean error
-    beats_guessing: bool
-    fewest: int  # patients in the rarest class
-    span: float  # from guessing to a perfect score, in the unit of a fall
-    guessing: float | None = None  # the error of always answering the median; None for classes
 
 
 class _Standing(Enum):

@@ -1,6 +1,6 @@
 """Cohorts from folders and tables, readers, splits, samplers and the phantom."""
 
-from custom.data.classes import infer_classes
+from custom.data.classes import infer_classes, named_classes
 from custom.data.cohort import read_cohort
 from custom.data.datasets import SubjectDataset, SubjectStream, check_cohort, prepare_subjects
 from custom.data.home import home
@@ -41,6 +41,7 @@ __all__ = [
     "infer_views",
     "known_views",
     "learned_views",
+    "named_classes",
     "of_trained_views",
     "outlined_subjects",
     "outlined_views",

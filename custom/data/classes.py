@@ -31,10 +31,7 @@ def infer_classes(cohort: Sequence[Subject], positive_class: object = None, cont
         found = f"only the class {names[0]!r}" if names else "no labels"
         raise InputError(f"The cohort has {found}, but a classifier needs two classes or more. Check the label column.")
     refuse_measures(cohort)
-    positive = _named(names, positive_class, "positive_class")
-    control = _named(names, control_class, "control_class")
-    if positive is not None and positive == control:
-        raise InputError(f"positive_class and control_class are both {positive!r}. Give each another class.")
+    positive, control = _roles(names, positive_class, control_class)
     control = control or _only([name for name in names if name != positive], CONTROL_WORDS)
     if len(names) == 2:
         if control is None:
@@ -46,6 +43,16 @@ def infer_classes(cohort: Sequence[Subject], positive_class: object = None, cont
         control = control or next(name for name in names if name != positive)
         positive = next(name for name in names if name != control)
     return {"names": sorted(names, key=lambda name: name != control), "positive": positive, "control": control}
+
+
+def named_classes(cohort: Sequence[Subject], positive_class: object, control_class: object) -> Classes | None:
+    """For a label beside a target: the roles that the settings give, or None if they give none."""
+    if positive_class is None and control_class is None:
+        return None
+    if not (names := sorted({subject["label"] for subject in cohort if "label" in subject})):
+        raise InputError("positive_class or control_class is given, but the cohort has no labels. Leave them out.")
+    positive, control = _roles(names, positive_class, control_class)
+    return {"names": names, "positive": positive, "control": control}
 
 
 def refuse_measures(cohort: Sequence[Subject]) -> None:
@@ -66,6 +73,13 @@ def refuse_measures(cohort: Sequence[Subject]) -> None:
         raise InputError(
             f"The label has {len(names)} different texts in {rows} rows, too many for classes. Check the label column."
         )
+
+
+def _roles(names: list[str], positive_class: object, control_class: object) -> tuple[str | None, str | None]:
+    positive, control = _named(names, positive_class, "positive_class"), _named(names, control_class, "control_class")
+    if positive is not None and positive == control:
+        raise InputError(f"positive_class and control_class are both {positive!r}. Give each another class.")
+    return positive, control
 
 
 def _named(names: list[str], value: object, setting: str) -> str | None:

@@ -9,7 +9,6 @@ from torch.nn import functional
 
 from custom.networks.cine.movid import MoViDNet, spread_over_views, warp
 from custom.networks.devices import in_pieces
-from custom.networks.numbers import NumberCalibration
 
 
 def grad_cam(network: MoViDNet, image: Tensor, classes: Tensor) -> Tensor:
@@ -53,8 +52,5 @@ class Explained(nn.Module):
     def forward(self, image: Tensor, signs: Tensor | None = None) -> dict[str, Tensor]:
         outputs = self.network.outputs(image, signs)
         if self.heat_maps:
-            called = (outputs["logits"].softmax(dim=1) / self.network.calibration.operating_point).argmax(dim=1)
-            if isinstance(self.network.calibration, NumberCalibration):
-                called = (outputs["logits"][:, 0] > self.network.calibration.warp.median).long()
-            outputs["heat"] = grad_cam(self.network, image, called)
+            outputs["heat"] = grad_cam(self.network, image, self.network.calibration.side(outputs["logits"]))
         return outputs

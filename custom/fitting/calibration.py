@@ -8,20 +8,17 @@ import numpy as np
 import torch
 from monai.networks import eval_mode
 from scipy import stats
-from scipy.special import softmax
 
 from custom.data.datasets import SubjectStream
 from custom.data.splits import Parts
 from custom.data.subject import Subject
 from custom.errors import InputError
-from custom.fitting.numbers import fit_number
-from custom.metrics.calibration import candidate_floors, fit_scale_and_bias, threshold_for_sensitivity
 from custom.networks.calibration import Calibration, Familiarity
-from custom.targets import NumberTarget, Target
+from custom.targets import Target
+from custom.targets.calibrating import HeldOut
 
 _DESCRIBED = 200  # training patients, at most
 _FALSE_ALARMS = 0.002
-_ABOUT_EQUAL = 1.5  # the ratio of the commonest to the rarest class up to which the likeliest class is called
 
 
 class Calibrator:
@@ -53,11 +50,13 @@ class Calibrator:
             return
         if type(self.required) not in (int, float) or not 0 < self.required <= 1:
             raise InputError(f"required_sensitivity is {self.required!r}, but must be above 0 and at most 1, as 0.9.")
-        if isinstance(self.target, NumberTarget):
-            raise InputError("required_sensitivity needs two classes, and target is a number. Leave one of them out.")
-        if len(self.names) > 2:
-            raise InputError("required_sensitivity needs two classes. Leave it out, or choose two with --keep_classes.")
-        if 1 not in self._labels("validation"):
+        if len(self.names) != 2:
+            mend = ", or choose two with --keep_classes" * (len(self.names) > 2)
+            raise InputError(
+                f"required_sensitivity needs two classes, but the model predicts {', '.join(self.names)}. "
+                f"Leave it out{mend}."
+            )
+        if 1 not in self.target.encode(self.parts["validation"]):
             raise InputError(
                 f"required_sensitivity needs validation subjects of the class {self.names[1]!r}, and there are none. "
                 "Hold some out with --inner_validation 0.2 (beside test subjects) or --validation_fraction 0.2."
@@ -76,44 +75,13 @@ class Calibrator:
         if not (np.isfinite(logits).all() and np.isfinite(validated).all()):
             raise InputError("The trained network gives no finite scores. Lower learning_rate.")
         part = "validation" if crossed is None else "train"
-        if isinstance(self.target, NumberTarget):
-            training, truth = (self.target.values(self.parts[name]) for name in ("train", part))
-            fit_number(network.calibration, training, truth, torch.from_numpy(logits[:, 0]), part == "train")
-        else:
-            self._fit_classes(calibration, logits, part, validated)
+        self.target.calibrate(calibration, HeldOut(self.parts, part, logits, validated, self.balanced, self.required))
         train = sorted(self.parts["train"], key=lambda subject: subject["subject"])
         train = list({subject["patient"]: subject for subject in train}.values())  # one scan each
         chosen = [train[index] for index in np.random.default_rng(0).permutation(len(train))[:_DESCRIBED]]
         doubts: list[Any] = []
         fit_familiarity(calibration.familiarity, (image for image, *_ in _inputs(dataset, chosen, doubts)))
         calibration.cines_only.fill_(2 * sum(map(bool, doubts)) <= len(doubts))
-
-    def _fit_classes(self, calibration: Calibration, logits: np.ndarray, part: str, validated: np.ndarray) -> None:
-        """`logits` are those of the subjects of `part`, and `validated` those of the validation subjects."""
-        labels, count = self._labels(part), len(self.names)
-        trained, checked, cases = (np.bincount(self._labels(p), minlength=count) for p in ("train", "validation", part))
-        prevalence = (trained + checked) / (trained + checked).sum()
-        drawn = np.zeros(count) if self.balanced else np.log(trained / trained.sum())
-        scale, bias = fit_scale_and_bias(logits - drawn, labels, prevalence) if cases.all() else (1, np.log(prevalence))
-        bias = bias - scale * drawn
-
-        # For calibrated probabilities, the prevalence is the threshold with the best sensitivity plus specificity.
-        point = prevalence if prevalence.max() > _ABOUT_EQUAL * prevalence.min() else np.ones(count) / count
-        if self.required:
-            positives = softmax(scale * validated + bias, axis=1)[self._labels("validation") == 1, 1]
-            threshold = threshold_for_sensitivity(positives, self.required)
-            point, cases = np.array([1 - threshold, threshold]), np.minimum(cases, checked.clip(1))
-        # Laplace's rule: after n right answers in n, the next is wrong once in n + 2.
-        humility = 2 / (len({subject["patient"] for subject in self.parts["train"]}) + 2)
-        probabilities = (1 - humility) * softmax(scale * logits + bias, axis=1) + humility * point
-        floors = candidate_floors(probabilities, labels, prevalence) if cases.all() else 0.0
-        record = [1 / scale, point[-1], prevalence[-1], self.required or 0, len(labels), cases.min(), part == "train"]
-        fits = {"scale": scale, "bias": bias, "operating_point": point, "humility": humility, "floors": floors}
-        for name, values in (fits | {"record": record}).items():
-            calibration.get_buffer(name).copy_(torch.tensor(values))
-
-    def _labels(self, part: str) -> np.ndarray:
-        return self.target.encode(self.parts[part]).numpy()
 
 
 def _inputs(

@@ -23,6 +23,16 @@ class Estimate(NamedTuple):
     high: float
 
 
+class Plain(NamedTuple):
+    """The score over all subjects."""
+
+    score: Estimate  # the AUROC, or the mean error
+    beats_guessing: bool
+    fewest: int  # patients in the rarest class
+    span: float  # from guessing to a perfect score, in the unit of a fall
+    guessing: float | None = None  # the error of always answering the median; None for classes
+
+
 class Comparison(NamedTuple):
     """What is left of a score where subjects are alike."""
 

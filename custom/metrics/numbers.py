@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scipy  # loads `stats` on first use
 
-from custom.data.classes import CONTROL_WORDS
+from custom.data.classes import CONTROL_WORDS, Classes
 from custom.data.meanings import meaning_of
 from custom.metrics.calibration import COVERAGE
 from custom.metrics.contrasts import Sums, contrast
@@ -30,12 +30,12 @@ def number_scores(
         scores = {
             "mae": shares @ abs(errors),
             "r2": 1 - shares @ errors**2 / np.where(variance > 0, variance, np.nan),
-            "correlation": _correlation(shares, truth, predicted),
+            "correlation": correlation(shares, truth, predicted),
         }
         if sites is not None and sites.nunique() > 1:
             pairs = pd.DataFrame({"truth": truth, "predicted": predicted})
             within = pairs - pairs.groupby(sites.astype(str).to_numpy(), dropna=False).transform("mean")
-            scores["correlation_within_sites"] = _correlation(shares, *within.to_numpy().T)
+            scores["correlation_within_sites"] = correlation(shares, *within.to_numpy().T)
     return scores | {"coverage": shares @ ((low <= truth) & (truth <= high))}
 
 
@@ -44,7 +44,8 @@ def _covariance(shares: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return shares @ (a * b) - (shares @ a) * (shares @ b)
 
 
-def _correlation(shares: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+def correlation(shares: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """(R,): Pearson's, of `a` and `b` (N,), for each row of `shares` (R, N). NaN where either is constant."""
     product = _covariance(shares, a, a) * _covariance(shares, b, b)
     return (_covariance(shares, a, b) / np.sqrt(np.where(product > 0, product, np.nan))).clip(-1, 1)
 
@@ -60,13 +61,15 @@ def interval_margin(errors: np.ndarray) -> float:
     return float(scipy.stats.t.ppf((1 + COVERAGE) / 2, len(errors)) * np.sqrt(np.mean(errors**2)))
 
 
-def compare_gaps(table: pd.DataFrame) -> list[dict[str, Any]]:
+def compare_gaps(table: pd.DataFrame, classes: Classes | None = None) -> list[dict[str, Any]]:
     """Each `label`'s mean `gap`, and its difference from the first row's at equal age, sex and site.
 
-    The first row is the control class, or else the largest. A patient's rows are averaged.
+    The first row is the control class, as `classes` or the usual words have it, or else the largest.
+    A patient's rows are averaged.
     """
     sizes = table.groupby("label")["patient"].nunique().sort_values(ascending=False, kind="stable")
-    labels = sorted(sizes.index, key=lambda label: label.casefold() not in CONTROL_WORDS)
+    control, positive = (classes["control"], classes["positive"]) if classes else (None, None)
+    labels = sorted(sizes.index, key=lambda n: (n != control, n == positive, n.casefold() not in CONTROL_WORDS))
     if len(labels) < 2:
         return []
     age = table["target"] - table["target"].mean()

@@ -129,6 +129,19 @@ class Calibration(nn.Module):
         self.bias.zero_()
         self.humility.zero_()
 
+    def store(self, **values: Any) -> None:
+        """Set the buffers of these names."""
+        for name, value in values.items():
+            self.get_buffer(name).copy_(torch.tensor(value))
+
+    def note(self, **record: Any) -> None:
+        """Set the `record`. What is not given is 0."""
+        self.store(record=[float(record.get(name, 0)) for name in RECORD])
+
+    def side(self, calibrated: Tensor) -> Tensor:
+        """(B,): the class that is called, from what `forward` gave."""
+        return (calibrated.softmax(dim=1) / self.operating_point).argmax(dim=1)
+
     def scaled(self, logits: Tensor) -> Tensor:
         """The linear part of the calibration, which explanations follow since it does not level off."""
         return logits if self.training else logits.float() * self.scale + self.bias

@@ -70,6 +70,10 @@ class NumberCalibration(Calibration):
         super().reset()
         self.warp.reset()
 
+    def side(self, calibrated: Tensor) -> Tensor:
+        """(B,): 1 for a prediction above the training median, else 0."""
+        return (calibrated[:, 0] > self.warp.median).long()
+
     def scaled(self, logits: Tensor) -> Tensor:
         """(B, 2): logits that the true value lies below and above the training median. Explanations follow these."""
         odds = _LOGISTIC * super().scaled(logits) / self.margin

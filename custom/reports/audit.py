@@ -6,26 +6,27 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from custom.audit.scored import read_labelled
 from custom.audit.verdict import CLEAN, ENOUGH
 from custom.metrics.calibration import judged_events, reliability
 from custom.metrics.subgroups import wilson
 from custom.reports.calibration import class_calibration
 from custom.reports.page import Page, with_interval
+from custom.targets import target_of
+from custom.targets.scored import read_labelled
 
 _PREVALENCES = (0.01, 0.1, 0.5)
-# By whether the target is a number: the score's key, its name, and how to read the table of shortcuts.
+_IN_SUBGROUPS = {"auroc": "AUROC", "sensitivity": "Sensitivity", "specificity": "Specificity", "accuracy": "Accuracy"}
+_IN_SUBGROUPS |= {"mae": "Mean error", "bias": "Prediction minus target"}
+# By the target's main score: its name, and how to read the table of shortcuts.
 _EXPLAINED = {
-    False: (
-        "auroc",
+    "auroc": (
         "AUROC",
         "In each row, subjects are weighted until the classes are alike in that variable, as if they had been matched. "
         "The fall is what the model's AUROC loses by it. A variable that predicts the label without the scan, but "
         "causes no fall, is a risk factor and no shortcut. The last column says how much of the differences between "
         "the model's outputs within a class the variable explains.",
     ),
-    True: (
-        "mae",
+    "mae": (
         "error",
         "In each row, a subject's target and prediction are measured from what is usual for subjects who are alike in "
         "that variable. The scan adds something if the model's error is then below the error without the scan. The "
@@ -49,7 +50,7 @@ def audit_details(page: Page) -> None:
     if audit:
         _shortcuts(page, audit)
         _subgroups(page, audit["subgroups"])
-    if "target" in page.metrics:
+    if "classes" not in page.metrics:
         return
     if audit or "calibration" in page.metrics:
         page.heading("Calibration and threshold")
@@ -71,7 +72,7 @@ def _shortcuts(page: Page, audit: dict[str, Any]) -> None:
     if rows or any(notes.values()):
         page.heading("Shortcuts")
     if rows:
-        key, name, explanation = _EXPLAINED["target" in page.metrics]
+        name, explanation = _EXPLAINED[key := target_of(page.metrics).score]
         page.text(explanation)
         page.table(
             pd.DataFrame(
@@ -95,17 +96,13 @@ def _shortcuts(page: Page, audit: dict[str, Any]) -> None:
 def _subgroups(page: Page, rows: list[dict[str, Any]]) -> None:
     if not rows:
         return
-    if "target" in page.metrics:
-        scores = {"Mean error": "mae", "Prediction minus target": "bias"}
-        counted = f"† marks fewer than {ENOUGH} subjects"
-    else:
-        scores = {"AUROC": "auroc", "Sensitivity": "sensitivity", "Specificity": "specificity", "Accuracy": "accuracy"}
-        classes = " / ".join(page.metrics["classes"]["names"])
-        counted = f"Subjects are counted by class: {classes}. † marks fewer than {ENOUGH} in a class"
+    counted = f"† marks fewer than {ENOUGH} subjects"
+    if len(names := target_of(page.metrics).names) > 1:
+        counted = f"Subjects are counted by class: {' / '.join(names)}. {counted} in a class"
     lines = [
         {"Variable": row["variable"], "Group": row["group"]}
         | {"Subjects": "/".join(map(str, row["counts"])) + "†" * row["few"]}
-        | {title: with_interval(row[key], row["intervals"][key], 2) for title, key in scores.items()}
+        | {_IN_SUBGROUPS[key]: with_interval(row[key], ends, 2) for key, ends in row["intervals"].items()}
         for row in rows
     ]
     page.heading("Subgroups")

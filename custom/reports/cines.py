@@ -9,26 +9,34 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from custom.audit.scored import read_predictions
 from custom.files import read_npz
 from custom.reports.page import Page, with_interval
 from custom.results.cines import EXAMPLES, OVERVIEW_SIDE
+from custom.targets import target_of
+from custom.targets.scored import read_predictions
 
 _PHASES = 4
+# Each score of a part: its title, and the key of its interval.
+_PART_SCORES = {
+    "auroc": ("AUROC (95% interval)", "interval"),
+    "accuracy": ("Accuracy", "accuracy_interval"),
+    "mae": ("Mean error (95% interval)", "interval"),
+    "correlation": ("Correlation", "correlation_interval"),
+}
 _MOSAIC = "rows columns h w -> (rows h) (columns w)"
 
 
 def example_titles(page: Page, subjects: np.ndarray) -> list[str]:
     table = read_predictions(page.folder)[0].drop_duplicates("subject").set_index("subject").loc[subjects]
-    if "target" in page.metrics:
-        truth = table.get("target", pd.Series(np.nan, table.index))
-        table = table.assign(
-            label=truth.map("{:.3g}".format, "ignore"), prediction=table["prediction"].map("{:.3g}".format)
-        )
+    cells = table.reindex(columns=[target_of(page.metrics).key, "prediction"]).map(_brief, na_action="ignore")
     return [
-        f"{name[:20]}\n" + ("" if pd.isna(row.label) else f"{row.label[:20]}\n") + f"called {row.prediction[:14]}"
-        for name, row in zip(subjects, table.itertuples(), strict=True)
+        f"{name[:20]}\n" + ("" if pd.isna(truth) else f"{truth[:20]}\n") + f"called {called[:14]}"
+        for name, (truth, called) in zip(subjects, cells.to_numpy(), strict=True)
     ]
+
+
+def _brief(cell: str | float) -> str:
+    return cell if isinstance(cell, str) else f"{cell:.3g}"
 
 
 def _sheet(tiles: np.ndarray, rows: Sequence[str], columns: Sequence[str], inches: float) -> tuple[Figure, Axes]:
@@ -105,16 +113,12 @@ def view_scores(page: Page) -> None:
     rows = [(f"the {branch} branch alone", row) for branch, row in page.metrics["branches"].items()]
     rows += [(" + ".join(row["views"]), row) for row in page.metrics["view_subsets"]]
     page.heading("Scores of the parts")
-    page.text("The same model before calibration, given only some views. A row counts the subjects who have any.")
+    page.text("The same model, given only one branch or only some views. A row counts the subjects who have any.")
     if (page.folder / "explanations.csv").exists():
         page.note("The views' rows are the image branch's, since the anatomy branch reads the whole heart.")
-    cells = [
-        (
-            name,
-            row["subjects"],
-            with_interval(row["auroc"], row["interval"]),
-            with_interval(row["accuracy"], row["accuracy_interval"]),
-        )
+    lines = [
+        {"Part": name, "Subjects": row["subjects"]}
+        | {title: with_interval(row[key], row[ends]) for key, (title, ends) in _PART_SCORES.items() if key in row}
         for name, row in rows
     ]
-    page.table(pd.DataFrame(cells, columns=["Part", "Subjects", "AUROC (95% interval)", "Accuracy"]))
+    page.table(pd.DataFrame(lines))

@@ -5,7 +5,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from custom.audit.scored import read_labelled, read_predictions
 from custom.data.meanings import meaning_of
 from custom.files import read_csv, read_npz
 from custom.metrics.subgroups import bands
@@ -13,6 +12,7 @@ from custom.reports.calibration import declined_subjects
 from custom.reports.numbers import number_scores
 from custom.reports.page import LISTED, Page, score_table
 from custom.targets import target_of
+from custom.targets.scored import read_labelled, read_predictions
 
 _NAMES = {"auroc": "AUROC", "auprc": "AUPRC", "accuracy": "Accuracy", "f1": "F1"} | {
     "sensitivity": "Sensitivity",

@@ -22,7 +22,6 @@ def brain_findings(page: Page) -> None:
         return
     target = target_of(page.metrics)
     names = [name for name in target.sides if name != target.control]
-    apart = ", one standard deviation apart" * ("target" in page.metrics)
     for name in names:
         of_class = {kind: table[table["class"] == name] for kind, table in tables.items()}
         regions, group = (map_name(stem, name, len(names)) for stem in ("regions", "group"))
@@ -31,7 +30,7 @@ def brain_findings(page: Page) -> None:
         page.heading(f"Findings: {name}")
         if "clusters" in of_class or len(of_class.get("edges", ())):
             page.text(
-                f"Against {target.control or 'the other classes'}{apart}, among the scored subjects, at equal "
+                f"Against {target.compared_with}, among the scored subjects, at equal "
                 f"covariates. q is the false discovery rate, and only what passes {FDR} is drawn on a brain. In a "
                 "study, a fold agrees if its own subjects show the same sign."
             )

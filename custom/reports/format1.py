@@ -3,11 +3,11 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from custom.audit.scored import read_predictions
 from custom.files import read_csv, read_npz
 from custom.reports.cines import example_titles
 from custom.reports.page import LISTED, Page
 from custom.results.cines import EXAMPLES
+from custom.targets.scored import read_predictions
 
 _STRUCTURES = {"lv_cm2": "LV cavity", "rv_cm2": "RV cavity", "myocardium_cm2": "Myocardium"}
 _READINGS = {

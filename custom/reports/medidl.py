@@ -6,12 +6,13 @@ from matplotlib.figure import Figure
 
 from custom.files import read_csv, read_npz
 from custom.reports.page import Page, with_interval
+from custom.targets import target_of
 from custom.transforms.registration import LEAST_AGREEMENT
 
-# By whether the target is a number: who is explained, what they are compared with, and whose probability is followed.
+# By the target's main score: who is explained, what they are compared with, and whose probability is followed.
 _FOLLOWED = {
-    False: ("who are not known to be controls", "the controls' mean", "the class"),
-    True: ("who are predicted above or below the training median", "the training mean", "that side of the median"),
+    "auroc": ("who are not known to be controls", "the controls' mean", "the class"),
+    "mae": ("of any predicted value", "the training mean", "the predicted side of the median"),
 }
 
 
@@ -69,7 +70,7 @@ def saliency_maps(page: Page) -> None:
     if not (curves := page.metrics.get("counterfactual")):
         return
     page.heading("What the predictions rest on")
-    who, usual, event = _FOLLOWED["target" in page.metrics]
+    who, usual, event = _FOLLOWED[target_of(page.metrics).score]
     page.text(f"For {curves['subjects']} subjects {who}; the setting explain says how many.")
     if failed := curves.get("failed"):
         page.note(

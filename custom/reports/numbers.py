@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from custom.audit.scored import read_measured
 from custom.files import read_csv
 from custom.heart.signs import describe_sign
 from custom.reports.calibration import declined_subjects, fitted_on
 from custom.reports.page import LISTED, Page, score_table, with_interval
+from custom.targets.scored import read_measured
 
 _NAMES = {
     "mae": "Mean absolute error",

@@ -16,7 +16,7 @@ from custom.targets import NumberTarget, Target
 
 
 def movid_results(target: Target, views: Sequence[str], signs: Sequence[str] = ()) -> ClassifierResults:
-    extras = [CineResults(views, target.names, signs), HeartResults()]
+    extras = [CineResults(views, target, signs), HeartResults()]
     if isinstance(target, NumberTarget):
         return ClassifierResults(target, ["disease", "view"], extras, [no_heartbeat, unlike_training_hearts])
     extras.append(DiagnosisResults(target, signs))

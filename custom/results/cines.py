@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import softmax
 from torch import Tensor
 
-from custom.audit.scored import read_labelled
 from custom.data.masks import read_masks
 from custom.data.names import safe_name
 from custom.data.subject import Subject
@@ -22,10 +20,11 @@ from custom.data.volumes import write_like
 from custom.errors import InputError
 from custom.files import read_csv, read_npz, write_csv, write_npz
 from custom.heart.structures import VENTRICLES
-from custom.metrics.scores import auroc, classification_intervals
 from custom.networks.cine.format1 import MEASUREMENTS
 from custom.results.base import Record, Results, pool_table
 from custom.results.signs import number_rows, sign_rows
+from custom.targets import Target
+from custom.targets.scored import Scored
 from custom.transforms.clips import resample_plane
 
 EXAMPLES = "examples.npz"
@@ -52,8 +51,8 @@ class CineResults(Results):
 
     for_declined = True
 
-    def __init__(self, views: Sequence[str], classes: Sequence[str], signs: Sequence[str] = ()) -> None:
-        self.views, self.classes, self.signs = list(views), classes, signs
+    def __init__(self, views: Sequence[str], target: Target, signs: Sequence[str] = ()) -> None:
+        self.views, self.target, self.signs = list(views), target, signs
         self.shown: list[str] = []
 
     def choose(self, subjects: Sequence[Subject]) -> list[str]:
@@ -68,7 +67,7 @@ class CineResults(Results):
         if "anatomy_evidence" in outputs:  # a number
             rows |= number_rows(subject["subject"], outputs, sample["unmeasured"], self.signs)
         elif "signs" in outputs:
-            rows |= sign_rows(subject["subject"], outputs, sample["unmeasured"], self.signs, self.classes)
+            rows |= sign_rows(subject["subject"], outputs, sample["unmeasured"], self.signs, self.target.names)
         if sample["answer"]["warning"]:
             return {"rows": {"anatomy.csv": rows["anatomy.csv"]}, "example": None}
         placement = sample["placement"].cpu()
@@ -137,16 +136,16 @@ class CineResults(Results):
 
     def score(self, folder: Path) -> dict[str, Any]:
         metrics: dict[str, Any] = {"views": self.views}
-        table, labels, _, _ = read_labelled(folder)
-        if len(set(labels)) > 1:
+        scored = self.target.read(folder)
+        if len(set(scored.classes())) > 1:
             logits = read_csv(folder / "view_logits.csv")
             fused = logits[logits["branch"] == logits["branch"].iloc[0]]
             subsets = [views for size in range(len(self.views)) for views in combinations(self.views, size + 1)]
             metrics["view_subsets"] = [
-                {"views": list(views)} | _score(fused[fused["view"].isin(views)], table, labels) for views in subsets
+                {"views": list(views)} | _score(fused[fused["view"].isin(views)], scored) for views in subsets
             ]
             branches = logits[logits["branch"] != "both"].groupby("branch", sort=False)
-            metrics["branches"] = {branch: _score(rows, table, labels) for branch, rows in branches}
+            metrics["branches"] = {branch: _score(rows, scored) for branch, rows in branches}
         if (folder / "heat.csv").exists():
             shares = read_csv(folder / "heat.csv").groupby("view", sort=False)[["on_heart", "chance"]]
             metrics["heat"] = shares.mean().to_dict("index")
@@ -172,18 +171,11 @@ def _tabulate(rows: dict[str, list], row: dict[str, Any], outputs: dict[str, Ten
         ]
 
 
-def _score(logits: pd.DataFrame, table: pd.DataFrame, labels: np.ndarray) -> dict[str, Any]:
+def _score(logits: pd.DataFrame, scored: Scored) -> dict[str, Any]:
     """Score the mean of each subject's rows of `logits`. Subjects with no row are left out."""
-    means = logits.filter(regex=r"^logit_").groupby(logits["subject"]).mean().reindex(table["subject"]).to_numpy()
-    known = ~np.isnan(means[:, 0])
-    scores: dict[str, Any] = {"subjects": int(known.sum())}
-    if len(set(labels[known])) < 2:
-        return scores | dict.fromkeys(("auroc", "interval", "accuracy", "accuracy_interval"))
-    truth, probabilities = labels[known], softmax(means[known], axis=1)
-    intervals = classification_intervals(truth, probabilities, table["patient"][known].tolist())
-    scores |= {"auroc": auroc(truth, probabilities), "interval": intervals["auroc"]}
-    accuracy = float(np.mean(probabilities.argmax(1) == truth))
-    return scores | {"accuracy": accuracy, "accuracy_interval": intervals["accuracy"]}
+    means = logits.filter(regex=r"^logit_").groupby(logits["subject"]).mean().reindex(scored.table["subject"])
+    rows = np.flatnonzero(means["logit_0"].notna())
+    return {"subjects": len(rows)} | scored.of_part(rows, means.to_numpy()[rows])
 
 
 def _overview(cine: Cine, placement: Tensor, clip_size: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:

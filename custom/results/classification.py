@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 import torch
 
-from custom.audit.scored import read_predictions
 from custom.data.subject import Subject
 from custom.files import read_csv, write_csv, write_npz
 from custom.metrics.scores import interval, patient_weights
@@ -17,6 +16,7 @@ from custom.networks.calibration import RECORD
 from custom.results.base import Record, Results, pool_embeddings, pool_table
 from custom.results.declining import Check, another_kind_of_scan, doubted_on_reading
 from custom.targets import Target
+from custom.targets.scored import read_predictions
 
 logger = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from custom.audit.scored import read_predictions
 from custom.data.names import safe_name
 from custom.files import read_csv, read_json, write_csv
 from custom.metrics.scores import interval, patient_weights
 from custom.targets import target_of
+from custom.targets.scored import read_predictions
 
 # The first that a bundle gives is its main score.
 SCORES = (

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from custom.data.classes import Classes
 from custom.targets.base import EncodeTargetd, Target
 from custom.targets.classes import ClassTarget
 from custom.targets.numbers import NumberTarget
@@ -11,9 +10,9 @@ from custom.targets.numbers import NumberTarget
 __all__ = ["ClassTarget", "EncodeTargetd", "NumberTarget", "Target", "choose_target", "target_of"]
 
 
-def choose_target(classes: Classes, column: str | None = None) -> Target:
-    """The number in `column` if one is named, else the `classes`."""
-    return NumberTarget(column) if column else ClassTarget(classes)
+def choose_target(classes: Any, column: str | None = None) -> Target:
+    """The number in `column` if one is named, else the `classes` from `infer_classes`."""
+    return NumberTarget(column, classes) if column else ClassTarget(classes)
 
 
 def target_of(metrics: Mapping[str, Any]) -> Target:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,8 @@ from monai.transforms import Transform
 from torch import Tensor
 
 from custom.data.subject import Subject
+from custom.targets.calibrating import HeldOut
+from custom.targets.scored import Scored
 
 
 class Target(ABC):
@@ -17,8 +20,10 @@ class Target(ABC):
 
     names: list[str]  # of the network's outputs
     key: str  # the column of predictions.csv that holds the truth
+    score: str  # the main one in metrics.json, by which a verdict judges
     sides: list[str]  # what an explanation may speak for: each class, or a number's lower and higher side
     control: str | None = None  # the side with which findings compare the others: the healthy class
+    compared_with: str  # the same in a report's words
 
     @abstractmethod
     def truth(self, subject: Mapping[str, Any]) -> Any:
@@ -54,6 +59,10 @@ class Target(ABC):
         """The loss's last term, for `logits` (B, outputs, ...) and encoded `targets` (B, ...)."""
 
     @abstractmethod
+    def calibrate(self, calibration: Any, held: HeldOut) -> None:
+        """Fit a network's `calibration`."""
+
+    @abstractmethod
     def answer(self, outputs: Mapping[str, Tensor]) -> dict[str, Any]:
         """One subject's cells in predictions.csv, from the network's outputs."""
 
@@ -68,6 +77,14 @@ class Target(ABC):
     @abstractmethod
     def explained(self, subject: Mapping[str, Any], outputs: Mapping[str, Tensor], calibration: Any) -> int:
         """Which of the `sides` the subject's explanation speaks for."""
+
+    @abstractmethod
+    def read(self, folder: Path) -> Scored:
+        """The subjects in a folder of results that have both an answer and a true value."""
+
+    def subgroups(self, table: pd.DataFrame) -> dict[str, pd.Series]:
+        """Columns by which the scores of a `Scored.table` are broken down, beside the confounders."""
+        return {}
 
     @abstractmethod
     def known(self, table: pd.DataFrame) -> pd.DataFrame:

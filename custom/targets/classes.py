@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from custom.data.subject import Subject
 from custom.errors import InputError
 from custom.metrics.scores import weighted_scores
 from custom.targets.base import Target
+from custom.targets.calibrating import HeldOut, fit_classes
+from custom.targets.scored import Labelled, read_labelled
 
 _BETWEEN = "; "
 
@@ -22,11 +25,11 @@ _BETWEEN = "; "
 class ClassTarget(Target):
     """The subject's `label`. The network gives a logit for each of the `classes`, which come from `infer_classes`."""
 
-    key = "label"
+    key, score = "label", "auroc"
 
     def __init__(self, classes: Classes) -> None:
         self.classes, self.names, self.control = classes, classes["names"], classes["control"]
-        self.sides = self.names
+        self.sides, self.compared_with = self.names, self.control or "the other classes"
         self._indices = {name.casefold(): index for index, name in enumerate(self.names)}
 
     def truth(self, subject: Mapping[str, Any]) -> str | None:
@@ -68,6 +71,10 @@ class ClassTarget(Target):
     def loss(logits: Tensor, targets: Tensor, reduction: str = "mean", label_smoothing: float = 0.0) -> Tensor:
         return functional.cross_entropy(logits, targets, reduction=reduction, label_smoothing=label_smoothing)
 
+    def calibrate(self, calibration: Any, held: HeldOut) -> None:
+        labels = {part: self.encode(held.parts[part]).numpy() for part in ("train", "validation")}
+        fit_classes(calibration, held, labels)
+
     def answer(self, outputs: Mapping[str, Tensor]) -> dict[str, Any]:
         """The `candidates` are the class that is called, and then the others that can't be excluded."""
         probabilities = outputs["logits"].double().softmax(-1)
@@ -88,6 +95,9 @@ class ClassTarget(Target):
             return self.names.index(subject["label"])
         diseases = (k for k, name in enumerate(self.names) if name != self.control)
         return max(diseases, key=lambda k: float(outputs["logits"][k]))
+
+    def read(self, folder: Path) -> Labelled:
+        return read_labelled(folder)
 
     def known(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[self._index(table["label"]) >= 0]

@@ -3,6 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from custom.data.classes import Classes
 from custom.data.meanings import meaning_of
 from custom.data.subject import Subject
 from custom.data.tables.text import column_name
@@ -19,20 +21,31 @@ from custom.errors import InputError
 from custom.metrics.numbers import compare_gaps, number_scores
 from custom.networks.numbers import Warp
 from custom.targets.base import Target
+from custom.targets.calibrating import HeldOut, fit_number
+from custom.targets.scored import Measured, read_measured
 
 _FEWEST = 8  # patients
 _BANDS = 10  # at most, each of ten subjects or more
 
 
 class NumberTarget(Target):
-    """The cohort's `column`. The network has one output, and is trained on the value after a `Warp`."""
+    """The cohort's `column`. The network has one output, and is trained on the value after a `Warp`.
 
-    key = "target"
+    `classes` are those of a label beside an age. They say from which class the others' gaps are measured.
+    """
 
-    def __init__(self, column: str) -> None:
-        self.column = column_name(str(column))
+    key, score = "target", "mae"
+
+    def __init__(self, column: str, classes: Classes | None = None) -> None:
+        self.column, self.classes = column_name(str(column)), classes
+        if classes and meaning_of(self.column) != "age":
+            raise InputError(
+                "Beside a target, positive_class and control_class only choose the class with which age gaps are "
+                f"compared, and {self.column} is no age. Leave them out."
+            )
         self.names, self.sides = [self.column], [f"lower {self.column}", f"higher {self.column}"]
         self.control, self.warp = self.sides[0], Warp()
+        self.compared_with = f"{self.control}, one standard deviation apart"
 
     def truth(self, subject: Mapping[str, Any]) -> float | None:
         value = as_number(subject.get("covariates", {}).get(self.column))
@@ -71,6 +84,10 @@ class NumberTarget(Target):
     def loss(logits: Tensor, targets: Tensor, reduction: str = "mean", label_smoothing: float = 0.0) -> Tensor:
         return functional.huber_loss(logits[:, 0], targets.to(logits), reduction=reduction)
 
+    def calibrate(self, calibration: Any, held: HeldOut) -> None:
+        training, truth = (self.values(held.parts[part]) for part in ("train", held.part))
+        fit_number(calibration, training, truth, torch.from_numpy(held.logits[:, 0]), held.part == "train")
+
     def answer(self, outputs: Mapping[str, Tensor]) -> dict[str, Any]:
         values = [*outputs["logits"].tolist(), *outputs["interval"].tolist()]
         return {name: float(f"{value:.7g}") for name, value in zip(("prediction", "low", "high"), values, strict=True)}
@@ -91,7 +108,14 @@ class NumberTarget(Target):
 
     def explained(self, subject: Mapping[str, Any], outputs: Mapping[str, Tensor], calibration: Any) -> int:
         """The side of the training median on which the prediction lies."""
-        return int(float(outputs["logits"]) > float(calibration.warp.median))
+        return int(calibration.side(outputs["logits"][None].to(calibration.margin)))
+
+    def read(self, folder: Path) -> Measured:
+        return read_measured(folder)
+
+    def subgroups(self, table: pd.DataFrame) -> dict[str, pd.Series]:
+        """A label beside the target may be what the user studies, so it is reported and never held equal."""
+        return {"label": table["label"], self.column: table["target"]}
 
     def known(self, table: pd.DataFrame) -> pd.DataFrame:
         return table[table["target"].notna()] if "target" in table else table[:0]
@@ -106,6 +130,6 @@ class NumberTarget(Target):
 
     def describe(self, table: pd.DataFrame) -> dict[str, Any]:
         described: dict[str, Any] = {"target": {"name": self.column}}
-        if "gap" in table and (gaps := compare_gaps(table.dropna(subset=["gap", "label"]))):
+        if "gap" in table and (gaps := compare_gaps(table.dropna(subset=["gap", "label"]), self.classes)):
             described["gaps"] = gaps
         return described

@@ -35,7 +35,7 @@ def test_the_audit_is_of_those_with_an_answer_and_a_label(count, classes, declin
     columns = {name: np.where(rng.random(count) < gaps, None, values).tolist() for name, values in columns.items()}
     cohort = cohort_with(np.zeros(count), columns | {"score": truth})
     for subject, label, absent in zip(cohort, labels, unknown, strict=True):
-        subject |= {"label": NAMES[label]}
+        subject |= {"label": NAMES[label]} | ({} if classes else {"target_column": "score"})
         if absent:
             del subject["label"]
 
@@ -45,7 +45,7 @@ def test_the_audit_is_of_those_with_an_answer_and_a_label(count, classes, declin
         probabilities = softmax(rng.normal(size=(count, len(names))), 1)
         answers = {"prediction": np.array(names)[probabilities.argmax(1)]}
         answers |= {f"p_{name}": column for name, column in zip(names, probabilities.T, strict=True)}
-        metrics["classes"] = {"names": names}
+        metrics["classes"] = {"names": names, "control": None}
         if scored.any():
             known = labels[scored], probabilities[scored]
             metrics |= classification_scores(*known)

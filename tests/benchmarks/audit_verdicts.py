@@ -16,11 +16,11 @@ import pandas as pd
 from scipy.special import softmax
 
 from custom.audit.record import audit_scores
-from custom.audit.scored import Labelled, Measured
 from custom.audit.verdict import CLEAN
 from custom.data.variables import read_variables
 from custom.metrics.scores import auroc, interval, patient_weights, weighted_scores
 from custom.metrics.subgroups import wilson
+from custom.targets.scored import Labelled, Measured
 from tests.audits import cohort_with, unrelated
 
 POPULATION = 20_000
@@ -139,7 +139,7 @@ def audit_classes(rng, count, kind, ranges, owing):
     labels, probabilities = labels[rows], softmax(logits[rows] + rng.normal(0, 0.1, logits[rows].shape), 1)
     ends = interval(weighted_scores(labels, probabilities, patient_weights(rows, 100))["auroc"])
     metrics = {"auroc": auroc(labels, probabilities), "intervals": {"auroc": ends}}
-    return audit_scores(Labelled(table, labels, probabilities, probabilities.argmax(1)), variables, metrics)
+    return audit_scores(Labelled(table, labels, probabilities, probabilities.argmax(1)), variables, metrics, "auroc")
 
 
 def audit_number(rng, count, kind, ranges, _):
@@ -150,7 +150,7 @@ def audit_number(rng, count, kind, ranges, _):
     predicted = rng.uniform(0.7, 1) * (of_effect * tie * effect + of_rest * rest + rng.normal(0, 0.5, count))
     table, variables = table_of(rng, columns, np.arange(count))
     metrics = {"mae": abs(predicted - target).mean(), "intervals": {"mae": [np.nan, np.nan]}}
-    return audit_scores(Measured(table, target, predicted), variables, metrics)
+    return audit_scores(Measured(table, target, predicted), variables, metrics, "mae")
 
 
 def main(count=200, draws=110, seed=1):

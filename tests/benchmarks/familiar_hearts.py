@@ -16,7 +16,6 @@ from sklearn.model_selection import StratifiedKFold
 
 from custom.data import SubjectDataset
 from custom.data.outlines import given_of
-from custom.fitting.calibration import Calibrator
 from custom.fitting.discriminant import fit_discriminant, unfitted
 from custom.heart.signs import describe_sign, sign_names, study_signs
 from custom.heart.structures import LEVELS, LV
@@ -26,6 +25,7 @@ from custom.results.outlined import unpack
 from custom.results.why import unfamiliar_heart
 from custom.shipped import BUNDLES
 from custom.targets import ClassTarget
+from custom.targets.calibrating import HeldOut
 
 NAMES, REPEATS = sign_names(list(LEVELS)), 3
 FAULTS = ("none", "no height or weight", "no RV", "base cut off", "no whole-heart measure")
@@ -55,8 +55,8 @@ def trained(subjects, signs):
     target, anatomy = ClassTarget({"names": names, "control": "NOR", "positive": None}), unfitted(NAMES, len(names))
     crossed = fit_discriminant(anatomy, signs, target.encode(subjects), torch.arange(len(subjects)))
     network = MoViDNet(CineEncoder("tiny", (16, 16, 2), 2), 1, len(names), anatomy=anatomy, image_weight=0).eval()
-    calibrator = Calibrator({"train": subjects, "validation": []}, target)
-    calibrator._fit_classes(network.calibration, crossed.double().numpy(), "train", np.zeros((0, len(names))))
+    parts, logits = {"train": subjects, "validation": []}, crossed.double().numpy()
+    target.calibrate(network.calibration, HeldOut(parts, "train", logits, logits[:0]))
     return network, target
 
 

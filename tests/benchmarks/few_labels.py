@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from custom.audit.scored import read_labelled
 from custom.data import read_cohort
 from custom.metrics.scores import weighted_scores
+from custom.targets.scored import read_labelled
 from tests.benchmarks.seeds import SEEDS, print_rows, weights_of
 from tests.benchmarks.segmentation_table import ENCODER, trained
 from tests.commands import evaluate

@@ -17,8 +17,8 @@ from sklearn.model_selection import KFold, PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from custom.audit.scored import read_labelled
 from custom.data import read_cohort, read_image
+from custom.targets.scored import read_labelled
 from custom.transforms.registration import GRID, register
 from tests.commands import metrics_of, study
 

@@ -114,11 +114,14 @@ def test_movid_predicts_an_ejection_fraction_from_its_measurements(tmp_path):
     config = segmenter / "configs" / "inference.json"
     config.write_text(json.dumps(json.loads(config.read_text()) | {"poses": 1}))
     quick = {"size": "tiny", "image_size": [32, 32], "frames": 4, "poses": 1, "epochs": 1, "segmenter": str(segmenter)}
-    sections = {"report#sections": ["signs.explanations", "cines.heat_maps"]}
+    sections = {"report#sections": ["signs.explanations", "cines.heat_maps", "cines.view_scores"]}
     run = train("movid_classification", folder, tmp_path / "run", target="ef", **quick, **sections)
     rows, reasons = (pd.read_csv(run / name, index_col=0) for name in ("predictions.csv", "explanations.csv"))
     assert metrics_of(run)["mae"] < 0.5 * (rows["target"] - rows["target"].mean()).abs().mean()
     assert np.allclose(reasons.groupby("subject")["evidence"].sum()[rows.index], rows["prediction"])
+    parts, views = metrics_of(run)["branches"], metrics_of(run)["view_subsets"][-1]
+    assert parts["anatomy"]["mae"] == pytest.approx(metrics_of(run)["mae"], rel=0.3)
+    assert parts["anatomy"]["mae"] < views["mae"] == parts["image"]["mae"] < 30
     new = table[table["subject"] == rows.index[0]]
     again = predict(run, new.assign(sax=folder / new["sax"].item())).iloc[0]
     assert again["low"] < again["prediction"] == pytest.approx(rows["prediction"].iloc[0], rel=1e-4)

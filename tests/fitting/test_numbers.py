@@ -5,9 +5,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from custom.fitting.numbers import fit_number
+from custom.data import named_classes
+from custom.errors import InputError
 from custom.metrics.numbers import compare_gaps, interval_margin, number_scores
 from custom.networks.numbers import NumberCalibration, Warp
+from custom.targets import choose_target
+from custom.targets.calibrating import fit_number
 
 SHAPES = {
     "normal": lambda t: 60 + 8 * t,
@@ -56,3 +59,18 @@ def test_gaps_are_compared_within_sites():
     healthy, patients = compare_gaps(table.assign(target=rng.normal(70, 5, 400), gap=rng.normal(5 * site + 2 * ill)))
     assert healthy["label"] == "HC" and patients["gap"] - healthy["gap"] > 4
     assert patients["difference"] == pytest.approx(2, abs=0.3)
+
+
+@pytest.mark.parametrize(("positive", "control", "first"), [(None, "b", "B"), ("HC", None, "A"), (None, None, "HC")])
+def test_the_settings_choose_the_class_that_gaps_are_measured_from(positive, control, first):
+    rng, labels = np.random.default_rng(0), [*"AAAAAAABBB", "HC", "HC", "HC"]
+    table = pd.DataFrame({"patient": range(13), "label": labels, "target": rng.random(13), "gap": rng.random(13)})
+    target = choose_target(named_classes(table.to_dict("records"), positive, control), "age")
+    assert target.describe(table)["gaps"][0]["label"] == first
+
+
+def test_a_class_setting_that_would_do_nothing_is_refused():
+    with pytest.raises(InputError, match="ef is no age"):
+        choose_target(named_classes([{"label": "A"}], None, "A"), "ef")
+    with pytest.raises(InputError, match="has no labels"):
+        named_classes([{}], None, "A")

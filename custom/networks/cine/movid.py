@@ -194,12 +194,21 @@ class MoViDNet(nn.Module):
         fused = self._fuse(image, signs)
         scores = fused["logits"]
         fused |= self.calibration.outputs(image, scores)
-        if isinstance(self.calibration, NumberCalibration) and "anatomy_widening" in fused:
-            return fused | self.calibration.interval(scores, fused["anatomy_widening"])
+        if isinstance(self.calibration, NumberCalibration):
+            return fused | self._in_unit(self.calibration, fused, scores)
         if "floors" in fused and "anatomy_sureness" in fused:  # the floors were fitted to hearts that are better known
             floors = fused["floors"]
             fused["floors"] = floors.where(fused["anatomy_sureness"][:, None] == 1, floors.clamp(max=_NEVER_EXCLUDED))
         return fused
+
+    @staticmethod
+    def _in_unit(calibration: NumberCalibration, fused: dict[str, Tensor], scores: Tensor) -> dict[str, Tensor]:
+        """For a number: what each view and the anatomy branch predict alone, and an interval that allows for gaps."""
+        found = {"view_logits": calibration.warp.decode(fused["view_logits"])}
+        if "anatomy_logits" in fused:
+            found["anatomy_logits"] = calibration(fused["anatomy_logits"])
+            found |= calibration.interval(scores, fused["anatomy_widening"])
+        return found
 
     def _read_views(self, image: Tensor) -> dict[str, Tensor]:
         present = self.present(image)
