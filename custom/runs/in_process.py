@@ -1,5 +1,6 @@
 """A trained bundle's inference, called from Python."""
 
+import copy
 import logging
 import shutil
 import tempfile
@@ -13,7 +14,8 @@ from monai.bundle import ConfigWorkflow
 
 from custom.data.cohort import read_cohort
 from custom.data.names import safe_name
-from custom.data.subject import VIEWS, Subject
+from custom.data.subject import VIEWS, Cohort, Subject
+from custom.data.target_column import mark_target
 from custom.errors import InputError, root_cause
 from custom.files import read_csv, read_npz
 from custom.runs.config import literal
@@ -71,6 +73,8 @@ def open_bundle(
     workflow.initialize()
     wiring = read_wiring(workflow)
     if subjects is not None:
+        if "target" in wiring.config and (target := wiring.get("target")):  # they were read without the bundle
+            mark_target(subjects := Cohort(map(copy.deepcopy, subjects)), target, required=False)
         # Not as content, which the run would record with every path.
         wiring.parser.globals["given_subjects"], wiring.parser["subjects"] = list(subjects), "$given_subjects"
     if not report:

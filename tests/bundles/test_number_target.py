@@ -73,6 +73,11 @@ def test_a_fold_is_a_bundle_and_the_folds_are_an_ensemble(folds, tmp_path):
     assert all(v.isfinite().all() for v in torch.load(folds / "fold0/models/model.pt", weights_only=True).values())
 
 
+def test_from_python_the_target_is_no_confounder_either(folds, cohort, tmp_path):
+    predict(folds / "fold0", cohort, tmp_path / "out")
+    assert [row["variable"] for row in metrics_of(tmp_path / "out")["audit"]["shortcuts"]] == ["site"]
+
+
 def test_a_site_mean_plus_noise_does_not_pass_the_audit(tmp_path):
     folder = write_tables(tmp_path / "data")
     table = pd.read_csv(folder / "subjects.csv").drop(columns="label")
