@@ -121,15 +121,16 @@ def _plain_sentence(plain: Plain) -> str:
 def _alike_sentence(comparison: Comparison, plain: Plain, alike: str) -> str:
     if comparison.inseparable:
         return f"Hardly any subjects who are {alike} differ in {'class' if plain.guessing is None else 'the target'}."
-    if plain.guessing is not None:
-        return (
-            f"Among subjects {alike} it is {_figure(comparison.alike, style='#.3g')}, against {comparison.alone:#.3g} "
-            f"without the scan. Of the correlation between prediction and target, {_figure(comparison.fall)} "
-            "is owed to such variables."
-        )
     value, low, high = comparison.fall
-    word, change = ("fall", comparison.fall) if value >= 0 else ("rise", Estimate(-value, -high, -low))
-    return f"Among subjects {alike} it is {_figure(comparison.alike)}, a {word} of {_figure(change)}."
+    change = _figure(comparison.fall if value >= 0 else Estimate(-value, -high, -low))
+    if plain.guessing is None:
+        word = "fall" if value >= 0 else "rise"
+        return f"Among subjects {alike} it is {_figure(comparison.alike)}, a {word} of {change}."
+    effect = f"add {change} to" if value >= 0 else f"take {change} from"
+    return (
+        f"Among subjects {alike} it is {_figure(comparison.alike, style='#.3g')}, against {comparison.alone:#.3g} "
+        f"without the scan. Such variables {effect} the correlation between prediction and target."
+    )
 
 
 def _conclusion(comparison: Comparison, plain: Plain, names: str) -> str:

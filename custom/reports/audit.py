@@ -30,8 +30,9 @@ _EXPLAINED = {
         "error",
         "In each row, a subject's target and prediction are measured from what is usual for subjects who are alike in "
         "that variable. The scan adds something if the model's error is then below the error without the scan. The "
-        "fall is the part of the rank correlation between prediction and target that is owed to the variable. The last "
-        "column says how much of the differences between predictions for the same target the variable explains.",
+        "fall is the part of the rank correlation between prediction and target that is owed to the variable; below 0, "
+        "the variable only harms it. The last column says how much of the differences between predictions for the same "
+        "target the variable explains.",
     ),
 }
 

@@ -71,13 +71,13 @@ def embedding_maps(page: Page) -> None:
     if len(rows) < 3 or not shown:
         return
     table = table.iloc[rows]
-    kind, kinds = "class", table["label"]
+    kind, kinds, order = "class", table["label"], target_of(page.metrics).names  # a class has the colour of its curves
     if "target" in table and table["target"].nunique() > 2:
         kind, kinds = page.metrics["target"]["name"][:20] + " band", bands(table["target"])
+        order = list(kinds.cat.categories)
     colourings = {kind: kinds.astype(object).fillna("unlabelled")}
     meanings = {meaning_of(name): name for name in table if table[name].nunique() > 1}
     nuisance = next((meanings[kind] for kind in ("site", "scanner", "vendor", "sex") if kind in meanings), None)
-    order = target_of(page.metrics).names  # so that a class has the colour of its curves
     figure = Figure(figsize=(9, 3.2 * len(shown)))
     for name, line in zip(shown, figure.subplots(len(shown), 2, squeeze=False), strict=True):
         points, colours = arrays[name][rows], {key: value.to_numpy(str) for key, value in colourings.items()}
@@ -110,9 +110,11 @@ def probe_table(page: Page) -> None:
     page.text(
         "Each probe is cross-validated among one model's held-out patients, and folds are averaged. In brackets is "
         "the 95th percentile of the same probe on shuffled targets; a star marks p < 0.05, allowing for the number "
-        "of variables and probes. The disease embedding should stay near chance."
+        "of variables and probes. The disease embedding should stay near chance. “Within class” compares only "
+        "subjects with the same label, or in the same fifth of a predicted number."
     )
-    page.table(probes.pivot_table("cell", keys, "column", aggfunc="first", sort=False).reset_index())
+    table = probes.pivot_table("cell", keys, "column", aggfunc="first", sort=False).reset_index()
+    page.table(table.rename(columns={"target": "variable"}))
 
 
 def _draw_confusion(axes: Axes, counts: np.ndarray, names: list[str]) -> None:

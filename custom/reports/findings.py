@@ -28,10 +28,10 @@ def brain_findings(page: Page) -> None:
         if not len(of_class.get("regions", ())) and not (page.folder / f"{group}.nii.gz").exists():
             continue
         page.heading(f"Findings: {name}")
-        if "clusters" in of_class or len(of_class.get("edges", ())):
+        if any("q" in table and table["q"].notna().any() for table in of_class.values()) or "clusters" in of_class:
             page.text(
                 f"Against {target.compared_with}, among the scored subjects, at equal "
-                f"covariates. q is the false discovery rate, and only what passes {FDR} is drawn on a brain. In a "
+                f"covariates. q is the false discovery rate, and a finding passes if its q is under {FDR}. In a "
                 "study, a fold agrees if its own subjects show the same sign."
             )
         if "clusters" in of_class:

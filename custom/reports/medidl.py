@@ -12,7 +12,7 @@ from custom.transforms.registration import LEAST_AGREEMENT
 # By the target's main score: who is explained, what they are compared with, and whose probability is followed.
 _FOLLOWED = {
     "auroc": ("who are not known to be controls", "the controls' mean", "the class"),
-    "mae": ("of any predicted value", "the training mean", "the predicted side of the median"),
+    "mae": ("whose prediction lies above or below the training median", "the training mean", "that side"),
 }
 
 

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from custom.files import read_csv
 from custom.heart.signs import describe_sign
+from custom.metrics.calibration import COVERAGE
 from custom.reports.calibration import declined_subjects, fitted_on
 from custom.reports.page import LISTED, Page, score_table, with_interval
 from custom.targets.scored import read_measured
@@ -18,6 +19,7 @@ _NAMES = {
     "coverage": "True value inside the 90% interval",
 }
 _FEW, _DRIVERS = 30, 12
+_TREND = 0.1  # the correlation of gap and age, beyond chance, that is worth a warning
 
 
 def number_scores(page: Page) -> None:
@@ -34,13 +36,18 @@ def number_scores(page: Page) -> None:
     page.heading("Scores")
     page.text(
         f"The target is {name}, and errors are in its unit. Giving everyone these subjects' median would be "
-        f"{abs(truth - np.median(truth)).mean():.3g} off, and a declined subject counts as given that. "
+        f"{abs(truth - np.median(truth)).mean():.3g} off. In the last column, a declined subject counts as given that. "
         "The 95% intervals come from resampling patients."
     )
     score_table(page, _NAMES)
     _plots(page, table, truth, predicted)
     _intervals(page)
     page.text(f"These subjects' intervals are {(table['high'] - table['low']).median():.3g} wide (median).")
+    if page.metrics["intervals"]["coverage"][1] < COVERAGE:
+        page.warning(
+            f"Here they hold the true value for only {page.metrics['coverage']:.0%}, so they are too narrow for "
+            "subjects like these."
+        )
     if "gap" in table:
         _gaps(page, table)
 
@@ -53,9 +60,10 @@ def _plots(page: Page, table: pd.DataFrame, truth: np.ndarray, predicted: np.nda
     for rows, label, marker in ((held, "inside its interval", "o"), (~held, "outside", "x")):
         scatter.scatter(truth[rows], predicted[rows], s=10, alpha=0.6, marker=marker, label=label)
         agreement.scatter((truth + errors / 2)[rows], errors[rows], s=10, alpha=0.6, marker=marker)
-    scatter.axline((truth[0], truth[0]), slope=1, color="grey", linestyle=":")
+    ends = [min(truth.min(), predicted.min()), max(truth.max(), predicted.max())]
+    scatter.plot(ends, ends, ":", color="grey")  # it also gives both axes one range
     scatter.set(title="Predicted against true", xlabel=f"true {name}", ylabel=f"predicted {name}")
-    scatter.legend()
+    scatter.legend(loc="upper left")
     bias, low, high = errors.mean() + 1.96 * errors.std(ddof=len(errors) > 1) * np.array([0, -1, 1])
     for level, style in ((bias, "-"), (low, "--"), (high, "--")):
         agreement.axhline(level, color="grey", linestyle=style, linewidth=1)
@@ -76,7 +84,7 @@ def _intervals(page: Page) -> None:
         return
     page.text(
         f"An interval holds the true value for 90% of new subjects who are like the training subjects. It was fitted "
-        f"on {fitted_on(page)}. It holds less often at the ends of the range, and may at a new site."
+        f"on {fitted_on(page)}. It holds less often at the ends of the range, and perhaps at a new site."
     )
     if fewest < _FEW:
         page.warning(f"The intervals rest on only {fewest} subjects, so their width is unsure.")
@@ -98,6 +106,11 @@ def _gaps(page: Page, table: pd.DataFrame) -> None:
     axes.set(xlabel="true age", ylabel="gap")
     axes.legend()
     page.figure(figure, "gap", "The gap should show no trend with age.")
+    if len(table) >= _FEW and abs(trend := table["gap"].corr(table["target"])) > _TREND + 2 / len(table) ** 0.5:
+        page.warning(
+            f"Here the gap still correlates with age by {trend:.2f}, as happens when subjects differ from the training "
+            "subjects. Compare gaps only between people of the same age."
+        )
     if gaps := page.metrics.get("gaps"):
         page.text(f"Differences are from “{gaps[0]['label']}”, at equal age, and at equal sex and site where given.")
         lines = [

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -90,8 +91,8 @@ def score_table(page: Page, titles: Mapping[str, str]) -> None:
     table = pd.DataFrame({"Score": [titles[key] for key in keys]})
     table["Value (95% interval)"] = [with_interval(metrics[key], metrics["intervals"][key]) for key in keys]
     if len(metrics.get("folds", ())) > 1:
-        folds = pd.DataFrame(metrics["folds"].values(), dtype=float)
-        table["Mean ± SD over folds"] = [f"{folds[key].mean():.3f} ± {folds[key].std():.3f}" for key in keys]
+        folds = pd.DataFrame(metrics["folds"].values(), columns=keys, dtype=float)  # one site has no score within sites
+        table["Mean ± SD over folds"] = [_mean_and_sd(column) for _, column in folds.items()]
     if strict:
         table["Declined"] = f"{metrics['declined']:.1%}"
         table["With the declined as errors"] = [with_interval(strict[key], strict["intervals"][key]) for key in keys]
@@ -104,12 +105,24 @@ def with_interval(value: float | None, interval: Sequence[float | None] | None, 
     """`0.812 (0.750 to 0.870)`, or a dash for a score that is undefined."""
     if value is None or pd.isna(value):
         return "–"
-    ends = [f"{end:z.{digits}f}" for end in interval or () if end is not None and not pd.isna(end)]
-    return f"{value:z.{digits}f}" + (f" ({' to '.join(ends)})" if ends else "")
+    ends = [end for end in interval or () if end is not None and not pd.isna(end)]
+    digits = _digits(ends[-1] - ends[0], digits) if ends else digits
+    return f"{value:z.{digits}f}" + (f" ({' to '.join(f'{end:z.{digits}f}' for end in ends)})" if ends else "")
+
+
+def _mean_and_sd(values: pd.Series) -> str:
+    digits = _digits(values.std(), 3)
+    return f"{values.mean():z.{digits}f} ± {values.std():.{digits}f}" if values.count() > 1 else "–"
+
+
+def _digits(size: float, least: int) -> int:
+    """Enough decimals to show `size`, since a target may be in a unit that makes all its values tiny."""
+    return max(least, -math.floor(math.log10(size))) if 1e-9 < size < 1 else least
 
 
 def _cells(column: list[Any]) -> list[str | Link]:
     """A column's numbers all get the same digits."""
-    digits = 1 if any(isinstance(value, float) and abs(value) >= 10 for value in column) else 3
+    largest = max((abs(value) for value in column if isinstance(value, float) and not math.isnan(value)), default=0)
+    digits = 1 if largest >= 10 else _digits(largest / 10, 3)
     cells = [with_interval(v, None, digits) if v is None or isinstance(v, float) else v for v in column]
     return [cell if isinstance(cell, Link) else str(cell) for cell in cells]

@@ -65,6 +65,7 @@ def migrate(saved: Config, folder: Path) -> tuple[Config, Path]:
     old = _renamed(saved)
     old["_meta_"]["format_version"] = FORMAT_VERSION
     if "classes" in old:
+        old.setdefault("target", None)
         old.setdefault("outcome", {"_target_": "custom.targets.ClassTarget", "classes": "@classes"})
     if not source.is_dir() and version == 1:
         raise InputError(

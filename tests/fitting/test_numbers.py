@@ -9,6 +9,7 @@ from custom.data import named_classes
 from custom.errors import InputError
 from custom.metrics.numbers import compare_gaps, interval_margin, number_scores
 from custom.networks.numbers import NumberCalibration, Warp
+from custom.reports.page import Page, score_table
 from custom.targets import choose_target
 from custom.targets.calibrating import fit_number
 
@@ -49,6 +50,16 @@ def test_a_site_mean_has_no_correlation_within_sites():
     scores = number_scores(truth, predicted, predicted - 1, predicted + 1, np.ones((1, 8)), pd.Series([*"aaaabbbb"]))
     expected = {"mae": 1, "r2": 24 / 26, "correlation": 25 / 26, "correlation_within_sites": 0, "coverage": 0.5}
     assert {name: value[0] for name, value in scores.items()} == pytest.approx(expected)
+
+
+def test_a_table_of_scores_shows_tiny_errors_and_folds_of_one_site(tmp_path):
+    scores = {"mae": 0.00014, "correlation_within_sites": 0.5}
+    metrics = scores | {"intervals": {"mae": [0.00012, 0.00017], "correlation_within_sites": [0.4, 0.6]}}
+    page = Page(tmp_path, "", metrics | {"folds": {"0": {"mae": 0.0001}, "1": {"mae": 0.0002}}})
+    score_table(page, {name: name for name in scores})
+    page.write()
+    text = (tmp_path / "report.html").read_text()
+    assert all(cell in text for cell in ("0.00014 (0.00012 to 0.00017)", "0.00015 ± 0.00007", "0.500 (0.400 to 0.600)"))
 
 
 def test_gaps_are_compared_within_sites():
