@@ -12,12 +12,11 @@ from custom.data.remarks import remark
 from custom.data.sidecars import entities, is_individual
 from custom.data.tables.delimited import read_text, tidy
 from custom.data.tables.rows import file_problem
-from custom.data.tables.text import read_table
+from custom.data.tables.text import TABLE_SUFFIXES, read_table
 from custom.data.volumes import read_image
 from custom.errors import InputError
 
 _NAME_COLUMNS = ("name", "region", "structure", "roi_name", "label_name", "label")
-_TABLES = (".csv", ".tsv", ".xlsx")
 _NETWORK_COLUMNS = ("network", "network_name", "network_label", "networks", "system", "community", "macrostructure")
 _AXES = (["x", "y", "z"], ["mni_x", "mni_y", "mni_z"], ["x_mni", "y_mni", "z_mni"], ["r", "a", "s"])
 _SCHAEFER = re.compile(r"\d+Networks_[LR]H_([A-Za-z]+)")
@@ -57,20 +56,17 @@ def check_space(scan: str | Path, atlas: str | Path) -> None:
         remark(f"it is in {space} and the atlas in {wanted}, which differ by a millimetre or two")
 
 
-def read_region_names(path: str | Path, regions: int, numbers: np.ndarray | None = None) -> list[str]:
-    """From a name a line, lines of a number and a name, or a table with a `name` and perhaps an `index` column."""
-    names, rows = _region_rows(path, regions, numbers)
-    return [names[row] for row in rows]
+def read_region_labels(path: str | Path, regions: int, numbers: np.ndarray | None = None) -> dict[str, list]:
+    """The regions' `names`, and their `networks` and `coordinates` in millimetres where the file gives them.
 
-
-def read_region_facts(path: str | Path, regions: int, numbers: np.ndarray | None = None) -> dict[str, list]:
-    """The regions' `networks` and `coordinates` in millimetres, where the same file's columns or names give them."""
+    The file has a name on each line, or a number and a name, or is a table with a `name` and perhaps an `index` column.
+    """
     names, rows = _region_rows(path, regions, numbers)
-    facts: dict[str, list] = {}
+    facts: dict[str, list] = {"names": [names[row] for row in rows]}
     networks = [_SCHAEFER.match(names[row]) for row in rows]
     if all(networks):
         facts["networks"] = [found[1] for found in networks if found]
-    if Path(path).suffix.lower() not in _TABLES or len(table := read_table(path, _NAME_COLUMNS)) != len(names):
+    if Path(path).suffix.lower() not in TABLE_SUFFIXES or len(table := read_table(path, _NAME_COLUMNS)) != len(names):
         return facts
     if column := next((column for column in _NETWORK_COLUMNS if column in table), None):
         facts["networks"] = [cell or "none" for cell in table[column].iloc[rows]]
@@ -100,7 +96,7 @@ def _region_rows(path: str | Path, regions: int, numbers: np.ndarray | None) -> 
 
 
 def _listed(path: Path) -> tuple[list[int], list[str]]:
-    if path.suffix.lower() in _TABLES:
+    if path.suffix.lower() in TABLE_SUFFIXES:
         table = read_table(path, expected=_NAME_COLUMNS)
         whole = [column for column in table if table[column].str.isdecimal().all()]
         if name := next((c for c in _NAME_COLUMNS if c in table and c not in whole), None):

@@ -1,11 +1,10 @@
-"""Prepared samples on disk: private, bounded in size, and never more than a saving of time."""
+"""Prepared samples on disk. The cache is private and bounded in size, and a fault in it only costs time."""
 
 import hashlib
 import io
 import os
 import re
 import shutil
-import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Mapping
@@ -15,10 +14,12 @@ from typing import Any
 
 import torch
 
+from custom.data.digests import file_stamp
 from custom.data.home import home
-from custom.data.recipe import file_stamp, is_file, recipe_digest
+from custom.data.recipe import is_file, recipe_digest
 from custom.data.subject import files_of
 from custom.errors import InputError
+from custom.files import atomic
 
 Sample = dict[str, Any]
 
@@ -27,7 +28,7 @@ _KEPT_BYTES = 256 * 2**20
 _LIMIT_GB = 20
 _SPARE_BYTES = 2 * 2**30  # of the disk, or a tenth of a small one, are left for the run's results
 # Only files so named are ever changed or deleted.
-_RECIPE, _ENTRY = re.compile(r"[0-9a-f]{32}"), re.compile(r"[0-9a-f]{32}\.pt(\.partial-\w+)?")
+_RECIPE, _ENTRY = re.compile(r"[0-9a-f]{32}"), re.compile(r"(\.partial-\d+-)?[0-9a-f]{32}\.pt")
 
 
 class SampleCache:
@@ -46,7 +47,7 @@ class SampleCache:
             self._make_room(0)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned worker would be sent each kept tensor through a file descriptor of its own."""
+        """Leave out the samples in memory, since each tensor would be sent to a worker through a file descriptor."""
         return self.__dict__ | {"_kept": {}, "_room": 0}
 
     def fetch(self, inputs: Mapping[str, Any], make: Callable[[], Sample]) -> Sample:
@@ -93,15 +94,10 @@ class SampleCache:
                 self._full = size > self._allowance
             if size <= self._allowance:
                 self._allowance -= size
-                handle, partial = tempfile.mkstemp(prefix=f"{path.name}.partial-", dir=path.parent)
-                try:
-                    with os.fdopen(handle, "wb") as file:
-                        file.write(content.getbuffer())
-                    now = time.time_ns()
-                    os.utime(partial, ns=(now, now))
-                    Path(partial).replace(path)
-                finally:
-                    Path(partial).unlink(missing_ok=True)
+                with atomic(path, listed=False) as partial:
+                    partial.touch(0o600)
+                    partial.write_bytes(content.getbuffer())
+                    os.utime(partial, ns=(now := time.time_ns(), now))
         return sample, size
 
     def _recipes(self) -> list[Path]:
@@ -109,19 +105,17 @@ class SampleCache:
 
     def _entries(self) -> dict[Path, os.stat_result]:
         entries = {}
-        for path in (path for folder in self._recipes() for path in folder.glob("*.pt*")):
+        for path in (path for folder in self._recipes() for path in folder.glob("*.pt")):
             with suppress(OSError):  # another process deleted it
                 if _ENTRY.fullmatch(path.name) and not path.is_symlink() and path.is_file():
                     entries[path] = path.stat()
         return entries
 
     def _make_private(self) -> None:
-        """A folder that also holds other things is the user's to share."""
-        entries = self._entries()
-        paths = [*{path.parent for path in entries}, *(path for path in entries if entries[path].st_mode & 0o077)]
-        if self.root == home() / "samples" or len(self._recipes()) == len(list(self.root.iterdir())):
-            paths.append(self.root)
-        for path in paths:
+        """Close our folders to other users. A `root` that also holds other things is the user's to share."""
+        folders = self._recipes()
+        ours = self.root == home() / "samples" or len(folders) == len(list(self.root.iterdir()))
+        for path in [*folders, self.root] if ours else folders:
             with suppress(OSError):  # another user's
                 path.chmod(path.stat().st_mode & 0o700)
 

@@ -19,7 +19,7 @@ from custom.data.subject import Cohort, Subject, add_error, add_note, warn_left_
 from custom.data.synthetic.phantom import default_phantom
 from custom.data.tables.cells import category_key
 from custom.data.target_column import mark_target
-from custom.data.voxels import give_voxel_size, has_own_size, parse_voxel_size
+from custom.data.voxels import amend_header, has_own_size, parse_voxel_size
 from custom.errors import InputError
 
 logger = logging.getLogger(__name__)
@@ -119,7 +119,7 @@ def _give_voxel_size(cohort: Cohort, size: list[float]) -> None:
             if has_own_size(scan, doubting):
                 add_note(subject, f"{scan['stem']} keeps its own voxel size, which only a column voxel_size replaces")
             else:
-                give_voxel_size(scan, size)
+                amend_header(scan, voxel_size=size)
 
 
 def _merge_repeats(subjects: list[Subject]) -> list[Subject]:
@@ -156,7 +156,7 @@ def _keep(subjects: Cohort, classes: Sequence[str] | str | None) -> None:
 
 
 def _complete(subjects: list[Subject], table: Path | None, labelled: bool, needed: Sequence[str]) -> None:
-    """Give everyone the same covariates, and insist on what only some subjects have."""
+    """Give all subjects the same covariates. In training, one that lacks the others' label, split or fold fails."""
     names = dict.fromkeys(name for subject in subjects for name in subject["covariates"])
     present = {key for key in (*needed, "split", "fold") if any(key in subject for subject in subjects)}
     for subject in subjects:

@@ -15,7 +15,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 from tqdm import tqdm
 
-from custom.data.cache import file_stamp
+from custom.data.digests import digest, file_stamp
 from custom.data.layouts.freesurfer import measure_key
 from custom.data.marks import SIDE, cropped_pairs
 from custom.data.matrices import read_matrix
@@ -46,12 +46,12 @@ def scan_digest(scan: Scan) -> str:
     A stack over time counts by its first frames, and masks not at all. A blank or unreadable scan counts by its paths.
     """
     content = _content(scan)
-    return content.digest if content else _digest(repr(scan["source"]).encode())
+    return content.digest if content else digest(scan["source"])
 
 
 def measures_digest(subject: Subject) -> str:
     """Equal for subjects with the same regional measures, whatever the order and the spelling of the columns."""
-    return _digest(repr(sorted((measure_key(name), value) for name, value in subject["measures"].items())).encode())
+    return digest(sorted((measure_key(name), value) for name, value in subject["measures"].items()))
 
 
 def thumbnails_of(subject: Subject) -> list[np.ndarray]:
@@ -148,7 +148,7 @@ def _resized(grey: np.ndarray, side: int) -> np.ndarray:
 
 
 def _upright(array: np.ndarray) -> np.ndarray:
-    """The same array for any order and direction of its axes: by their lengths, and where its weight lies."""
+    """Flip and order the axes by their lengths and by where the values are largest, so that turned copies agree."""
     weight, axes = np.abs(array), range(array.ndim)
     profiles = (weight.sum(tuple(other for other in axes if other != axis), np.float64) for axis in axes)
     leans = [profile @ np.linspace(-1, 1, len(profile)) for profile in profiles]
@@ -162,8 +162,5 @@ def _standardised(values: np.ndarray) -> np.ndarray | None:
 
 
 def _array_digest(array: np.ndarray) -> str:
-    return _digest(repr(array.shape).encode() + (array + np.float32(0)).tobytes())  # adding 0 turns -0 into 0
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:16]
+    values = (array + np.float32(0)).tobytes()  # adding 0 turns -0 into 0
+    return hashlib.sha256(repr(array.shape).encode() + values).hexdigest()[:16]

@@ -146,7 +146,7 @@ def prepare_subjects(*datasets: SubjectDataset | SubjectStream) -> None:
     deadline = math.inf
     for dataset, index in tqdm(jobs, "Reading scans", unit="subject", leave=False, disable=None):
         if time.monotonic() > deadline:
-            print("Not every scan was read. `python -m monai.bundle run check` with the same arguments reads all.")
+            print("Not every scan was read. `clinical-bundles check` reads them all.")
             break
         with noting_failure(_name(dataset.data[index]), problems):
             dataset.prepared(index)

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import PIL.Image
+from nibabel.affines import voxel_sizes
 
 from custom.data.dicom.headers import read_frames
+from custom.data.digests import file_stamp
 from custom.data.formats import open_volume
 from custom.data.image import Image
-from custom.data.matrices import MATRIX_SUFFIXES, read_matrix
-from custom.data.names import suffix_of
-from custom.data.radiographs import PICTURE_SUFFIXES
+from custom.data.matrices import read_matrix
+from custom.data.names import MATRIX_SUFFIXES, PICTURE_SUFFIXES, suffix_of
 from custom.data.subject import Scan, files_of, is_dicom
 from custom.data.volumes import is_volume
 
@@ -38,8 +39,7 @@ def file_facts(subject: Mapping[str, Any]) -> Facts:
 
 def _scan_facts(scan: Scan) -> Facts:
     source: Any = scan["source"]
-    path = Path(files_of(source)[0])
-    facts = dict(_read(path, path.stat().st_size, path.stat().st_mtime_ns))
+    facts = dict(_read(file_stamp(files_of(source)[0])))
     if "voxel_size" in (given := source if isinstance(source, dict) else {}):
         size = given["voxel_size"]
         facts |= {"pixel_size": round((size[0] + size[1]) / 2, 2), "slice_step": (*size, facts["slice_step"])[2]}
@@ -54,8 +54,8 @@ def _scan_facts(scan: Scan) -> Facts:
 
 
 @lru_cache(maxsize=2**17)  # each fold of a study asks again
-def _read(path: Path, size: int, modified: int) -> Facts:
-    suffix = suffix_of(path)
+def _read(stamp: tuple) -> Facts:
+    suffix = suffix_of(path := Path(stamp[0]))
     if suffix in MATRIX_SUFFIXES:
         rows, columns = read_matrix(path).values.shape
         return {"series_length": rows, "array_columns": columns, "file_type": suffix}
@@ -64,9 +64,7 @@ def _read(path: Path, size: int, modified: int) -> Facts:
             return {"matrix_width": picture.width, "matrix_height": picture.height, "file_type": picture.format}
     if is_volume(path):
         stored = open_volume(path)
-        return _grid(stored.shape, np.linalg.norm(stored.affine[:3, :3], axis=0)) | {
-            "file_type": suffix.removesuffix(".gz")
-        }
+        return _grid(stored.shape, voxel_sizes(stored.affine)) | {"file_type": suffix.removesuffix(".gz")}
     header, frames = read_frames(path)  # type: ignore[misc]
     spacing = (np.linalg.norm(frames[0].across), np.linalg.norm(frames[0].down), frames[0].thickness)
     return _grid((*frames[0].shape, 1, len(frames)), spacing) | dict(header.covariates) | {"file_type": "DICOM"}

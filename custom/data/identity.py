@@ -1,14 +1,12 @@
 """Digests that say whether two runs had the same data, and whether a model has seen a subject."""
 
-import hashlib
 import re
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from custom.data.cache import file_stamp
 from custom.data.content import measures_digest, scan_digest, thumbnails_of
+from custom.data.digests import digest, file_digest
 from custom.data.marks import mark_of, originals_of, signs_of
 from custom.data.subject import Subject, files_of
 from custom.files import read_json
@@ -17,14 +15,6 @@ SEEN = Path("models") / "seen.json"
 Seen = dict[str, list[str]]
 _KINDS = ("names", "scans", "pictures")
 _SERIAL = re.compile(r"[1-9]\d{4}")
-
-
-def digest(content: Any) -> str:
-    return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
-
-
-def file_digest(file: str | Path) -> str:
-    return _content(file_stamp(file))
 
 
 def subject_digest(subject: Subject) -> str:
@@ -96,9 +86,3 @@ def scan_digests(subject: Subject, voxels: bool = True) -> set[str]:
 
 def _measures(subject: Subject) -> set[str]:
     return {measures_digest(subject)} if "measures" in subject else set()
-
-
-@lru_cache(maxsize=2**18)
-def _content(stamp: tuple[str, int, int, int]) -> str:
-    with Path(stamp[0]).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

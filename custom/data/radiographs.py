@@ -14,7 +14,6 @@ from custom.data.subject import Source, files_of
 from custom.data.tables.rows import file_problem
 from custom.errors import InputError
 
-PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 MAX_PIXELS = 80_000_000  # three times a mammogram
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "JPEG2000", "WEBP", "GIF", "PPM")
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)

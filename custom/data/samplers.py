@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 from monai.data import Dataset
-from torch.utils.data import Sampler
+from torch.utils.data import DistributedSampler, Sampler
 
 from custom.errors import InputError
 from custom.processes import rank_and_world
@@ -62,18 +62,12 @@ class EpochSampler(Sampler[list[Draw]]):
             yield [Draw(item, epoch, start + place) for place, item in enumerate(batch)][self.rank :: self.world]
 
 
-class ShardSampler(Sampler[int]):
+class ShardSampler(DistributedSampler):
     """This process's share of a validation set. Equally long shares repeat a few subjects; metrics drop those."""
 
     def __init__(self, dataset: Dataset) -> None:
         rank, world = rank_and_world()
-        self.items = [(rank + step * world) % len(dataset) for step in range(math.ceil(len(dataset) / world))]
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self.items)
+        super().__init__(dataset, world, rank, shuffle=False)
 
 
 def _shuffles(items: list[int], rng: np.random.Generator) -> Iterator[int]:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from nibabel.affines import voxel_sizes
 
 from custom.data.dicom.pixels import states_size
 from custom.data.formats import open_volume
@@ -30,10 +31,6 @@ def parse_voxel_size(value: Any) -> list[float]:
     raise InputError(f"voxel_size is {value!r}. Give the millimetres along the scan's three axes, as in {_EXAMPLE}.")
 
 
-def give_voxel_size(scan: Scan, size: list[float]) -> None:
-    amend_header(scan, voxel_size=size)
-
-
 def amend_header(scan: Scan, **facts: Any) -> None:
     """Have a scan read with these keys of `FileSource`, in place of what its header says."""
     source: Any = scan["source"] if isinstance(scan["source"], dict) else {"files": [scan["source"]]}
@@ -54,12 +51,12 @@ def has_own_size(scan: Scan, doubting: bool) -> bool:
         stored = open_volume(Path(files_of(source)[0]))
     except InputError:  # listed when it is read
         return True
-    doubtful = _is_overlong(stored.shape, stored.affine) or (doubting and np.allclose(_spacing(stored.affine)[:2], 1))
-    return not doubtful and not is_lost(stored.shape, stored.affine)
+    doubtful = doubting and np.allclose(voxel_sizes(stored.affine)[:2], 1)
+    return not (doubtful or _is_overlong(stored.shape, stored.affine) or is_lost(stored.shape, stored.affine))
 
 
 def require_voxel_size(image: Image) -> Image:
-    """A heart's scan, unless its header cannot be right. Every crop and measurement is in millimetres."""
+    """Return `image`, or refuse it if no scan of a heart has its voxel size, on which all measurements rest."""
     shape, step = image.array.shape, image.spacing[2]
     if image.stored_affine is not None:
         return image
@@ -80,18 +77,14 @@ def require_voxel_size(image: Image) -> Image:
     return image
 
 
-def _spacing(affine: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(affine[:3, :3], axis=0)
-
-
 def _is_overlong(shape: Sequence[int], affine: np.ndarray) -> bool:
-    """As when the milliseconds between frames stand where the distance of slices belongs."""
-    return shape[2] * _spacing(affine)[2] > 400
+    """Whether a stack is longer than any chest, as when its header has milliseconds for the distance of slices."""
+    return shape[2] * voxel_sizes(affine)[2] > 400
 
 
 def is_lost(shape: Sequence[int], affine: np.ndarray) -> bool:
     """Whether no scan of a heart has this voxel size."""
-    spacing = _spacing(affine)
+    spacing = voxel_sizes(affine)
     if spacing.min() < 0.02 or np.median(spacing) > 20:  # in another unit
         return True
     if 1 in shape[:3]:  # a single slice needs no thickness, but one with true pixels of just 1 mm has it
@@ -101,6 +94,6 @@ def is_lost(shape: Sequence[int], affine: np.ndarray) -> bool:
 
 
 def _has_time_third(image: Image) -> bool:
-    """Neighbours in time are far more alike than neighbouring slices."""
+    """Whether the third axis is time. Successive frames are far more alike than neighbouring slices."""
     sample = image.array[::4, ::4]
     return bool(np.abs(np.diff(sample, axis=2)).mean() < 0.7 * np.abs(np.diff(sample, axis=3)).mean())

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from monai.transforms import Transform
 
+from custom.data.digests import file_stamp
 from custom.data.image import Image
 from custom.data.outlines import as_view, is_long_axis, slices_last
-from custom.data.recipe import file_stamp
 from custom.data.subject import Scan
 from custom.data.views import UNNAMED, read_cine, scans_of
 from custom.engines.heart_signs import HeartSignsd

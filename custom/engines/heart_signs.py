@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from monai.transforms import Transform
 
+from custom.data.digests import file_stamp
 from custom.data.meanings import meaning_of
 from custom.data.names import safe_name
 from custom.data.outlines import given_of
-from custom.data.recipe import file_stamp
 from custom.data.views import scans_of
 from custom.errors import InputError, root_cause
 from custom.heart.given import Given

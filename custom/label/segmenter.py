@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 from filelock import FileLock, Timeout
 
-from custom.data.cache import file_stamp
-from custom.data.identity import digest
+from custom.data.digests import digest, file_stamp
 from custom.data.names import safe_name
 from custom.data.outlines import is_long_axis, read_scan
 from custom.data.subject import VIEWS

@@ -5,9 +5,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from custom.data.cache import file_stamp
 from custom.data.cohort import read_cohort
-from custom.data.identity import digest
+from custom.data.digests import digest, file_stamp
 from custom.data.image import Image
 from custom.data.layouts.folders import scan_files
 from custom.data.layouts.loose import read_loose

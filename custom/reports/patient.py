@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from custom import __version__
-from custom.data.identity import digest
+from custom.data.digests import digest
 from custom.data.names import safe_name
 from custom.files import is_ours, read_json, read_npz, write_text
 from custom.heart.direction import apex_first

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from custom import __version__
-from custom.data.identity import digest, subject_digest
+from custom.data.digests import digest
+from custom.data.identity import subject_digest
 from custom.data.names import safe_name
 from custom.data.subject import Subject
 from custom.errors import InputError

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from custom.data.identity import digest
+from custom.data.digests import digest
 from custom.data.outlines import given_of
 from custom.heart.measures import MAIN
 from custom.heart.study import Findings, examine

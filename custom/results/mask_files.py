@@ -20,7 +20,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 
-from custom.data.identity import digest
+from custom.data.digests import digest
 from custom.data.names import safe_name
 from custom.data.volumes import read_image, write_like
 from custom.errors import InputError

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from custom.data.identity import digest
+from custom.data.digests import digest
 from custom.data.outlines import slices_last
 from custom.errors import InputError
 from custom.files import read_json, signature

@@ -9,7 +9,8 @@ from typing import Any
 
 import pandas as pd
 
-from custom.data.identity import digest, scan_digests
+from custom.data.digests import digest
+from custom.data.identity import scan_digests
 from custom.data.subject import Subject
 from custom.errors import InputError
 from custom.files import read_csv

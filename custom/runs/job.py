@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from custom.audit import cohort_table
-from custom.data.identity import digest
+from custom.data.digests import digest
 from custom.data.subject import Subject
 from custom.errors import InputError, root_cause
 from custom.files import Ledger, read_csv, write_csv, write_json

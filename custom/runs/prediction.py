@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 from torch import nn
 
-from custom.data.identity import already_seen, file_digest, read_seen
+from custom.data.digests import file_digest
+from custom.data.identity import already_seen, read_seen
 from custom.data.subject import Subject
 from custom.files import discard, read_csv
 from custom.networks.ensemble import Ensemble

@@ -5,8 +5,8 @@ from pathlib import Path
 import pandas as pd
 from filelock import FileLock
 
-from custom.data.cache import file_stamp
-from custom.data.identity import SEEN, digest
+from custom.data.digests import digest, file_stamp
+from custom.data.identity import SEEN
 from custom.data.names import stem_of
 from custom.files import atomic, copy_file, read_json
 from custom.heart.structures import VENTRICLES

@@ -9,7 +9,7 @@ from monai.bundle import ConfigWorkflow
 from monai.utils import ensure_tuple
 
 from custom.data.datasets import check_cohort
-from custom.data.identity import digest
+from custom.data.digests import digest
 from custom.data.names import safe_name
 from custom.errors import InputError, root_cause
 from custom.files import read_json

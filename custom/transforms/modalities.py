@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from custom.data.atlases import read_atlas, read_region_facts, read_region_names
+from custom.data.atlases import read_atlas, read_region_labels
 from custom.data.matrices import Matrix, read_matrix
 from custom.data.names import MATRIX_SUFFIXES, modality_named, suffix_of
 from custom.data.regions import is_connectome, only_count, read_regions, runs_down
@@ -72,8 +72,7 @@ def describe_inputs(
         if count not in (None, found):
             raise InputError(f"The scans have {found} regions, but atlas or regions says {count}. Make them agree.")
         unnamed = inputs["headers"] or [str(number) for number in (range(1, found + 1) if numbers is None else numbers)]
-        inputs["names"] = read_region_names(atlas_labels, found, numbers) if atlas_labels else unnamed
-        inputs |= read_region_facts(atlas_labels, found, numbers) if atlas_labels else {}
+        inputs |= read_region_labels(atlas_labels, found, numbers) if atlas_labels else {"names": unnamed}
     if encoder not in (None, "paper", *choices):
         raise InputError(
             f"encoder is {encoder!r}, but those for {modality} are {', '.join(dict.fromkeys(choices))} and paper."
@@ -140,13 +139,9 @@ def _connectome(subjects: Sequence[Subject]) -> dict[str, Any]:
         features = _commonest(_sample(featured, lambda s: read_matrix(s["node_features"]).values.size)) // count
     scales = [correlation_scale(matrix.values) for matrix in matrices]
     # One evident z shows that the doubtful ones are z too, unless others are evidently r.
-    scale = (
-        None
-        if not scales or scales.count(None) > len(scales) / 2
-        else "z"
-        if "z" in scales and "r" not in scales
-        else "r"
-    )
+    scale = None
+    if scales and scales.count(None) <= len(scales) / 2:
+        scale = "z" if "z" in scales and "r" not in scales else "r"
     return {
         "shape": [1, count, count + features],
         "headers": _usual_names([matrix.rows or matrix.columns for matrix in matrices]),
@@ -158,11 +153,8 @@ def _connectome(subjects: Sequence[Subject]) -> dict[str, Any]:
 def _usual_names(names: Sequence[list[str] | None]) -> list[str] | None:
     """The regions that most files have, in the order of the first."""
     named = [regions for regions in names if regions]
-    return (
-        next(regions for regions in named if sorted(regions) == list(_commonest([tuple(sorted(o)) for o in named])))
-        if named
-        else None
-    )
+    usual = _commonest([tuple(sorted(regions)) for regions in named] or [()])
+    return next((regions for regions in named if tuple(sorted(regions)) == usual), None)
 
 
 def _fmri(subjects: Sequence[Subject], count: int | None, tr: float | None) -> dict[str, Any]:
@@ -187,7 +179,7 @@ def _fmri(subjects: Sequence[Subject], count: int | None, tr: float | None) -> d
 
 
 def _region_count(matrices: Sequence[Matrix]) -> int:
-    """The length with names, else the one that the series share; if both, the one that is not time."""
+    """The length of the axis that has names, else the length that all series share, else the axis that is not time."""
     named = [names for matrix in matrices for names in (matrix.rows, matrix.columns) if names and not only_count(names)]
     if len(named) == len(matrices) and len({name for names in named for name in names}) <= 1.2 * max(map(len, named)):
         return max(map(len, named))  # some tools leave an empty region out
@@ -206,7 +198,7 @@ def _region_count(matrices: Sequence[Matrix]) -> int:
 
 
 def _shared_structure(series: Sequence[np.ndarray]) -> float:
-    """How alike two halves of the subjects are in their columns' correlations, past what distance alone explains."""
+    """How well the columns' correlations agree between two halves of the subjects. Regions' do, and frames' do not."""
     if len(series) < 2 or not 3 < series[0].shape[1] <= MAX_REGIONS:
         return 0.0
     halves = []

@@ -46,30 +46,21 @@ class LoadViewsd(Transform):
                     doubts += [f"{cine.scan['stem']} {doubt}"] if doubt else []
             data = {**data, "scans": scans, "doubt": "; ".join(doubts)}
             some = next(iter(found.values()))
-            absent = {key: torch.zeros_like(value[:0] if key[0] == "_" else value) for key, value in some.items()}
+            absent = {key: torch.zeros_like(value) for key, value in some.items()}
             absent["placement"][0] = -1
             clips = [found[name] if name in found and found[name]["image"].any() else absent for name in self.views]
         if not any(clip["image"].any() for clip in clips):
             raise InputError("Its cines are blank: all voxels have one value. Export them again.")
-        collected = {key: [clip[key] for clip in clips] for key in clips[0]}
-        return {**data, **{key: value if key[0] == "_" else torch.stack(value) for key, value in collected.items()}}
+        return {**data, **{key: torch.stack([clip[key] for clip in clips]) for key in clips[0]}}
 
     def _clips(self, index: int, cine: Cine, slices: list[int]) -> list[dict[str, Tensor]]:
-        made, to_voxels = self._transformed(cine, image=cine.image.array)
-        frames, place = spread_frames(made["image"].shape[-1], self.frames), [*to_voxels[:2, 3], *to_voxels.diag()[:2]]
-        return [
-            {"image": made["image"][number][..., frames], "placement": torch.tensor([index, number, *place]).float()}
-            for number in slices
-        ]
-
-    def _transformed(self, cine: Cine, **arrays: np.ndarray) -> tuple[dict[str, Tensor], Tensor]:
-        """Transform `arrays` to (slices, H, W, T). Also returns the matrix from their pixels to the cine's voxels."""
         affine = torch.from_numpy(np.diag([*cine.pixel_size, 1.0, 1.0]))
         # Every slice is transformed, since together they place the crop better than the chosen ones do.
-        made = self.transform(
-            {
-                key: MetaTensor(torch.tensor(cine.planes(array), dtype=torch.float32), affine=affine.clone())
-                for key, array in arrays.items()
-            }
-        )
-        return {key: made[key].as_tensor() for key in arrays}, torch.linalg.solve(affine, made["image"].affine)
+        planes = MetaTensor(torch.tensor(cine.planes(cine.image.array), dtype=torch.float32), affine=affine.clone())
+        made = self.transform({"image": planes})["image"]
+        to_voxels, frames = torch.linalg.solve(affine, made.affine), spread_frames(made.shape[-1], self.frames)
+        place = [*to_voxels[:2, 3], *to_voxels.diag()[:2]]
+        return [
+            {"image": made.as_tensor()[number][..., frames], "placement": torch.tensor([index, number, *place]).float()}
+            for number in slices
+        ]

@@ -84,6 +84,13 @@ def test_two_values_of_one_measure_are_refused(folder):
         read_cohort(folder)
 
 
+def test_an_id_that_lost_its_zeros_in_one_table_is_still_one_subject(folder):
+    before = read_cohort(folder)
+    table(folder / "aseg.tsv").rename(index="00{}".format).to_csv(folder / "aseg.tsv", sep="\t")
+    after = read_cohort(folder)
+    assert [(s["subject"], s["measures"]) for s in after] == [(f"00{s['subject']}", s["measures"]) for s in before]
+
+
 def test_subjects_are_known_by_their_own_row(folder):
     cohort = read_cohort(folder)
     copy = cohort[0] | {"subject": "other", "patient": "other"}

@@ -9,7 +9,7 @@ from nibabel import cifti2
 from pydicom.dataset import Dataset
 from pydicom.uid import generate_uid
 
-from custom.data.atlases import read_region_names
+from custom.data.atlases import read_region_labels
 from custom.data.matrices import read_matrix
 from custom.data.radiographs import read_radiograph
 from custom.errors import InputError
@@ -116,7 +116,7 @@ def test_nines_are_gaps_where_they_cannot_be_values(tmp_path):
 
 def test_a_plain_list_of_names_still_counts_a_region_that_the_atlas_lacks(tmp_path):
     (tmp_path / "a.txt").write_text("Background\nA\nB\nC\nD\n")
-    assert read_region_names(tmp_path / "a.txt", 3, np.array([1, 3, 4])) == ["A", "C", "D"]
+    assert read_region_labels(tmp_path / "a.txt", 3, np.array([1, 3, 4]))["names"] == ["A", "C", "D"]
 
 
 def test_faults_name_their_cause(tmp_path):
@@ -142,9 +142,9 @@ def test_faults_name_their_cause(tmp_path):
 )
 def test_region_names_follow_the_atlas(tmp_path, name, text):
     (tmp_path / name).write_text(text)
-    assert read_region_names(tmp_path / name, 3, np.array([4, 7, 9])) == ["Insula", "Putamen", "Cuneus"]
+    assert read_region_labels(tmp_path / name, 3, np.array([4, 7, 9]))["names"] == ["Insula", "Putamen", "Cuneus"]
     with pytest.raises(InputError, match="but the scans have 8"):
-        read_region_names(tmp_path / name, 8)
+        read_region_labels(tmp_path / name, 8)
 
 
 def test_every_kind_of_xray_file_gives_the_same_picture(tmp_path):

@@ -10,7 +10,7 @@ from typing import Any
 
 from custom.data.dicom.headers import Frame
 from custom.data.dicom.heartbeats import MIN_FRAMES, grouped
-from custom.data.dicom.series import by_plane, parallel
+from custom.data.dicom.series import parallel, parallel_groups
 from custom.data.dicom.views import TOWARDS_APEX
 
 Part = list[Frame]
@@ -77,7 +77,7 @@ def _mixed(part: Part) -> bool:
         numbers = grouped(part, lambda frame: (frame.header.series_number, frame.order, frame.kind))
         clashes = sum(len({frame.across for frame in same}) > 1 for same in numbers.values())
         return clashes >= MIN_FRAMES
-    return _several_people(by_plane(part))
+    return _several_people(parallel_groups(part))
 
 
 def _several_people(parts: Sequence[Part]) -> bool:
@@ -87,7 +87,7 @@ def _several_people(parts: Sequence[Part]) -> bool:
     owners = Counter(place for part in parts for place in set(map(_place, part)))
     if any(2 * sum(owners[_place(frame)] > 1 for frame in part) > len(part) >= MIN_FRAMES for part in parts):
         return True  # a stray copy or two is not enough
-    planes = [(number, plane) for number, part in enumerate(parts) for plane in by_plane(part) if _moves(plane)]
+    planes = [(number, plane) for number, part in enumerate(parts) for plane in parallel_groups(part) if _moves(plane)]
     rivals = [
         (one[0], other[0])
         for (first, one), (second, other) in combinations(planes, 2)
@@ -101,7 +101,7 @@ def _several_people(parts: Sequence[Part]) -> bool:
     if numbered and (_is_known(everything) or (len(spaces) == 1 and all(spaces))):
         return False
     # Several views, none of which goes on in another part, are a study by themselves.
-    normals = [[plane[0].normal for plane in by_plane(part)] for part in parts]
+    normals = [[plane[0].normal for plane in parallel_groups(part)] for part in parts]
     for number, views in Counter(number for number, _ in planes).items():
         others = (normal for other, found in enumerate(normals) if other != number for normal in found)
         if 1 < views < len(planes) and not any(
@@ -109,7 +109,9 @@ def _several_people(parts: Sequence[Part]) -> bool:
         ):
             return True
     # Beside one short-axis stack, like long-axis planes are repeats or the right ventricle's.
-    stacks = [plane for plane in by_plane(everything) if _moves(plane) and parallel(plane[0].normal, TOWARDS_APEX, 45)]
+    stacks = [
+        plane for plane in parallel_groups(everything) if _moves(plane) and parallel(plane[0].normal, TOWARDS_APEX, 45)
+    ]
     return bool(rivals) and len(stacks) != 1
 
 

@@ -1,4 +1,4 @@
-"""Which of a study's images are used. What was chosen, and what stands in the way, is left in the study."""
+"""Chooses which of a study's images are used, and records the notes and problems of that choice in the study."""
 
 from collections.abc import Mapping
 
@@ -7,10 +7,10 @@ import numpy as np
 from custom.data.dicom.covariates import FRONTAL
 from custom.data.dicom.headers import Frame
 from custom.data.dicom.pixels import source_of
-from custom.data.dicom.series import Series, why_not_cine
+from custom.data.dicom.series import Series, parallel_groups, why_not_cine
 from custom.data.dicom.stacks import stack
 from custom.data.dicom.studies import Study
-from custom.data.dicom.views import TOWARDS_APEX, name_views, parallel_groups
+from custom.data.dicom.views import TOWARDS_APEX, name_views
 from custom.data.subject import VIEWS, Scan
 from custom.errors import InputError
 

@@ -6,9 +6,8 @@ from pathlib import Path
 
 from custom.data.dicom.choice import choose_cines, choose_film, choose_volume
 from custom.data.dicom.headers import looks_like_dicom, redact
-from custom.data.dicom.series import short_hash, why_not_cine
+from custom.data.dicom.series import parallel_groups, short_hash, why_not_cine
 from custom.data.dicom.studies import Study, index_studies
-from custom.data.dicom.views import parallel_groups
 from custom.data.layouts.folders import files_under
 from custom.data.subject import VIEWS, Scan, SeriesRow, Subject, add_error
 from custom.data.tables.dates import read_days

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from custom.data.dicom.heartbeats import Slice, grouped, last_heartbeat, why_no_
 from custom.data.dicom.kinds import FLOW
 
 SAME_PLACE_MM = 1.0
+Plane = TypeVar("Plane", Frame, "Series")
 
 
 @dataclass(eq=False)
@@ -37,6 +38,10 @@ class Series:
         return self.slices[len(self.slices) // 2][0]
 
     @property
+    def normal(self) -> np.ndarray:
+        return self.first.normal
+
+    @property
     def number(self) -> int:
         return self.first.header.series_number
 
@@ -47,7 +52,7 @@ class Series:
 
     @property
     def method(self) -> tuple[str, bool, bool]:
-        """Series that differ in this are different measurements, though no attribute may say which."""
+        """The pulse sequence, as far as it can be told. Series that differ in it do not belong in one stack."""
         return *self.first.sequence, self.with_phase
 
     def decide(self, view: str, note: str = "") -> None:
@@ -72,22 +77,22 @@ def gather_series(frames: Iterable[Frame]) -> list[Series]:
     found = []
     for members in _by_series(list(unique.values())):
         uid = min(frame.header.series for frame in members)
-        for number, group in enumerate(by_plane(members)):
+        for number, group in enumerate(parallel_groups(sorted(members, key=lambda frame: frame.order))):
             found.append(_series(f"s{short_hash(f'{uid}/{number}')}", group))
     starts = {series: min(frames[0].timing.start for frames in series.slices) for series in found}
     timed = all(starts[s] for s in found if len(s.slices[0]) > 1) or all(starts.values())  # anonymisers blank the times
     return sorted(found, key=lambda s: (starts[s] if timed else "", s.number, starts[s], s.key))
 
 
-def by_plane(frames: Iterable[Frame]) -> list[list[Frame]]:
-    """Images with parallel planes."""
-    planes: list[list[Frame]] = []
-    for group in grouped(sorted(frames, key=lambda f: f.order), lambda f: (f.across, f.down)).values():
-        if plane := next((plane for plane in planes if parallel(plane[0].normal, group[0].normal)), None):
-            plane.extend(group)
+def parallel_groups(planes: Iterable[Plane]) -> list[list[Plane]]:
+    """The images, or the series, that are parallel to each other, in their given order."""
+    groups: list[list[Plane]] = []
+    for plane in planes:
+        if group := next((group for group in groups if parallel(group[0].normal, plane.normal)), None):
+            group.append(plane)
         else:
-            planes.append(group)
-    return planes
+            groups.append([plane])
+    return groups
 
 
 def why_not_cine(series: Series) -> str:
@@ -105,7 +110,7 @@ def why_not_cine(series: Series) -> str:
 
 
 def _by_series(frames: list[Frame]) -> Iterable[list[Frame]]:
-    """By their UIDs. Images that have one each, as some anonymisers leave them, go by what else they share."""
+    """Group images by series UID. Where an anonymiser gave each its own, group them by number and description."""
     counts = Counter(frame.header.series for frame in frames)
 
     def key(frame: Frame) -> Any:

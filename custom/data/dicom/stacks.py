@@ -19,7 +19,7 @@ def stack(members: Sequence[Series], towards: np.ndarray) -> list[Slice]:
 
     Raises InputError if slices or frames are missing beyond repair.
     """
-    normal = members[-1].first.normal * (1 if members[-1].first.normal @ towards >= 0 else -1)
+    normal = members[-1].normal * (1 if members[-1].normal @ towards >= 0 else -1)
     usual = Counter(len(frames) for series in members for frames in series.slices).most_common()
     count = median_high(length for length, votes in usual if votes == usual[0][1])
     sequences = Counter(series.method for series in members for _ in series.slices)

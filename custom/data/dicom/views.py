@@ -13,7 +13,7 @@ from itertools import combinations, product
 
 import numpy as np
 
-from custom.data.dicom.series import Series, parallel
+from custom.data.dicom.series import Series, parallel, parallel_groups
 
 TOWARDS_APEX = np.array([0.63, -0.58, -0.52]) / np.linalg.norm([0.63, -0.58, -0.52])  # left, anterior, inferior
 # Each plane's normal, in degrees around the long axis from the direction of the head towards the right ventricle.
@@ -31,17 +31,6 @@ _MIRRORS = {
 }
 _NO_MIRROR = np.ones(3)
 Verdicts = dict[Series, tuple[str, str]]  # a view, and a note
-
-
-def parallel_groups(cines: Sequence[Series]) -> list[list[Series]]:
-    """Series with parallel slices, in their given order."""
-    groups: list[list[Series]] = []
-    for series in cines:
-        if group := next((g for g in groups if parallel(g[0].first.normal, series.first.normal)), None):
-            group.append(series)
-        else:
-            groups.append([series])
-    return groups
 
 
 def name_views(cines: Sequence[Series]) -> np.ndarray:
@@ -80,7 +69,7 @@ def _read_views(cines: Sequence[Series], mirror: np.ndarray) -> Verdicts:
     undecided = [series for series in cines if not series.view and series not in verdicts]
     named = [series for series in cines if series.view in _TURNS]
     if stack := given or [series for series, (view, _) in verdicts.items() if view == "sax"]:
-        axis = stack[-1].first.normal
+        axis = stack[-1].normal
         if mirror is _NO_MIRROR or parallel(axis, TOWARDS_APEX * mirror, _AXIS_TOLERANCE):
             middle = np.mean([frames[0].centre for series in stack for frames in series.slices], axis=0)
             verdicts |= _long_axes(undecided, named, axis, middle, mirror, stack)
@@ -100,7 +89,7 @@ def _drop_copies(group: Sequence[Series]) -> None:
 
 
 def _places(group: Sequence[Series]) -> int:
-    normal = group[0].first.normal
+    normal = group[0].normal
     depths = sorted(normal @ frames[0].centre for series in group for frames in series.slices)
     return 1 + int((np.diff(depths) > 2).sum())
 
@@ -109,7 +98,7 @@ def _find_short_axis(cines: Sequence[Series], mirror: np.ndarray) -> Verdicts:
     stacks = [
         group
         for group in parallel_groups(cines)
-        if _places(group) >= 3 and parallel(group[0].first.normal, TOWARDS_APEX * mirror, _AXIS_TOLERANCE)
+        if _places(group) >= 3 and parallel(group[0].normal, TOWARDS_APEX * mirror, _AXIS_TOLERANCE)
     ]
     if not stacks:
         return {}
@@ -119,7 +108,7 @@ def _find_short_axis(cines: Sequence[Series], mirror: np.ndarray) -> Verdicts:
     return {
         series: ("sax", "") if series in chosen else ("ignore", "another short-axis acquisition")
         for series in cines
-        if parallel(series.first.normal, chosen[0].first.normal, 20)
+        if parallel(series.normal, chosen[0].normal, 20)
     }
 
 

@@ -1,6 +1,5 @@
 """Zipped studies. Each archive is unpacked once, into the user's private cache, and then counts as a folder."""
 
-import hashlib
 import os
 import re
 import shutil
@@ -12,6 +11,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from custom.data.digests import digest, file_stamp
 from custom.data.home import home
 from custom.data.layouts.folders import ARCHIVE, MAX_FILES, SCAN_SUFFIXES, Folder, files_under
 from custom.data.names import suffix_of
@@ -22,7 +22,7 @@ _KEPT_SECONDS = 7 * 86400  # since its last use
 
 
 def add_archives(folder: Folder) -> None:
-    """Put the files of a folder's archives among its own, unless they lie unpacked beside it."""
+    """Add the contents of a folder's archives to its files, except where an archive is already unpacked beside them."""
     for archive in [file for file in folder.files if ARCHIVE.search(file.name)]:
         name = ARCHIVE.sub("", archive.name)
         scans = (member for member in _first_names(archive) if suffix_of(member) in SCAN_SUFFIXES)
@@ -51,9 +51,7 @@ def _first_names(archive: Path) -> list[str]:
 
 
 def unpack(archive: Path) -> Path:
-    status = archive.stat()
-    stamp = repr([str(archive.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns])
-    store, key = home() / "unpacked", hashlib.sha256(stamp.encode()).hexdigest()[:16]
+    store, key = home() / "unpacked", digest(file_stamp(archive.resolve()))
     try:
         store.mkdir(0o700, parents=True, exist_ok=True)
         # A folder's name ends in the number of its files, which shows whether something has cleared a part of it.

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -79,7 +78,9 @@ def read_group_tables(files: list[Path]) -> list[Subject]:
     for file in files:
         for where, name, values in _rows(file):
             blank = Subject(subject=name, patient=name, scans=[], covariates={}, measures={})
-            subject = subjects.setdefault(name.casefold(), blank)
+            # A spreadsheet may have turned 0050002 into 50002 in one of the tables.
+            subject = subjects.setdefault(loose(name), blank)
+            subject["subject"] = subject["patient"] = max(subject["subject"], name, key=len)
             problems = []
             for heading, value in values.items():
                 measure = names.setdefault(measure_key(heading), heading)
@@ -91,20 +92,7 @@ def read_group_tables(files: list[Path]) -> list[Subject]:
                     problems.append(f"{where}: {name} has a second value of {heading}. Keep one row, or one atlas.")
             for problem in problems[:1]:
                 add_error(subject, problem)
-    return sorted(_with_ids_mended(list(subjects.values())), key=lambda subject: subject["subject"])
-
-
-def _with_ids_mended(subjects: list[Subject]) -> list[Subject]:
-    """A spreadsheet may have turned 0050002 into 50002 in one table. Then the two share hardly a measure."""
-    alike = defaultdict[str, list[Subject]](list)
-    for subject in sorted(subjects, key=lambda subject: -len(subject["subject"])):
-        group = alike[loose(subject["subject"])]
-        shared = group[0]["measures"].keys() & subject["measures"].keys() if group else ()
-        if group and len(shared) < _FEWEST_MEASURES and "error" not in subject:
-            group[0]["measures"] |= subject["measures"]
-        else:
-            group.append(subject)
-    return [subject for group in alike.values() for subject in group]
+    return sorted(subjects.values(), key=lambda subject: subject["subject"])
 
 
 def _rows(file: Path) -> Iterator[tuple[str, str, dict[str, float | ValueError | None]]]:

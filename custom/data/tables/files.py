@@ -10,7 +10,7 @@ from custom.data.layouts.folders import ARCHIVE, files_under, scan_files
 from custom.data.names import safe_name, stem_of
 from custom.data.subject import VIEWS, Mask, Scan, Subject, add_error
 from custom.data.tables.rows import IMAGE_COLUMNS, MASK_COLUMNS, Row, Rows, annotate, file_problem
-from custom.data.voxels import give_voxel_size, parse_voxel_size
+from custom.data.voxels import amend_header, parse_voxel_size
 from custom.errors import InputError
 
 
@@ -41,7 +41,7 @@ def subjects_of(rows: Rows, open_folder: Callable[..., list[Scan]]) -> list[Subj
 
 
 def _complete_names(rows: Rows) -> None:
-    """Where the column image has only names, and no file of them lies beside the table, look for them further down."""
+    """If the column `image` has bare names of files that are not beside the table, look for those in subfolders."""
     named = [row for row in rows if row.get("image")]
     if not named or any(
         re.search(r"[/\\]", r["image"]) or os.path.lexists(rows.path.parent / r["image"]) for r in named
@@ -90,7 +90,7 @@ def attach_files(subject: Subject, row: Row, folder: Path) -> None:
     """Give a subject that has its scans the masks and other files that its row names."""
     try:
         for scan in subject["scans"] if row.get("voxel_size") else ():
-            give_voxel_size(scan, parse_voxel_size(row["voxel_size"]))
+            amend_header(scan, voxel_size=parse_voxel_size(row["voxel_size"]))
     except InputError as error:
         add_error(subject, f"{row.where}: {error}")
     if row.get("node_features"):

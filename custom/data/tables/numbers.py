@@ -16,16 +16,16 @@ _COUNTERS = re.compile(
     r"(time|t|tr|sec|seconds|frame|vol|volume|scan|index|time.?point|row|sample|onset)s?([ _(\[].*)?"
 )
 _ID_HEADING = re.compile(r"(?<![a-z])(subject|patient|participant|label|age|sex|e?id)(?![a-z])", re.I)
-_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])|#{4,}")
-
+# What stands where a number should: infinity, a scrubbed frame, or a spreadsheet's error, which is refused by its line.
+_NO_NUMBER = re.compile(r"[+-]?inf(inity)?|nan|#?n/?a|#[a-z/0]+[!?]", re.I)
 Names = list[str] | None
 
 
 def read_numbers(path: Path) -> tuple[np.ndarray, Names, Names]:
     """The values, with NaN for gaps, and the names of the rows and of the columns where the file has them."""
     rows = _without_last_separator(read_cells(path, spaces=True)[0])
-    start = _first_of_numbers(path, rows)
-    body = {number: row for number, row in rows.items() if number >= start and not _is_comment(row)}
+    body = _from_first_numbers(path, {number: row for number, row in rows.items() if not _is_comment(row)})
+    start = min(body)
     width = max(map(len, body.values()))
     above = [[cell.lstrip("# ") for cell in row[row[0] == "#" :]] for n, row in rows.items() if n < start]
     if _starts_with_header(list(body.values()), width):
@@ -43,7 +43,7 @@ def read_numbers(path: Path) -> tuple[np.ndarray, Names, Names]:
     if not kept:
         raise InputError(f"{path} holds no columns of measurements. Give a delimited text file of numbers.")
     values = _parsed(path, {number: [row[n] for n in kept if n < len(row)] for number, row in body.items()})
-    # What counts along with its rows, as in 12[?], names nothing.
+    # AFNI's column of sub-bricks, as in 12[?], holds no names.
     names = [columns[n] for n in texts if n < kept[0] and not re.match(r"\d+[\[:/-]", columns[n][0])]
     named = [titles[index] or "" for index in kept]
     distinct = [column for column in names if len(set(column)) > len(column) / 3]
@@ -64,7 +64,7 @@ def holds_numbers(path: Path) -> bool:
 
 
 def _is_number(cell: str) -> bool:
-    return looks_numeric(cell) or cell.lower().lstrip("+-") in ("inf", "infinity")
+    return looks_numeric(cell) or bool(_NO_NUMBER.fullmatch(cell))
 
 
 def _is_word(cell: str) -> bool:
@@ -73,14 +73,11 @@ def _is_word(cell: str) -> bool:
 
 def _is_comment(row: list[str]) -> bool:
     """`# text` is one. A row of numbers whose first cell is `#DIV/0!` is not."""
-    if not row[0].startswith("#") or _SPREADSHEET_ERROR.fullmatch(row[0]):
-        return False
-    return row[0][:2].strip() == "#" or not any(map(_is_number, row))
+    return row[0][:2].strip() == "#" or (row[0].startswith("#") and not any(map(_is_number, row)))
 
 
 def _is_text(column: list[str]) -> bool:
-    words = (cell for cell in column if not is_gap(cell) and not _SPREADSHEET_ERROR.fullmatch(cell))
-    return not any(map(_is_number, column)) and any(words)
+    return not any(map(looks_numeric, column)) and any(map(_is_word, column))
 
 
 def _counts(cells: list[str]) -> bool:
@@ -106,24 +103,21 @@ def _without_last_separator(rows: Cells) -> Cells:
     return rows
 
 
-def _first_of_numbers(path: Path, rows: Cells) -> int:
-    """The first row that is no title, header or row of units. One with a faulty cell counts, so that it is named."""
-    rows = {number: row for number, row in rows.items() if not _is_comment(row)}
-    width = max(map(len, list(rows.values())[-5:]), default=0)
-    usual = min((sum(map(_is_word, row)) for row in list(rows.values())[-5:] if any(map(_is_number, row))), default=0)
-    for number, row in rows.items():
+def _from_first_numbers(path: Path, rows: Cells) -> Cells:
+    """Without the titles, headers and units at the top. A row with one faulty cell stays, so that it is named."""
+    last = [row for row in list(rows.values())[-5:] if any(map(_is_number, row))]
+    usual = min((sum(map(_is_word, row)) for row in last), default=0)  # the columns of text
+    for start, row in rows.items():
         numbers, words = sum(map(_is_number, row)), sum(map(_is_word, row))
-        scrubbed = any(cell.lower().lstrip("#") in ("nan", "na", "n/a") for cell in row)
-        faulty = len(row) == width and any(re.fullmatch(r"\W?\d+[.,]\d+\W?|#[A-Z/0]+[!?]", cell) for cell in row[1:])
-        if (words <= usual and (numbers or scrubbed)) or numbers > words or (faulty and all(row[2:]) and width > 2):
-            return number
+        if numbers > words or (numbers and words <= usual):
+            return {number: row for number, row in rows.items() if number >= start}
     raise InputError(f"{path} holds no rows of numbers. Give a delimited text file of numbers.")
 
 
 def _starts_with_header(rows: list[list[str]], width: int) -> bool:
-    """Whether the first row numbers the regions. In a square of counts, such a row is data."""
+    """Whether the first row of numbers holds the regions' IDs. In a square matrix of counts it is data."""
     first, second = rows[0], rows[min(1, len(rows) - 1)]
-    cornered = not first[0] or (_is_word(first[0]) and not _SPREADSHEET_ERROR.fullmatch(first[0]))
+    cornered = not first[0] or _is_word(first[0])
     if len(first) != width or len(rows) < 2 or (len(rows) == width and not cornered):
         return False
     ids = all(cell.isdigit() for cell in first[1:]) and len(set(first)) == width > 3 and "." not in first[0]
