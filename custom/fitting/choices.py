@@ -13,6 +13,7 @@ from monai.optimizers import WarmupCosineSchedule
 from torch import Tensor, nn
 from torch.nn import functional
 
+from custom.data.datasets import SubjectDataset
 from custom.networks.medidl.erasure import residuals
 from custom.networks.medidl.model import INNER_FOLDS
 from custom.networks.statistics import sum_over_processes
@@ -21,6 +22,14 @@ from custom.processes import rank_and_world
 SHRINKAGES = (0.3, 0.6, 0.85)
 _SHARES = (0.0, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0)
 _TRIALS = 4
+
+
+def patient_numbers(dataset: SubjectDataset, targets: Tensor) -> Tensor:
+    """(N,): patients numbered in the order of their `targets` (N,), so that dealing them gives stratified folds."""
+    rows = zip(targets.tolist(), (subject["patient"] for subject in dataset.data), strict=True)
+    ordered = dict.fromkeys(patient for _, patient in sorted(rows))
+    numbers = {patient: place for place, patient in enumerate(ordered)}
+    return torch.tensor([numbers[subject["patient"]] for subject in dataset.data], device=targets.device)
 
 
 def merit(scores: Tensor, outcomes: Tensor, design: Tensor) -> float:
@@ -42,7 +51,7 @@ class VoteTrials:
     """Trains copies of the graph encoder and the disease head on inner folds, to see how much they add.
 
     Args:
-        loss: the run's own.
+        loss: the same as the run's.
         steps: the run's number of updates. A copy has fewer subjects, and takes fewer in proportion.
     """
 

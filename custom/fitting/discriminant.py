@@ -41,10 +41,15 @@ def fit_anatomy(network: MoViDNet, dataset: SubjectDataset, names: Sequence[str]
     ]
 
 
+def stand_ins(names: Sequence[str]) -> Tensor:
+    """(M, M): whether the row's sign counts only where the column's is absent."""
+    return torch.tensor([[describe_sign(name).unless == other for other in names] for name in names])
+
+
 def unfitted(names: Sequence[str], classes: int) -> Discriminant:
     """A discriminant that knows which of these signs stand in for others, and which need the whole heart."""
     model, of_stack = Discriminant(len(names), classes), sign_names(views=())
-    model.yields_to.copy_(torch.tensor([[describe_sign(name).unless == other for other in names] for name in names]))
+    model.yields_to.copy_(stand_ins(names))
     model.whole.copy_(torch.tensor([name in of_stack for name in names]))
     return model
 

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from custom.data.cache import SampleCache
 from custom.data.datasets import SubjectDataset
 from custom.data.samplers import Draw
-from custom.fitting.choices import SHRINKAGES, VoteTrials, linear_merit
+from custom.fitting.choices import SHRINKAGES, VoteTrials, linear_merit, patient_numbers
 from custom.metrics.calibration import fit_scale_and_bias
 from custom.networks.medidl.logistic import LogisticBaseline
 from custom.networks.medidl.model import MedIDL, outcomes_of
@@ -86,14 +86,6 @@ def _fit_inputs(network: Any, dataset: SubjectDataset) -> torch.device:
     return next(network.parameters()).device
 
 
-def _patient_numbers(dataset: SubjectDataset, targets: Tensor) -> Tensor:
-    """(N,): they count in the order of the `targets` (N,), so that dealing them out gives stratified folds."""
-    rows = zip(targets.tolist(), (subject["patient"] for subject in dataset.data), strict=True)
-    ordered = dict.fromkeys(patient for _, patient in sorted(rows))
-    numbers = {patient: place for place, patient in enumerate(ordered)}
-    return torch.tensor([numbers[subject["patient"]] for subject in dataset.data], device=targets.device)
-
-
 def _remembering(network: MedIDL, dataset: SubjectDataset) -> Callable[[Tensor], Tensor]:
     """The network's `encode`. A pretrained encoder is slow and the same in every fold, so its output is cached."""
     if dataset.cache is None or not hasattr(network.encoder, "repository"):
@@ -120,7 +112,7 @@ def _processing_effects(network: MedIDL, dataset: SubjectDataset, encode: Callab
 def _fit_features(network: MedIDL, dataset: SubjectDataset, **modules: Any) -> dict[str, Tensor]:
     device, encode = network.control_mean.device, _remembering(network.eval(), dataset)
     found = _encode(dataset, device, z=encode, **modules)
-    found["patient"] = _patient_numbers(dataset, found["target"])
+    found["patient"] = patient_numbers(dataset, found["target"])
     known = found["z"], found["covariate_values"], found["target"], found["patient"]
     found["evidence"] = network.fit_features(*known, ignored=_processing_effects(network, dataset, encode))
     return found
@@ -143,7 +135,7 @@ def _choose_shrinkage(network: MedIDL, dataset: SubjectDataset) -> None:
         network.encoder.shrinkage.fill_(shrinkage)
         device = _fit_inputs(network, dataset)
         found = _encode(dataset, device, z=network.encode)
-        patients = _patient_numbers(dataset, found["target"])
+        patients = patient_numbers(dataset, found["target"])
         merits.append(linear_merit(network, found["z"], found["covariate_values"], found["target"], patients))
     network.encoder.shrinkage.fill_(SHRINKAGES[int(np.argmax(merits))])
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from custom.data.datasets import SubjectDataset
-from custom.heart.signs import describe_sign
+from custom.fitting.choices import patient_numbers
+from custom.fitting.discriminant import stand_ins
 from custom.networks.cine.discriminant import FEWEST_PEOPLE
 from custom.networks.cine.regression import SignRegression
 from custom.targets import Target
@@ -23,15 +24,10 @@ def fit_number_anatomy(network: Any, dataset: SubjectDataset, names: Sequence[st
     if network.anatomy is None:
         return []
     samples: Any = (dataset[index] for index in range(len(dataset)))
-    signs, values = (
-        torch.stack([sample["signs"] for sample in samples]),
-        target.fitted(dataset.data).encode(dataset.data),
-    )
-    rows = sorted(zip(values.tolist(), (subject["patient"] for subject in dataset.data), strict=True))
-    numbers = {patient: number for number, patient in enumerate(dict.fromkeys(patient for _, patient in rows))}
-    model = SignRegression(len(names))
-    model.yields_to.copy_(torch.tensor([[describe_sign(name).unless == other for other in names] for name in names]))
-    network.crossed = fit_regression(model, signs, values, torch.tensor([numbers[s["patient"]] for s in dataset.data]))
+    signs = torch.stack([sample["signs"] for sample in samples])
+    values, model = target.fitted(dataset.data).encode(dataset.data), SignRegression(len(names))
+    model.yields_to.copy_(stand_ins(names))
+    network.crossed = fit_regression(model, signs, values, patient_numbers(dataset, values))
     network.anatomy.load_state_dict(model.state_dict())
     if network.crossed is None:
         return ["The images alone decide, since the hearts' measurements say too little of the target."]

@@ -9,7 +9,8 @@ import torch
 from custom.data import write_connectomes, write_phantom
 from custom.errors import InputError
 from custom.runs import predict
-from custom.runs.in_process import run_bundle
+from custom.runs.in_process import open_bundle, run_bundle
+from custom.studies.cross_validation import plan_folds
 from tests.brain_tables import write_tables
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, study, train
 
@@ -109,6 +110,19 @@ def test_an_ablation_on_graphs_compares_errors(tmp_path):
 def test_the_wrong_kind_of_column_names_the_other_setting(cohort, tmp_path, settings, message):
     with pytest.raises(InputError, match=message):
         run_bundle(BUNDLES / BUNDLE, "train.json", dataset_dir=cohort, output_dir=tmp_path / "run", **settings)
+
+
+def test_a_pretraining_with_the_target_has_movids_folds(tmp_path):
+    folder = write_phantom(tmp_path / "data", 21, views=["4ch"], frames=2, masks=None)
+    table = pd.read_csv(folder / "subjects.csv").drop(columns="label")
+    table.assign(ef=[None, *range(20)]).to_csv(folder / "subjects.csv", index=False)
+
+    def folds_of(bundle, target):
+        job = open_bundle(BUNDLES / bundle, "train.json", dataset_dir=folder, target=target, folds=2)
+        return [{subject["subject"] for subject in test} for test in plan_folds(job.wiring).values()]
+
+    wanted = folds_of("movid_classification", "ef")
+    assert folds_of("mae_pretraining", None) != wanted == folds_of("mae_pretraining", "ef")
 
 
 def test_movid_predicts_an_ejection_fraction_from_its_measurements(tmp_path):

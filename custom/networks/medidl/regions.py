@@ -58,7 +58,7 @@ class _MLP(_GIN):
         return self.update(nodes)
 
 
-_OWN = 0.2  # how fast a region's own weights learn, beside the shared ones
+_REGIONAL_RATE = 0.2  # how fast each region's separate weights learn, beside the shared ones
 _LAYERS = {"region_gin": _GIN, "gcn": _GCN, "gat": _GAT, "sage": _SAGE, "mlp": _MLP}
 
 
@@ -95,7 +95,7 @@ class RegionEncoder(nn.Module):
         # Where each entry of the graph lies among the features, counted from 1.
         self.register_buffer("places", torch.cat([edges + edges.T, nodes], dim=1), persistent=False)
         self.shared = nn.Parameter(0.1 * torch.randn(columns, channels) / math.sqrt(columns))
-        self.own = nn.Parameter(torch.zeros(regions, columns, channels))
+        self.own = nn.Parameter(torch.zeros(regions, columns, channels))  # each region's; saved weights bear this name
         self.layers = nn.ModuleList(_LAYERS[layer](channels) for _ in range(2))
         self.readout = nn.Linear(regions * channels, width)
 
@@ -121,7 +121,7 @@ class RegionEncoder(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         features = functional.pad(features * math.sqrt(self.places.numel() / 2), (1, 0))
         rows = features.index_select(1, self.places.flatten()).unflatten(1, self.places.shape)
-        nodes = torch.einsum("bnk,nkc->bnc", rows, self.shared + _OWN * self.own).contiguous()
+        nodes = torch.einsum("bnk,nkc->bnc", rows, self.shared + _REGIONAL_RATE * self.own).contiguous()
         if self.training:
             kept = global_rand(*nodes.shape[:2], 1, device=nodes.device) >= self.dropout
             nodes = nodes * kept / (1 - self.dropout)
