@@ -32,6 +32,13 @@ def test_tables_are_joined_by_subject(folder):
     assert (inputs["modality"], inputs["head_size"], inputs["shape"]) == ("freesurfer", "SupraTentorialVol", [1, 26])
 
 
+@pytest.mark.parametrize("corner", ["lh.aparc.thickness", "lh.aparc.a2009s.thickness", "lh.BA_exvivo.thickness"])
+def test_a_region_that_starts_like_an_atlas_is_a_measure(tmp_path, corner):
+    names = [f"lh_{name}_thickness" for name in ("bankssts", "BA1_exvivo", "BA44_exvivo", "cuneus", "insula")]
+    pd.DataFrame([[2.5] * 5], pd.Index(["s1"], name=corner), names).to_csv(tmp_path / "lh.txt", sep="\t")
+    assert read_cohort(tmp_path)[0]["measures"] == dict.fromkeys(names, 2.5)
+
+
 SAVED = {
     "shuffled": lambda t, f: t.iloc[::-1, ::-1].to_csv(f, sep="\t"),
     "spaces": lambda t, f: t.to_csv(f, sep=" "),

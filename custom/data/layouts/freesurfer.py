@@ -34,7 +34,7 @@ _SPELLINGS = {
     "^(etiv|icv|estimatedtotalintracranialvol)$": "intracranialvol",
     r"^x(?=\d)": "",
 }
-_SUBJECT = re.compile(r"measure_\w+|[lr]h_(aparc|ba)\w*|(subject|participant|subj|sub)_?(id)?|id")
+_SUBJECT = re.compile(r"measure_\w+|[lr]h_(aparc|ba_)\w*|(subject|participant|subj|sub)_?(id)?|id")
 _SUFFIXES = (*TABLE_SUFFIXES, ".txt", ".stats", ".table", ".dat")
 _FEWEST_MEASURES, _MOST_FILES = 5, 100
 _ROUNDING = 1e-3  # tables repeat a measure with different numbers of digits
