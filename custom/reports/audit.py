@@ -88,7 +88,7 @@ def _shortcuts(page: Page, audit: dict[str, Any]) -> None:
             )
         )
         if any(pd.isna(row[key]) for row in rows):
-            page.text("A row has no score where hardly any subjects who are alike in it have different labels.")
+            page.text("A row has no score where hardly any subjects who are alike in it differ in what is predicted.")
     for opening, names in notes.items():
         if names:
             page.text(f"{opening}: {', '.join(names)}.")

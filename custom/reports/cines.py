@@ -113,7 +113,10 @@ def view_scores(page: Page) -> None:
     rows = [(f"the {branch} branch alone", row) for branch, row in page.metrics["branches"].items()]
     rows += [(" + ".join(row["views"]), row) for row in page.metrics["view_subsets"]]
     page.heading("Scores of the parts")
-    page.text("The same model, given only one branch or only some views. A row counts the subjects who have any.")
+    page.text(
+        "The same model, given only one branch or only some views. A row counts the subjects who have any. "
+        "The images' answers are not calibrated here, so they may rank subjects well and still be far off."
+    )
     if (page.folder / "explanations.csv").exists():
         page.note("The views' rows are the image branch's, since the anatomy branch reads the whole heart.")
     lines = [

@@ -14,7 +14,7 @@ from custom.networks.calibration import Calibration
 from custom.networks.numbers import NumberCalibration, Warp
 
 _ABOUT_EQUAL = 1.5  # the ratio of the commonest to the rarest class up to which the likeliest class is called
-_FEWEST = 30  # held-out subjects, from whom a number's slope and bias are learned
+_FEWEST = 8  # held-out subjects, from whom a number's slope and bias may be learned
 
 
 class HeldOut(NamedTuple):
@@ -72,13 +72,17 @@ def fit_number(calibration: NumberCalibration, training: Tensor, truth: Tensor, 
     warp = Warp().fit(training)  # on the processor, wherever the network is
     calibration.warp.load_state_dict(warp.state_dict())
     wanted, given = warp.encode(truth).numpy(), scores.double().numpy()
-    scale, bias = 1.0, 0.0
+    scale, bias, errors = 1.0, 0.0, wanted - given
     if crossed or len(given) >= _FEWEST:
         # A falling line would only turn chance into a prediction.
-        scale = max(np.cov(given, wanted, bias=True)[0, 1] / max(given.var(), 1e-12), 1e-3)
-        bias = wanted.mean() - scale * given.mean()
+        slope = max(np.cov(given, wanted, bias=True)[0, 1] / max(given.var(), 1e-12), 1e-3)
+        missed = wanted - wanted.mean() - slope * (given - given.mean())
+        if not crossed:  # validation subjects are few, so each is judged by the line through the others
+            missed /= (1 - (1 + (given - given.mean()) ** 2 / max(given.var(), 1e-12)) / len(given)).clip(min=1e-3)
+        if crossed or missed @ missed < errors @ errors:
+            scale, bias, errors = slope, wanted.mean() - slope * given.mean(), missed
     predicted = scale * given + bias
-    margin = interval_margin(wanted - predicted if len(given) else warp.encode(training).numpy())
+    margin = interval_margin(errors if len(given) else warp.encode(training).numpy())
     usual = (0.0, 1.0)
     if len(set(wanted)) > 2:
         truths, answers = (warp.decode(torch.from_numpy(values)).numpy() for values in (wanted, predicted))

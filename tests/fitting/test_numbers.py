@@ -34,6 +34,18 @@ def test_intervals_hold_on_new_subjects_despite_an_outlier(shape):
     assert error < 0.95 * (truth[1000:] - truth.median()).abs().mean()
 
 
+def test_eight_validation_subjects_stretch_a_timid_networks_answers_and_the_intervals_hold():
+    torch.manual_seed(0)
+    calibration, errors, held = NumberCalibration(1).eval(), [], []
+    for signal, noise in torch.randn(100, 2, 200).double():
+        truth, scores = 50 + 10 * (0.85 * signal + 0.53 * noise), 0.25 * signal[:, None]
+        fit_number(calibration, truth[8:48], truth[:8], scores[:8, 0], crossed=False)
+        low, high = calibration.interval(scores[48:])["interval"].T
+        errors.append((calibration(scores[48:])[:, 0] - truth[48:]).abs().mean())
+        held.append(((low <= truth[48:]) & (truth[48:] <= high)).double().mean())
+    assert np.mean(errors) < 5.7 and 0.86 < np.mean(held) < 0.95  # unstretched, the error is 6.6
+
+
 @given(st.lists(st.floats(-1e4, 1e4, width=32), min_size=2, max_size=30))
 def test_a_warp_keeps_the_order_and_stays_finite(values):
     values = torch.tensor(sorted(values)).double()
