@@ -1,4 +1,4 @@
-"""The short commands, which run a bundle's configs. Whatever can be answered without torch is answered first."""
+"""The short commands, which run a bundle's configs. Help and typing errors are answered before torch is imported."""
 
 import argparse
 import json
@@ -146,7 +146,7 @@ def _help(name: str, described: dict[str, str], values: dict[str, Any]) -> str:
 def _run(
     command: Command, files: Sequence[Path], options: dict[str, str], texts: dict[str, str], any_cohort: bool
 ) -> None:
-    """Those `options` that are also in `texts` stay text. The others are read as Python values."""
+    """Run the configs. The `options` that are also in `texts` stay text, and the others are read as Python values."""
     if sys.stderr.isatty():
         print("Loading MONAI…", end="\r", file=sys.stderr, flush=True)
     # A user's own config may name any part of MONAI.

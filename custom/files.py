@@ -1,4 +1,4 @@
-"""Result files. Each appears whole or not at all, and none takes the place of a user's."""
+"""Reads and writes result files. Each is written whole or not at all, and never replaces a file of the user's."""
 
 import hashlib
 import json
@@ -72,7 +72,7 @@ class Ledger:
             self._append(path, [note])
 
     def notes(self, path: Path) -> list[Any]:
-        """From the oldest to the latest."""
+        """The notes on `path`, from the oldest to the latest."""
         return [facts[0] for facts in self._lines.get(self._name(path), ()) if len(facts) == 1]
 
     def noted(self, **wanted: Any) -> list[Path]:
@@ -85,7 +85,7 @@ class Ledger:
 
     @property
     def _lines(self) -> dict[str, list[list[Any]]]:
-        """With what has been added since the last look, by this process or another."""
+        """The ledger's lines by file name. Those that any process has added since the last call are read first."""
         with self._reading, suppress(FileNotFoundError), self.file.open("rb") as file:
             file.seek(self._read)
             for line in file.read().splitlines():

@@ -1,4 +1,4 @@
-"""Subjects as samples: a cached, deterministic stage, then one that is seeded for each draw."""
+"""Datasets that turn subjects into samples: first the cached preprocessing, then a seeded augmentation."""
 
 import math
 import time

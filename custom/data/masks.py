@@ -85,7 +85,7 @@ def _on_grid(mask: Image, image: Image, cropped: bool) -> np.ndarray:
 
 
 def _grids(image: Image) -> list[np.ndarray]:
-    """Where the image lies for us, and where ITK and so 3D Slicer may put one whose header is in two minds."""
+    """Our affine for the image, and the one that ITK and 3D Slicer may use if its header holds two or none."""
     if image.header is None or "qform_code" not in image.header:
         return [image.affine]
     if image.header["qform_code"]:

@@ -116,7 +116,7 @@ def names_person(heading: str) -> bool:
 
 
 def is_numbering(heading: str) -> bool:
-    """Whether the heading is like "hospital number", which may number hospitals or their patients."""
+    """Whether the heading ends in a word such as ID, number or code, as "hospital number" does."""
     return bool(_NUMBERED.fullmatch(letters(heading)))
 
 

@@ -136,7 +136,7 @@ def _looks_issued(heading: str, values: list[Any], labels: list[Any], sexes: lis
 
 
 def _steps(numbers: np.ndarray) -> np.ndarray:
-    """Without the step of a measure that is rounded to fives or thousands."""
+    """The numbers divided by their common step, since a measure may be rounded to fives or thousands."""
     return numbers / max(np.gcd.reduce(numbers.clip(max=2**62).astype(np.int64)), 1)
 
 
@@ -156,7 +156,7 @@ def _too_evenly(numbers: np.ndarray) -> bool:
 
 
 def _agreement(values: Sequence[Any], traits: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-    """With the rows in order of value, whether each has its predecessor's trait: at one value, and at a step."""
+    """Whether neighbouring rows, sorted by value, share the trait: for pairs of one value, and for pairs of two."""
     groups = defaultdict(list)
     for index in np.random.default_rng(0).permutation(len(values)):
         if traits[index] is not None:
@@ -167,7 +167,7 @@ def _agreement(values: Sequence[Any], traits: Sequence[Any]) -> tuple[np.ndarray
 
 
 def _follows(values: Sequence[Any], traits: Sequence[Any]) -> bool:
-    """Whether a value all but fixes the trait, while the next value says much less. With a score, it says as much."""
+    """Whether rows of one value nearly always share the trait, and those of neighbouring values much less often."""
     from scipy.stats import fisher_exact  # slow to load, and only a split needs it
 
     within, between = _agreement(values, traits)

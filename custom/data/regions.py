@@ -1,4 +1,4 @@
-"""The regions of a matrix: which axis they lie on, and how they answer to those of a trained model."""
+"""Finds the axis of a matrix that holds the regions, and matches those to the regions of a trained model."""
 
 import logging
 import re

@@ -1,4 +1,4 @@
-"""What a reader finds worth saying only once it has the pixels, and that belongs among its subject's notes."""
+"""Notes that arise while a scan's pixels are read. A dataset collects them, and files them under their subject."""
 
 import logging
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ _heard: ContextVar[list[str] | None] = ContextVar("remarks", default=None)
 
 
 def remark(text: str) -> None:
-    """Logged, unless someone is collecting."""
+    """Add a note to the open `collecting` block, or log it if there is none."""
     if (heard := _heard.get()) is None:
         logging.getLogger(__name__).warning("%s.", text)
     else:

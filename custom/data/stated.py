@@ -41,7 +41,7 @@ def obey_sidecars(subject: Subject, sidecars: Sidecars, voxel_size: list[float] 
 
 
 def _number(facts: Mapping[str, Any], key: str) -> float:
-    """Its size, since some scanners give the direction of slices as a sign; 0 if it is no number."""
+    """A sidecar's number, or 0. Its sign is dropped, since some scanners use that for the direction of slices."""
     with suppress(TypeError, ValueError):
         value = abs(float(facts.get(key, 0)))
         return value if math.isfinite(value) else 0

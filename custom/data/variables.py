@@ -1,6 +1,6 @@
 """A cohort's variables: its columns and what its files say, without identifiers, each with its role.
 
-Only a confounder's values may be written anywhere. So an identifier that is not recognised stays private too.
+Only the confounders' values are written to result files, so an identifier stays private even if it is not recognised.
 """
 
 import math

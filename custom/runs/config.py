@@ -1,4 +1,4 @@
-"""A config's content: what refers to what, and users' text inside it."""
+"""Helpers for a config's content: its references, its plain values, and the quoting of users' text."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -7,7 +7,7 @@ from typing import Any
 Config = dict[str, Any]
 # `$@encoders[KEY]()` builds one of several components, each with `"_mode_": "callable"`.
 CHOICE = re.compile(r"\$@(\w+)\[(.+)\]\(\)")
-# What belongs to one run on one machine, and its value in a trained bundle.
+# The ids that belong to one run on one machine, with the values that an export resets them to.
 LOCAL: Config = {
     "bundle_root": ".",
     "dataset_dir": None,

@@ -37,9 +37,8 @@ def export_bundle(
     Args:
         frozen: the ids that were inferred from the cohort, with their values.
         data_format: what this training changes in the metadata's `network_data_format`.
-        carry: ids that name a file or a bundle which inference needs, with their values. These are copied.
-            Those that are no
-            settings are made by training, which would make them again.
+        carry: ids that name a file or a bundle which inference needs, with their values. These are copied into
+            the bundle. The saved `train.json` names a copy only if its id is a setting.
     """
     train: Config = {key: LOCAL.get(key, value) for key, value in config.items() if key != "_meta_"}
     train |= {key: literal(value) for key, value in frozen.items()}
@@ -61,7 +60,7 @@ def export_bundle(
     if (source.parent / "LICENSE").is_file():
         copy_file(source.parent / "LICENSE", folder / "LICENSE")
     for name, content in exported.items():
-        write_text(folder / "configs" / name, _formatted(content) + "\n")
+        write_text(folder / "configs" / name, json.dumps(content, indent=2) + "\n")
     write_json(folder / "configs" / "metadata.json", metadata)
     save_tensors(folder / WEIGHTS, {key: value.cpu().contiguous() for key, value in state.items()})
 
@@ -117,19 +116,8 @@ def _with_choices_made(content: Any, config: Config) -> Any:
     return {key: value for key, value in component.items() if key != "_mode_"}
 
 
-def _formatted(content: Any, indent: str = "") -> str:
-    """JSON with whatever fits a line on one."""
-    line, inner = json.dumps(content), indent + "  "
-    if len(indent + line) < 100 or not isinstance(content, dict | list):
-        return line
-    if isinstance(content, list):
-        return "[\n" + ",\n".join(inner + _formatted(item, inner) for item in content) + f"\n{indent}]"
-    entries = (f"{inner}{json.dumps(str(key))}: {_formatted(item, inner)}" for key, item in content.items())
-    return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
-
-
 def _inert(content: Any) -> Any:
-    """MONAI evaluates metadata too, so a class name may not start with one of its signs."""
+    """MONAI evaluates metadata too, so a space goes before a class name that starts with `$`, `@` or `%`."""
     if isinstance(content, dict):
         return {key: _inert(value) for key, value in content.items()}
     return f" {content}" if isinstance(content, str) and content.startswith(("$", "@", "%")) else content

@@ -12,7 +12,7 @@ from custom.errors import InputError
 from custom.files import Ledger
 from custom.weights.storage import CHECKPOINT, WEIGHTS
 
-# Looked for before the long work. The ledger guards every other file when its turn comes.
+# A user's file of these names stops a run at its start. Any other file is checked when it is about to be replaced.
 RESULTS: tuple[str, ...] = ("run.json", "metrics.json", "report.html", "cohort.csv", "errors.csv", "embeddings.npz")
 RESULTS += ("predictions.csv", "measurements.csv", "volumes.csv", "scores.csv", "anatomy.csv", "explanations.csv")
 # What a repeated prediction leaves in place: its own record, and what `check` wrote.
@@ -22,7 +22,7 @@ TRAINED = (CHECKPOINT, str(WEIGHTS), "history.csv", "splits.csv", "LICENSE", "do
 
 @contextmanager
 def hold(folder: Path, **inputs: str | None) -> Iterator[Ledger]:
-    """Make and lock `folder`, which may be none of the settings in `inputs`."""
+    """Make and lock `folder`. It is refused if it is one of the `inputs`, which are paths by their setting."""
     for setting, other in inputs.items():
         if other and Path(other).resolve() == folder.resolve():
             raise InputError(f"output_dir is the {setting} {other}, which is never written to. Choose another.")

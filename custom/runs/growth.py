@@ -1,6 +1,6 @@
 """Which earlier subjects stay when a prediction is repeated in its folder.
 
-Those that the same `dataset_dir` no longer lists go, and so do those whose scan is now listed under another name.
+A subject is removed if its `dataset_dir` no longer lists it, or if its scan is now listed under another name.
 """
 
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from custom.runs.record import Record
 
 
 def origins_of(subjects: Sequence[Subject], dataset_dir: str | None) -> dict[str, Any]:
-    """For each subject, digests of its `dataset_dir` and of its scans. A path might name a patient."""
+    """Each subject's `dataset_dir` and scans, as digests because a path might name a patient."""
     path = Path(dataset_dir).expanduser().resolve() if dataset_dir else None
     source = path and digest(str(path.parent if path.stem == "subjects" and path.is_file() else path))
     scans = ([] if "error" in subject else sorted(scan_digests(subject, voxels=False)) for subject in subjects)
@@ -27,7 +27,7 @@ def origins_of(subjects: Sequence[Subject], dataset_dir: str | None) -> dict[str
 
 
 def keep_others(folder: Path, before: Record, now: Record) -> pd.DataFrame:
-    """Withdraw the results of the subjects that go. Returns the rows of `cohort.csv` for the unlisted that stay."""
+    """Delete the results of removed subjects. Returns the rows of `cohort.csv` for those from other folders."""
     archive, listed = Archive(folder), now["origins"]
     cohort = read_csv(file) if (file := folder / "cohort.csv").is_file() else pd.DataFrame(columns=["subject"])
     sources = {origin["source"] for origin in listed.values()} - {None}
@@ -51,6 +51,6 @@ def keep_others(folder: Path, before: Record, now: Record) -> pd.DataFrame:
 
 
 def _origins_in_format_2(before: Record, listed: dict[str, Any], sources: set[str]) -> dict[str, Any]:
-    """It kept only the names in the last `dataset_dir`. That is taken for today's if it has half of those."""
+    """Format 2 did not record its `dataset_dir`. Today's is taken to be the same if it has half of the same names."""
     same = 2 * len(before["data"].keys() & listed.keys()) >= len(before["data"])
     return {name: {"source": source, "scans": []} for name in before["data"] for source in sources if same}

@@ -4,7 +4,7 @@ import copy
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from monai.bundle import ConfigWorkflow
 from custom.data.cohort import read_cohort
 from custom.data.names import safe_name
 from custom.data.subject import VIEWS, Cohort, Subject
+from custom.data.tables.rows import FILE_COLUMNS
 from custom.data.target_column import mark_target
 from custom.errors import InputError, root_cause
 from custom.files import read_csv, read_npz
@@ -24,8 +25,6 @@ from custom.runs.steps import job_of
 from custom.runs.wiring import read_wiring
 
 logging.getLogger("monai.bundle.workflows").addFilter(lambda record: "is set to False" not in str(record.msg))
-
-_PATH_COLUMNS = ("image", "node_features", "confounds", *VIEWS)
 
 
 def predict(bundle_root: str | Path, inputs: Any, output_dir: str | Path | None = None) -> pd.DataFrame:
@@ -39,21 +38,24 @@ def predict(bundle_root: str | Path, inputs: Any, output_dir: str | Path | None 
         InputError: if a scan or the bundle cannot be read.
     """
     folder = Path(output_dir or tempfile.mkdtemp(prefix="clinical-bundles-"))
+    if isinstance(inputs, np.ndarray):  # MLflow's server makes an array of each value, even of one path
+        inputs = inputs.tolist() if inputs.ndim == 0 else inputs.ravel().tolist()
     try:
-        subjects = _subjects(inputs)
-        source = {"dataset_dir": inputs} if isinstance(inputs, str | Path) else {}
-        settings: Any = {"report": output_dir is not None, "subjects": subjects, "output_dir": folder} | source
-        run_bundle(Path(bundle_root), "inference.json", **settings)
-        return results_table(subjects, folder)
+        # One path is read as the command reads it, with the bundle's columns and modality.
+        one_path = isinstance(inputs, str | Path) and inputs != ""
+        source: Any = {"dataset_dir": inputs} if one_path else {"subjects": _subjects(inputs)}
+        job = run_bundle(Path(bundle_root), "inference.json", report=bool(output_dir), output_dir=folder, **source)
+        return results_table(job.get("subjects"), folder)
     finally:
         if output_dir is None and not any(folder.glob("*/*_seg.nii.gz")):
             shutil.rmtree(folder)
 
 
-def run_bundle(bundle: Path, *configs: str, **settings: Any) -> None:
+def run_bundle(bundle: Path, *configs: str, **settings: Any) -> Job:
     """`python -m monai.bundle run` in this process, with `open_bundle`'s arguments. A mistake is an `InputError`."""
     try:
-        open_bundle(bundle, *configs, **settings).run()
+        (job := open_bundle(bundle, *configs, **settings)).run()
+        return job
     except RuntimeError as error:  # as MONAI wraps whatever a step raises
         if isinstance(cause := root_cause(error), InputError):
             raise InputError(*cause.problems) from None
@@ -75,7 +77,7 @@ def open_bundle(
     if subjects is not None:
         if "target" in wiring.config and (target := wiring.get("target")):  # they were read without the bundle
             mark_target(subjects := Cohort(map(copy.deepcopy, subjects)), target, required=False)
-        # Not as content, which the run would record with every path.
+        # As a global, since MONAI would evaluate any `$` or `@` in content.
         wiring.parser.globals["given_subjects"], wiring.parser["subjects"] = list(subjects), "$given_subjects"
     if not report:
         wiring.parser["report"] = None
@@ -83,7 +85,7 @@ def open_bundle(
 
 
 def results_table(subjects: Sequence[Subject], folder: Path) -> pd.DataFrame:
-    """What an inference left in `folder`."""
+    """A row for each subject, from the result files in `folder`."""
     table = pd.DataFrame({"subject": [subject["subject"] for subject in subjects]})
     for name in ("predictions.csv", "measurements.csv"):
         if (folder / name).is_file():
@@ -97,8 +99,6 @@ def results_table(subjects: Sequence[Subject], folder: Path) -> pd.DataFrame:
 
 
 def _subjects(inputs: Any) -> list[Subject]:
-    if isinstance(inputs, np.ndarray):  # MLflow's server makes an array of each value, even of one path
-        inputs = inputs.tolist() if inputs.ndim == 0 else inputs.ravel().tolist()
     if isinstance(inputs, dict):
         inputs = pd.DataFrame({name: pd.Series(np.ravel(values)) for name, values in inputs.items()})
     elif isinstance(inputs, list) and inputs and isinstance(inputs[0], dict):
@@ -107,9 +107,8 @@ def _subjects(inputs: Any) -> list[Subject]:
         if inputs.shape[1] > 1 or inputs.columns[0] in VIEWS:
             return _of_table(inputs)
         inputs = inputs.iloc[:, 0]
-    paths: Iterable[Any] = [inputs] if isinstance(inputs, str | Path) else inputs
     subjects: dict[str, Subject] = {}
-    for subject in (subject for path in paths for subject in read_cohort(str(path), lenient=True)):
+    for subject in (subject for path in inputs for subject in read_cohort(str(path), lenient=True)):
         name, copies = subject["subject"], 1
         # Files of one name in different folders are different subjects.
         while subject["subject"] in subjects:
@@ -125,7 +124,7 @@ def _of_table(table: pd.DataFrame) -> list[Subject]:
     if "subject" not in table:
         table["subject"] = range(len(table))
     for column in table:
-        if column in _PATH_COLUMNS or str(column).startswith("mask"):
+        if column in FILE_COLUMNS:
             table[column] = [str(Path(v).absolute()) if isinstance(v, str | Path) and v else v for v in table[column]]
     with tempfile.TemporaryDirectory() as scratch:
         table.to_csv(Path(scratch) / "subjects.csv", index=False)

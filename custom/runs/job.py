@@ -27,7 +27,7 @@ from custom.runs.wiring import Wiring
 
 
 class Job:
-    """With several processes, only the first writes.
+    """Holds the output folder, takes the steps and reports. With several processes, only the first writes.
 
     Args:
         wiring: the config.
@@ -43,7 +43,8 @@ class Job:
         self.metrics: dict[str, Any] = {}
         self.tracker = Tracker(OFF)
         self.writes = rank_and_world()[0] == 0
-        self.done = False  # whether this process skips the remaining steps
+        self.finished = False  # the folder holds this very run already, so no further step is taken
+        self._idle = False  # this process has done its share, and leaves the remaining steps to the first
         self._parent, self._reuse = parent, reuse
         self._errors: dict[str, str] = {}
         wiring.parser.globals["job"] = self
@@ -70,7 +71,7 @@ class Job:
     def take(self, steps: str, names: Iterable[str]) -> None:
         """Evaluate those of the config's `steps` that have these names."""
         for name in names:
-            if name in self.config[steps] and not self.done:
+            if name in self.config[steps] and not (self.finished or self._idle):
                 with showing(name.replace("_", " ") if self.writes else ""):
                     self.get(f"{steps}#{name}")
 
@@ -86,7 +87,7 @@ class Job:
 
     def predict(self, evaluator: Any, results: Results) -> None:
         """A subject that fails goes into `errors.csv`, and fails the command once the others are reported."""
-        self.done = not self.writes
+        self._idle = not self.writes
         if self.writes:
             with TemporaryDirectory() as scratch:
                 archive = Archive(self.folder, Path(scratch))
@@ -117,12 +118,12 @@ class Job:
         about.part, about.subjects = record["part"], len(subjects)
         about.synthetic = any(subject.get("synthetic") for subject in subjects)
         start = find_start(folder, before, record, self._reuse)
-        self.done = start is Start.FINISHED
-        if self.done or not self.writes:
+        self.finished = start is Start.FINISHED
+        if self.finished or not self.writes:
             return
         require_room(self._ledger, self.outputs, subjects)
-        described = self.config["_desc_"].keys() & self.config.keys() - INCIDENTAL
-        self._settings = {name: self.get(name) for name in self.config["_desc_"] if name in described}
+        names = [name for name in self.config["_desc_"] if name in self.config and name not in INCIDENTAL]
+        self._settings = {name: self.get(name) for name in names}
         begun = start is Start.RESUMED or any(folder.glob(f"*/{RECORD}"))  # a study resumes in its parts
         earlier_run = before.get("mlflow_run") if begun and not changed_settings(before, record) else None
         tags = {"bundle": about.bundle, "part": about.part, "data": digest(sorted(record["data"].items()))}
@@ -131,7 +132,7 @@ class Job:
         self._take_over(before, record | {"mlflow_run": self.tracker.run_id}, cohort_table(subjects))
 
     def _take_over(self, before: Record, record: Record, cohort: pd.DataFrame) -> None:
-        """Make the folder this run's. An interrupted run may have left results of other subjects."""
+        """Write this run's record and cohort, and delete other subjects' results that an interrupted run has left."""
         for name in before.get("data", {}).keys() - set(cohort["subject"]):
             Archive(self.folder).withdraw(name)
         write_json(self.folder / RECORD, record)

@@ -55,10 +55,6 @@ _KEPT_IN_FORMAT_1 = (
 )
 
 
-def is_older(metadata: Mapping[str, Any]) -> bool:
-    return metadata.get("format_version", FORMAT_VERSION) < FORMAT_VERSION
-
-
 def migrate(saved: Config, folder: Path) -> tuple[Config, Path]:
     """Today's form of the merged config `saved`, whose files are in `folder`; and the folder of today's configs."""
     version, source = saved["_meta_"]["format_version"], BUNDLES / str(saved["_meta_"].get("task")) / "configs"
@@ -134,7 +130,7 @@ def _keep_format_1_model(old: Config, today: Config, config: Config) -> None:
 
 
 def _take(name: str, source: Config, target: Config) -> None:
-    """Give `target` the id `name` as `source` has it, or not at all if that has none."""
+    """Copy the id `name` from `source` to `target`, or remove it from `target` if `source` has none."""
     first, _, rest = name.partition("#")
     if rest:
         if isinstance(source.get(first), dict) and isinstance(target.get(first), dict):

@@ -47,7 +47,7 @@ def adopt_results(ledger: Ledger) -> None:
 
 
 def _adopt_format_1(ledger: Ledger) -> None:
-    """It had no ledger, and no record of each subject."""
+    """Format 1 had no ledger and no record for each subject, so both are made from its tables."""
     folder = ledger.folder
     tables = {name: read_csv(file) for name in (*TABLES, "cohort") if (file := folder / f"{name}.csv").is_file()}
     names = [*(f"{name}.csv" for name in TABLES), "errors.csv", "metrics.json", "report.html"]

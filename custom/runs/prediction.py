@@ -40,7 +40,7 @@ class Prediction(Job):
         if len(self._weights) == 1 and not ensemble:
             load_whole(network, self._weights[0])
             return
-        if hasattr(network, "outputs"):  # a classifier's embeddings stay its own
+        if hasattr(network, "outputs"):  # a classifier's embeddings come from this bundle, not from the members
             load_whole(network, *sources_of(root))
         members = [load_member(source, network, root) for source in self._weights]
         evaluator.network = Ensemble(evaluator.network, members).to(evaluator.state.device)
@@ -66,7 +66,7 @@ class Prediction(Job):
             return
         archive = Archive(self.folder)
         errors = collect(evaluator, results, archive)
-        self.done = not self.writes
+        self._idle = not self.writes
         if self.writes:
             names = [name for name in read_csv(self.folder / "cohort.csv")["subject"] if name not in errors]
             self._save(results, archive, errors | measure_again(self.folder, names))

@@ -1,4 +1,4 @@
-"""`run.json`: the settings and the data that a run began with, which its continuation must match."""
+"""`run.json` records a run's settings and data, so that a later run can tell whether it may go on from there."""
 
 from collections.abc import Sequence
 from enum import Enum, auto
@@ -18,7 +18,7 @@ RECORD = "run.json"
 NEW = "new"  # the part that inference runs on
 _OLDER = "an earlier release"
 # These may differ between a run and its continuation.
-INCIDENTAL = {"_desc_", "_meta_", "repeats", *LOCAL} - {"pretrained", "fold", "group"}
+INCIDENTAL = {"_desc_", "_meta_", "repeats", "subjects", *LOCAL} - {"pretrained", "fold", "group"}
 
 
 class Start(Enum):

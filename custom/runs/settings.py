@@ -1,4 +1,4 @@
-"""What the command line gives a config: put right, then checked."""
+"""Corrects the types that a command line has guessed for settings, and refuses unknown and impossible ones."""
 
 import inspect
 import sys
@@ -59,7 +59,7 @@ def read_settings(config: Config, declared: Config, bundle: Path) -> None:
 
 
 def refuse_ignored(config: Config, steps: str, shipped: Sequence[Config]) -> None:
-    """Refuse a setting that was given a value from none of the `shipped` files, and that no step would read."""
+    """Refuse a setting that the user has changed but no step would read. `shipped` are the bundle's own files."""
     idle = config.get("_desc_", {}).keys() & config.keys() - needed_by([steps], config) - _ALWAYS_WELCOME
     if given := sorted(name for name in idle if not any(_same(file.get(name, ...), config[name]) for file in shipped)):
         raise InputError(*(f"This command makes no use of the setting {name}. Leave it out." for name in given))
@@ -78,7 +78,7 @@ def _same(declared: Any, value: Any) -> bool:
 
 
 def _unknown_arguments(content: Any, declared: Any, path: str = "") -> Iterator[str]:
-    """Of the components that an override or an overlay has changed."""
+    """The arguments that a component does not take, where an override or an overlay has changed that component."""
     if content == declared or not isinstance(content, dict | list):
         return
     if isinstance(content, dict) and isinstance(content.get("_target_"), str):

@@ -1,4 +1,4 @@
-"""What of a run may leave its owner: the model and its scores, and no patient's picture, ID or row."""
+"""Copies of a run that can be passed on: the model and its scores, without any patient's picture, ID or row."""
 
 from pathlib import Path
 from typing import Any
@@ -51,7 +51,7 @@ def share_scores(run: Path, metrics: dict[str, Any], target: Path) -> None:
 
 
 def impersonal(metrics: dict[str, Any]) -> dict[str, Any]:
-    """Only what is known to be of the whole cohort, so that a new key stays at home."""
+    """The metrics that describe the whole cohort. They are listed by name, so that a new key is never shared."""
     about = {key: value for key, value in metrics["about"].items() if key in _ABOUT}
     seen = len(metrics["about"]["seen_in_training"])
     about["warnings"] = [f"The model was trained or pretrained on {seen} of the scored subjects."] * bool(seen)

@@ -1,4 +1,4 @@
-"""The way in from a config's `run`, and the way out: a user's mistake becomes one last line."""
+"""What a config's `run` calls. It takes the steps, and prints a user's mistake as one last line."""
 
 import errno
 import inspect

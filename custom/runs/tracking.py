@@ -1,4 +1,4 @@
-"""A run's record in MLflow. Tracking never costs the run: when it fails, there is a warning."""
+"""A run's record in MLflow. If tracking fails, the run prints a warning and goes on."""
 
 import logging
 import math
@@ -50,7 +50,7 @@ _PACKAGES = ("monai", "torch", "pytorch-ignite", "numpy", "scipy", "scikit-learn
 class Tracker:
     """One MLflow run. The URI `off` makes every method do nothing.
 
-    A study's parts, which have its tracker as `parent`, share its store and its bad luck with it.
+    A study's folds have its tracker as `parent`. They use its store, and after a failure all of them pause together.
     """
 
     _client: "MlflowClient"
@@ -171,7 +171,7 @@ class Tracker:
         self._unsent += [Metric(re.sub(r"[^\w\- ]", "_", key), float(v), now, step) for key, v in values.items()]
 
     def _queue_earlier_epochs(self, history: Path) -> None:
-        """What a run that was killed had not sent before it was resumed."""
+        """Queue the epochs in `history` that the store lacks, because the run was killed before it sent them."""
         rows = {int(row.pop("epoch")): row for row in read_csv(history).to_dict("records")} if history.exists() else {}
         if missing := rows.keys() - self._steps:
             for epoch in missing - {metric.step for metric in self._client.get_metric_history(self._id, "train_loss")}:
@@ -209,7 +209,7 @@ class Tracker:
         return time.monotonic() - self._root._failed_at < _REST_SECONDS
 
     def _may_try(self) -> bool:
-        """A run's last records are worth another try, unless one has just failed."""
+        """At its end a run tries the store once more, unless a request has only just failed."""
         return time.monotonic() - self._root._failed_at > 2
 
     @contextmanager

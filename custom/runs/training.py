@@ -35,13 +35,13 @@ class Training(Job):
         members = [(subject, name) for name in ("train", "validation", "test") for subject in parts[name]]
         data = {subject["subject"]: f"{name} {subject_digest(subject)}" for subject, name in members}
         self._begin(parts["held_out"], make_record(self.config, scored, data), self.get("tracking_uri"))
-        if self.writes and not self.done:
+        if self.writes and not self.finished:
             rows = [(subject["subject"], subject["patient"], name) for subject, name in members]
             write_csv(self.folder / "splits.csv", pd.DataFrame(rows, columns=["subject", "patient", "split"]))
 
     def export(self, network: nn.Module, frozen: Config, data_format: Config, **carry: str | None) -> None:
         """Make the folder a bundle: see `export_bundle`. Processes other than the first end here."""
-        self.done = not self.writes
+        self._idle = not self.writes
         if self.writes:
             config = self.config | {"_meta_": self._metadata}
             export_bundle(self.folder, self.wiring.source, config, network.state_dict(), frozen, data_format, carry)

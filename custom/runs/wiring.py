@@ -10,10 +10,10 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 
 from custom.files import read_json
 from custom.runs.config import Config, literal
-from custom.runs.migration import is_older, migrate
+from custom.runs.migration import migrate
 from custom.runs.settings import read_settings
 from custom.runs.tracking import absorb_monai_tracking
-from custom.weights.storage import check_format
+from custom.weights.storage import FORMAT_VERSION, check_format
 
 
 class Wiring(NamedTuple):
@@ -35,11 +35,11 @@ class Wiring(NamedTuple):
 
 
 def read_wiring(workflow: ConfigWorkflow) -> Wiring:
-    """Of a workflow that has built nothing yet."""
+    """Migrate and check the config of a workflow, which must not have built anything yet."""
     parser, folder = workflow.parser, workflow.config_root_path
     check_format(parser["_meta_"], folder.parent)
     name, source = "train.json" if "train" in parser else "inference.json", folder
-    if is_older(parser["_meta_"]):
+    if parser["_meta_"].get("format_version", FORMAT_VERSION) < FORMAT_VERSION:
         migrated, source = migrate(parser.get(), folder)
         parser.set(migrated)
     sys.path.insert(1, str(folder.parent))  # for a bundle's own scripts, as ConfigWorkflow.run has it

@@ -68,9 +68,9 @@ class Ablation(ConfigWorkflow):
                     return
             with study.holding_folder():
                 study.begin(tests)
-                if only is None and not study.done:
+                if only is None and not study.finished:
                     self._run_variants(study)
-                if study.writes and not study.done:
+                if study.writes and not study.finished:
                     study.include([self._root / safe_name(name) for name in names], compare_runs(self._root, names))
                     study.report(Report("Ablation", _SECTIONS))
 

@@ -52,7 +52,7 @@ def cross_validate(wiring: Wiring, parent: Tracker | None = None) -> None:
             return
     with study.holding_folder():
         study.begin(tests)
-        if study.done:
+        if study.finished:
             return
         # Begun folds come first: if their settings differ, that shows before any other has trained.
         for place, number in enumerate(sorted(tests, key=lambda k: not folders[k].exists()), 1):

@@ -24,7 +24,7 @@ class Study(Job):
         return Training(self.wiring.having(**settings), self.tracker, reuse=True)
 
     def include(self, runs: Sequence[Path], metrics: dict[str, Any]) -> None:
-        """Take in the finished `runs`: the subjects that they scored after training on them, and their `metrics`."""
+        """Add `metrics` to the study's, and list the subjects that any of the finished `runs` had seen in training."""
         lists = (read_json(run / "metrics.json")["about"]["seen_in_training"] for run in runs)
         self.about.seen_in_training = list(dict.fromkeys(name for names in lists for name in names))
         self.metrics |= metrics

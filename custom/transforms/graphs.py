@@ -87,7 +87,7 @@ class LoadFMRId(Transform):
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         source = source_of(data)
-        series, own_tr = self._read(source)
+        series, header_tr = self._read(source)
         series = without_outliers(series, data["outliers"]) if data.get("outliers") else series
         gaps = ~np.isfinite(series)
         if (partial := np.argwhere(gaps & ~gaps.all(0) & ~gaps.all(1, keepdims=True))).size:
@@ -103,7 +103,7 @@ class LoadFMRId(Transform):
             series = np.stack([np.interp(frames, frames[kept], region[kept]) for region in series.T], axis=1)
         if data.get("confounds"):
             series = without_confounds(series, data["confounds"])
-        tr = self._checked(source, data.get("tr") or own_tr or self.tr) if self.timed else None
+        tr = self._checked(source, data.get("tr") or header_tr or self.tr) if self.timed else None
         edges = pearson((denoised(series, tr) if self.denoise else series)[kept], self.ledoit_wolf)
         return {**data, "image": _graph(edges, alff(series, tr)) if tr else _graph(edges)}
 

@@ -20,14 +20,14 @@ from custom.weights.storage import download, read_weights
 
 
 def pretrained_setting(pretrained: str | Path | None, name: str, default: Any) -> Any:
-    """What the shapes in `pretrained` tell of a setting such as `size`, for a config to follow; else `default`."""
+    """The value of a setting such as `size` that fits the weights in `pretrained`, or else `default`."""
     state = read_weights(pretrained) if pretrained else {}
     value = (describe_encoder(state) or describe_segmenter(state) or describe_picture_encoder(state) or {}).get(name)
     return default if value is None else value
 
 
 def holds_segmenter(pretrained: str | Path | None) -> bool:
-    """Whether `pretrained` already outlines hearts, or is only an encoder, or nothing."""
+    """Whether `pretrained` is a whole segmenter, and not only an encoder."""
     state = read_weights(pretrained) if pretrained else {}
     return bool(describe_segmenter(state)) or any(key.startswith("levels.") for key in state)
 

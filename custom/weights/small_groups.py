@@ -47,7 +47,7 @@ def _identities(model: Discriminant) -> tuple[Tensor, Tensor]:
 
 
 def _counts(model: Discriminant) -> Tensor:
-    """The subjects of each class (runs, classes), which were not saved, for runs of measurements that they share."""
+    """Each class's number of subjects, which was not saved: a row for each series of measurements that gives it."""
     equations, sums = (part[model.fitted] for part in _identities(model))
     length, found = len(model.means) // 2 + 2, [torch.zeros(0, len(model.means)).double()]
     for start in range(len(sums) - length + 1):

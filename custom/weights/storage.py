@@ -1,4 +1,4 @@
-"""Weights on disk: where a name leads, and the one reader and writer."""
+"""Finds, reads and writes files of weights."""
 
 import io
 from pathlib import Path
@@ -40,7 +40,7 @@ def check_format(metadata: dict[str, Any], bundle: Path) -> None:
 
 
 def licence_of(name: str | Path | None) -> str:
-    """Of the weights in a bundle, given its folder or their file; empty where it states none."""
+    """The licence of a bundle's weights, given its folder or the weights file; empty if it states none."""
     if not name:
         return ""
     metadata = (Path(name).parent.parent if Path(name).is_file() else Path(name)) / "configs" / "metadata.json"

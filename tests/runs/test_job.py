@@ -16,6 +16,7 @@ from custom.data import read_cohort
 from custom.data.identity import already_seen, read_seen, remember
 from custom.files import read_csv, read_npz
 from custom.results import ClassifierResults
+from custom.runs import predict
 from tests.commands import evaluate, infer, metrics_of, study, train
 from tests.toy import NO_PLOTS, TOY, LoadVectord, ToyNet, write_cohort
 
@@ -208,6 +209,16 @@ def test_a_shared_bundle_predicts_the_same_and_names_no_subject(tmp_path):
     out = infer(shared, data, tmp_path / "out", **NO_PLOTS)
     assert read_csv(out / "predictions.csv")["p_sick"].tolist() == read_csv(run / "predictions.csv")["p_sick"].tolist()
     assert len(metrics_of(out)["about"]["seen_in_training"]) == 30
+
+
+def test_python_reads_a_table_with_the_bundles_own_columns(run, data, tmp_path):
+    config = json.loads((file := shutil.copytree(run, tmp_path / "run") / "configs" / "inference.json").read_text())
+    file.write_text(json.dumps(config | {"columns": {"image": "Scan"}}))
+    (tmp_path / "new.csv").write_text(f"subject,Scan\nb,{data / 's1.npy'}\n")
+    table = predict(tmp_path / "run", tmp_path / "new.csv", tmp_path / "out")
+    assert table[["subject", "prediction"]].to_numpy().tolist() == [["b", "<b>grade#1"]]
+    predict(tmp_path / "run", [data / "s0.npy"], tmp_path / "out")
+    assert read_csv(tmp_path / "out" / "predictions.csv")["subject"].tolist() == ["b", "s0"]
 
 
 def test_weights_that_are_missing_or_do_not_fit_are_refused(run, data, tmp_path):

@@ -1,4 +1,4 @@
-"""Studies again, out of files to which an anonymiser has given a study UID each."""
+"""Puts studies together again when an anonymiser has given each file a study UID of its own."""
 
 import os
 import re
@@ -36,7 +36,7 @@ def regroup(frames: Sequence[Frame]) -> list[tuple[Part, bool]]:
         return header.patient, header.private, header.accession, header.visit, header.covariates, space
 
     def folder(frame: Frame) -> Path:
-        """A cine in one file is as good as a folder."""
+        """A file that holds a whole cine counts as a folder."""
         path = Path(frame.header.path).absolute()
         return path if sizes[frame.header.path] > 1 else path.parent
 
@@ -63,7 +63,7 @@ def _is_known(frames: Part) -> bool:
 
 
 def _place(frame: Frame) -> Any:
-    """What no two images of one study share."""
+    """An image's series, position and time, which no two images of one study share."""
     return frame.header.series_number, frame.origin, frame.across, frame.order, frame.trigger, frame.kind
 
 

@@ -84,14 +84,14 @@ def beat_seconds(slices: Sequence[Slice]) -> tuple[float | None, str]:
 
 
 def _clocks(frames: Slice, kind: str, which: slice = slice(None)) -> list[tuple[float, ...]]:
-    """The readings of each clock that runs. An image that was exported twice, or with others, has one reading."""
+    """The frames' times by each clock of this `kind` whose values vary. Scanners leave the other clocks constant."""
     clocks = list(zip(*(getattr(frame.timing, kind) for frame in frames), strict=True))[which]
     least = max(2, len(frames) / (4 if kind == "delays" else 2))
     return [times for times in clocks if None not in times and len(set(times)) >= least]
 
 
 def _retimed(frames: Slice) -> Slice:
-    """With trigger times from a clock that runs, where the most trusted one stands still."""
+    """The frames with trigger times from the first clock whose values vary."""
     for times in _clocks(frames, "delays")[:1]:
         return [f if f.trigger == time else replace(f, trigger=time) for f, time in zip(frames, times, strict=True)]
     return frames
@@ -123,7 +123,7 @@ def _naturally(path: str) -> list[Any]:
 
 
 def _splits(frames: Slice) -> Iterable[list[Slice]]:
-    """Some vendors number acquisitions and some number frames so, hence each way of splitting must prove itself."""
+    """The ways to split one place's frames into acquisitions. Vendors differ, so the caller checks each."""
 
     def by(key: Callable[[Frame], Any]) -> list[Slice]:
         return [group for _, group in sorted(grouped(frames, key).items())]

@@ -117,7 +117,7 @@ def _studies(frames: list[Frame]) -> list[Study]:
 
 
 def _is_scrap(study: Study) -> bool:
-    """An image or two, or a workstation's captures."""
+    """Whether a study is only an image or two, or a workstation's captures."""
     if study.films or any(frame.header.damage for frame in study.frames[:MIN_FRAMES]):
         return False
     captures = all(frame.kind.derivation == 2 for frame in study.frames) and all(map(why_not_cine, study.series))
@@ -125,7 +125,7 @@ def _is_scrap(study: Study) -> bool:
 
 
 def _adopt(scrap: Study, neighbours: "_Neighbours") -> bool:
-    """Leave a scrap out, with a note to the study that it lies in. Another patient's, in its own folder, is none."""
+    """Leave a scrap out, with a note on the nearest study. Returns False for another patient's, in its own folder."""
     folder = min(scrap.folders)
     near = neighbours.of(folder)
     same_patient = [study for study in near if study.patient == scrap.patient]

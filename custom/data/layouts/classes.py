@@ -15,7 +15,10 @@ _NO_CLASS = re.compile(r"(image|img|scan|mask|label|data|raw|nifti|dicom|png)s?(
 
 
 def label_by_folders(subjects: list[Subject], folder: Folder, labelled: bool) -> None:
-    """Where labels are not needed, only the name of a healthy class or of a split shows that folders are classes."""
+    """Label each subject by its folder, if the folders look like classes.
+
+    They do if one is named like a healthy class, or if each holds several patients and labels are needed.
+    """
     paths = [folder.parts(Path(files[0]))[:-1] if (files := files_of(s["scans"])) else None for s in subjects]
     found = [(subject, path) for subject, path in zip(subjects, paths, strict=True) if path is not None]
     splits = [next((SPLITS[part.lower()] for part in path if part.lower() in SPLITS), None) for _, path in found]

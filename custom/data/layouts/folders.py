@@ -1,4 +1,4 @@
-"""The files under a folder, as every layout gets them, and the account of those that none has used."""
+"""Lists the files under a folder for the layouts, and names those that no layout has used."""
 
 import fnmatch
 import os
@@ -148,7 +148,7 @@ def _holds_scans(folder: Path) -> bool:
 
 
 def scan_files(files: Sequence[Path]) -> list[Path]:
-    """The files of the one kind that the scans are. Pictures beside others are screenshots; a lone volume, an atlas."""
+    """The volumes, arrays or pictures among `files`, whichever are the scans and not an atlas or screenshots."""
     volumes, arrays, pictures = (
         [file for file in files if suffix_of(file) in suffixes]
         for suffixes in (VOLUME_SUFFIXES, ARRAY_SUFFIXES, PICTURE_SUFFIXES)

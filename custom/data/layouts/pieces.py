@@ -62,9 +62,9 @@ def _stack(files: list[Path], headers: dict[Path, Stored]) -> Whole | None:
     places = np.linalg.solve(axes, np.transpose([headers[file].affine[:3, 3] - affine[:3, 3] for file in files]))
     if len(files) < 2 or np.abs(places[:2]).max() > 0.5:
         return None
-    depths, own_step = np.array([headers[file].shape[2] for file in files]), np.linalg.solve(axes, affine[:3, 2])[2]
-    order = np.argsort(places[2] / own_step)
-    if depths.max() > 1 and np.allclose(np.diff(places[2, order]) / own_step, depths[order[:-1]], atol=0.1):
+    depths, header_step = np.array([headers[file].shape[2] for file in files]), np.linalg.solve(axes, affine[:3, 2])[2]
+    order = np.argsort(places[2] / header_step)
+    if depths.max() > 1 and np.allclose(np.diff(places[2, order]) / header_step, depths[order[:-1]], atol=0.1):
         return Whole(_shared_stem(files), FileSource(files=[str(files[n]) for n in order], axis=2))
     order = np.argsort(places[2] * np.sign(places[2, -1] - places[2, 0]))  # in the direction of the names
     steps = np.abs(np.diff(places[2, order]))

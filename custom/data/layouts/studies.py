@@ -11,7 +11,7 @@ from custom.data.subject import Subject
 
 
 def read_studies(folder: Folder) -> list[Subject]:
-    """Unless there are as many volumes, which were then converted from them."""
+    """The studies in a folder's DICOM files. If it has as many volumes, those are used in their place."""
     if not folder.dicoms:
         return []
     hide_names(folder)
@@ -19,7 +19,7 @@ def read_studies(folder: Folder) -> list[Subject]:
 
 
 def hide_names(folder: Folder) -> None:
-    """An archive's folders and reports are often named after the patient."""
+    """Keep patients' names out of the paths in messages, since an archive's folders are often named after them."""
 
     @cache
     def words() -> set[str]:

@@ -19,7 +19,7 @@ _MOST_TABLES = 20
 
 
 def tables_in(folder: Folder, columns: Mapping[str, str] | None, labelled: bool, only_participants: bool) -> list[Rows]:
-    """Those at the top of the folder. Where labels are not needed, only those that are evidently a cohort's."""
+    """The tables at the top of the folder. If labels are not needed, only those that evidently describe a cohort."""
     files = [file for file in folder.files if file.parent == folder.root and suffix_of(file) in TABLE_SUFFIXES]
     # A derivative's participants are listed by its raw data.
     files += [p / _PARTICIPANTS for p in folder.root.parents[:2] if "derivatives" in folder.root.parts[-2:]]

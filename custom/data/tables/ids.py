@@ -67,15 +67,15 @@ def shared_ids(subjects: Sequence[Subject], rows: Rows) -> Shared | None:
 
 
 def _keys(subjects: Sequence[Subject]) -> Iterator[tuple[list[str], bool]]:
-    """Each way to read an ID off the subjects, and whether several may then have the same."""
+    """The places in which the subjects' names and paths may hold an ID, each with whether scans may share one there."""
     yield [subject["subject"] for subject in subjects], False
     yield [subject["patient"] for subject in subjects], True
     if any("series" in subject for subject in subjects):  # the names of DICOM files mean nothing
         return
     files = [Path((*files_of(subject["scans"]), "")[0]) for subject in subjects]
-    yield [file.name for file in files], False
+    yield [file.name for file in files], False  # as in NIH's table
     yield list(map(stem_of, files)), False
-    for level in (2, 3):  # the folder that holds the scan, and the one above
+    for level in (2, 3):  # the folder that holds the scan, and the one above, as in p1/T1/brain.nii
         yield ["".join(file.parts[-level : 1 - level]) for file in files], True
     names = [re.findall(r"[^\W_]+|[\W_]+", subject["subject"]) for subject in subjects]
     start, end = (shared_length(words[::way] for words in names) for way in (1, -1))

@@ -14,7 +14,7 @@ _KEYS = ("accession", "subject", "patient")
 
 
 def find_rows(subjects: list[Subject], rows: Rows) -> tuple[list[list[Subject]], str | None]:
-    """Each row's subjects, by accession number, subject or patient ID; else by the column that is also given."""
+    """Each row's subjects, by accession number, subject or patient ID. If another column fits better, also its name."""
     finders = {key: _finder(subjects, key) for key in _KEYS}
     dicom = any("series" in subject for subject in subjects)
     found = []

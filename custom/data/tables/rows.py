@@ -21,12 +21,12 @@ from custom.errors import InputError
 PUBLISHED = (adapt_abide, adapt_nih, adapt_chexpert)
 IMAGE_COLUMNS = ("image", *VIEWS)
 MASK_COLUMNS = ("mask", *(f"mask_{view}" for view in VIEWS))
-_FILE_COLUMNS = (*IMAGE_COLUMNS, *MASK_COLUMNS, "node_features", "confounds")
+FILE_COLUMNS = (*IMAGE_COLUMNS, *MASK_COLUMNS, "node_features", "confounds")
 _KEY_COLUMNS = ("subject", "patient", "accession")
 _WHOLE_NUMBERS = ("fold", "mask_frame", "ed_frame", "es_frame")
 _NUMBERS = (*_WHOLE_NUMBERS, "tr", "age", "height", "weight")
 _CATEGORIES = ("label", "patient", "split", "synthetic", "sex", "site", "centre", "center", "vendor", "scanner")
-_NOT_COVARIATES = {*_FILE_COLUMNS, *_KEY_COLUMNS, *_WHOLE_NUMBERS, "label", "split", "tr", "synthetic", "voxel_size"}
+_NOT_COVARIATES = {*FILE_COLUMNS, *_KEY_COLUMNS, *_WHOLE_NUMBERS, "label", "split", "tr", "synthetic", "voxel_size"}
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("validation", "val", "valid", "validate"), "validation"
 )
@@ -133,7 +133,7 @@ def _give_dates(rows: Rows, heading: str) -> None:
 def _column(name: str, heading: str, cells: list[str], delimiter: str) -> Column:
     if name in ("subject", "accession"):
         return Column([cell or None for cell in cells], {}, {})
-    if name in (*_FILE_COLUMNS, "voxel_size"):
+    if name in (*FILE_COLUMNS, "voxel_size"):
         return Column([None if is_gap(cell) else cell for cell in cells], {}, {})
     if name in _NUMBERS or (name not in _CATEGORIES and is_numeric(cells)):
         return read_measures(name, heading, cells, delimiter)
