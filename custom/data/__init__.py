@@ -18,19 +18,15 @@ from custom.data.outlines import (
 )
 from custom.data.samplers import EpochSampler, ShardSampler
 from custom.data.splits import split_cohort
-from custom.data.subject import Scan, Subject
 from custom.data.synthetic.connectomes import default_connectomes, write_connectomes
 from custom.data.synthetic.phantom import write_phantom
-from custom.data.tables.text import read_table
 from custom.data.views import infer_views
 from custom.data.volumes import read_image, write_like
 
 __all__ = [
     "EpochSampler",
     "Image",
-    "Scan",
     "ShardSampler",
-    "Subject",
     "SubjectDataset",
     "SubjectStream",
     "by_network",
@@ -49,7 +45,6 @@ __all__ = [
     "read_cohort",
     "read_image",
     "read_masks",
-    "read_table",
     "safe_name",
     "split_cohort",
     "untrained_views",

@@ -18,7 +18,7 @@ RECORD = "run.json"
 NEW = "new"  # the part that inference runs on
 _OLDER = "an earlier release"
 # These may differ between a run and its continuation.
-INCIDENTAL = {"_desc_", "_meta_", "repeats", "subjects", *LOCAL} - {"pretrained", "fold", "group"}
+INCIDENTAL = {"_desc_", "_meta_", "repeats", *LOCAL} - {"pretrained", "fold", "group"}
 
 
 class Start(Enum):
@@ -32,7 +32,8 @@ class Start(Enum):
 
 def make_record(config: Config, part: str, data: dict[str, str], weights: Sequence[str] = ()) -> Record:
     """`data` has a digest for each subject, and `weights` one for each file that predicts."""
-    settings = dict(leaves({key: value for key, value in config.items() if key not in INCIDENTAL}))
+    skipped = INCIDENTAL | {"subjects"} if part == NEW else INCIDENTAL  # new subjects may be given in any way
+    settings = dict(leaves({key: value for key, value in config.items() if key not in skipped}))
     return {"format": FORMAT_VERSION, "part": part, "settings": settings, "weights": list(weights), "data": data}
 
 

@@ -64,6 +64,14 @@ def test_a_table_as_people_save_it_gives_the_clean_result(folder, variant):
     assert cohort_of(folder, VARIANTS[variant]) == cohort_of(folder, CLEAN)
 
 
+@pytest.mark.parametrize("mark", [",", ";", "\t"])
+def test_a_table_of_one_row_may_hold_other_separators(tmp_path, mark):
+    note = "moved; a lot|twice" if mark == "," else "moved, a lot|twice"
+    (tmp_path / "a.npy").write_text("never opened")
+    (tmp_path / "subjects.csv").write_text(f"subject{mark}image{mark}note\nx{mark}a.npy{mark}{note}\n")
+    assert [(s["subject"], s["covariates"]) for s in read_cohort(tmp_path)] == [("x", {"note": note})]
+
+
 def test_excel_with_a_title_and_formatted_numbers(folder):
     book = openpyxl.Workbook()
     book.active.append(["Cohort"])

@@ -58,8 +58,9 @@ def read_cells(path: Path, spaces: bool = False) -> tuple[dict[int, list[str]], 
 
 
 def _delimiter(lines: list[str]) -> str | None:
+    """The mark that most lines have. CleverCSV chooses among several; alone, it misreads more small tables."""
     sample = [line for line in lines[:100] if line.strip() and not line.startswith("# ")]
-    later = sample[len(sample) // 2 :]  # past any titles
+    later = sample[(len(sample) - 1) // 2 :]  # past any titles, and with the header if there is one row only
     marks = [mark for mark in MARKS if 2 * sum(mark in line.strip(" ") for line in later) > len(later)]
     if marks == ["\t"] and not any("\t" in line.strip() for line in later):  # it only indents
         return None
