@@ -17,6 +17,7 @@ from tests.commands import metrics_of, train
 def run(out, subjects, epochs, **phantom):
     data = write_phantom(out / "phantom", subjects, seed=2, views=("2ch", "3ch", "4ch"), masks=None, **phantom)
     settings = {"epochs": epochs, "validation_fraction": 0.4, "explain": False, "seed": 2, "tracking_uri": "off"}
+    settings["clips#long_axis_zoom"] = 1  # the phantom has no atria, and fits without
     folder = train("movid_classification", data, out / "run", **settings)
     found, losses = metrics_of(folder), pd.read_csv(folder / "history.csv")["train_loss"]
     print(f"AUROC {found['auroc']:.3f}", np.round(found["intervals"]["auroc"], 3), found["audit"]["patients"])

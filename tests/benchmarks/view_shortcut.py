@@ -23,6 +23,7 @@ VIEWS = ["2ch", "3ch", "4ch"]  # stand for basal, mid and apical, since only the
 NO_TERMS = dict.fromkeys(("disease_weight", "view_weight", "consistency_weight", "adversary_weight"), 0)
 ROWS = {"no_terms": NO_TERMS, "prior_alone": NO_TERMS | {"view_prior": True}, "default": {}}
 SETTINGS = {"anatomy": False, "explain": False, "tracking_uri": "off", "val_interval": 1000, "report": None}
+SETTINGS["clips#long_axis_zoom"] = 1  # these are short axes under other names
 
 
 def write_views(data, folder):

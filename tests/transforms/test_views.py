@@ -4,6 +4,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from monai.bundle import ConfigParser
 from monai.data import MetaTensor
 from monai.transforms import Compose
 
@@ -11,6 +12,7 @@ from custom.data import infer_views, write_phantom
 from custom.errors import InputError
 from custom.results.cines import heat_on_scan
 from custom.transforms import LoadViewsd, RandCined, ResampleCined, ScaleCined, TemporalDifferenceCropd
+from tests.commands import BUNDLES
 
 KEYS = ["image", "outlined", "mask"]
 SHORT = ["basal", "mid", "apical"]
@@ -152,3 +154,25 @@ def test_augmentation_keeps_shape_size_and_absence(seed):
     noisy = [RandCined(noise=0.1).set_random_state(seed)({"image": image})["image"] for _ in range(2)]
     assert torch.equal(*noisy)
     assert not noisy[0][1].any()
+
+
+def test_a_long_axis_is_shrunk_and_its_heat_still_returns_to_its_place(tmp_path):
+    scans = [scan(tmp_path, view, disc(), view=view) for view in ("4ch", "sax")]
+    made = LoadViewsd(["4ch", "mid"], CHAIN, 4, long_axis_zoom=0.8)({"scans": scans})
+    long, short = made["image"][..., 0].sum((1, 2))
+    assert long / short == pytest.approx(0.8**2, rel=0.03)
+    back = heat_on_scan(made["image"][0], made["placement"][0], (60, 50, 6))[..., 0] > 0.4
+    assert np.count_nonzero(back != disc()[:, :, 0, 0]) < 0.05 * back.sum()
+
+
+@pytest.mark.parametrize("bundle", ["movid_classification", "mae_pretraining"])
+@pytest.mark.parametrize("view", ["2ch", "4ch"])
+def test_the_bundles_clip_holds_the_whole_heart_in_a_real_long_axis(real_data, bundle, view):
+    folder = real_data / "cardiac" / "bivme_long_axis"
+    config = ConfigParser.load_config_file(BUNDLES / bundle / "configs" / "inference.json")
+    parser = ConfigParser(config | {"view_names": [view], "with_anatomy": False})
+    read = parser.get_parsed_content("clips" if "clips" in config else "preprocessing")
+    made = read({"scans": [{"source": str(folder / f"{view}.nii.gz"), "stem": view, "view": view}]})
+    heart = np.asarray(nib.load(folder / f"{view}_gt.nii.gz").dataobj)[:, :, 0] > 0
+    seen = heat_on_scan(torch.ones_like(made["image"][0]), made["placement"][0], heart.shape)
+    assert seen[heart].min() > 0.99
