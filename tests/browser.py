@@ -19,11 +19,10 @@ def browser():
         yield playwright.chromium.launch(executable_path=chromium, args=[*flags, "--disable-sync"])
 
 
-def faults_of(*files):
+def faults_of(chromium, *files):
     """Errors, requests for anything but the page, broken pictures, and content wider than a screen or a phone."""
     faults = []
-    with browser() as chromium:
-        page = chromium.new_page(offline=True)
+    with chromium.new_page(offline=True) as page:
         page.on("pageerror", lambda error: faults.append(f"error: {error}"))
         page.on("console", lambda message: faults.append(f"console: {message.text}"))
         page.on("request", lambda ask: ask.is_navigation_request() or faults.append(f"request: {ask.url}"))

@@ -1,4 +1,6 @@
+import gc
 import os
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    # Imports make millions of objects that stay, and the collector would search them again and again.
+    gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_home(tmp_path_factory):
     """Keep the tests' cache and MLflow store apart from the user's, and tracking off unless a test asks."""
@@ -18,6 +29,38 @@ def private_home(tmp_path_factory):
         patch.setenv("MLFLOW_TRACKING_URI", "off")
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         yield
+
+
+@pytest.fixture(scope="module", autouse=True)
+def empty_cache(private_home, tmp_path_factory):
+    """Every run looks through the whole cache, so each test file starts a new one."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CLINICAL_BUNDLES_HOME", str(tmp_path_factory.mktemp("home")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_waiting_for_the_disk():
+    """The tests write tens of thousands of files, and none has to outlast a power cut."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda descriptor: None)
+        yield
+
+
+@pytest.fixture(scope="session")
+def chromium():
+    from tests.browser import browser
+
+    with browser() as opened:
+        yield opened
+
+
+@pytest.fixture
+def faults_of(chromium):
+    """Takes HTML files, and lists what is wrong with them in the browser."""
+    from tests import browser
+
+    return partial(browser.faults_of, chromium)
 
 
 @pytest.fixture(scope="session")

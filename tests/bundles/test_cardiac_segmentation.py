@@ -16,7 +16,6 @@ from custom.metrics.overlap import dice
 from custom.networks import ConvUNetR, SliceUNet
 from custom.weights.pretrained import load_whole, pretrained_setting
 from tests import sunnybrook
-from tests.browser import faults_of
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, study, train
 
 NAME = "cardiac_segmentation"
@@ -60,7 +59,7 @@ def test_training_on_some_frames_learns_to_outline_and_measure(run, cohort):
     assert 'class="beat"' in (run / first["subject"] / "report.html").read_text()
 
 
-def test_the_report_opens_cleanly_in_a_browser(run):
+def test_the_report_opens_cleanly_in_a_browser(run, faults_of):
     assert faults_of(run / "report.html") == []
 
 

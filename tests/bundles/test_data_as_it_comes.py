@@ -45,10 +45,10 @@ def cohort(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def runs(cohort, tmp_path_factory):
+def runs(starter, cohort, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     return {
-        CLASSIFIER: train(CLASSIFIER, cohort, folder / "c", **TINY, image_size=[32, 32], poses=1),
+        CLASSIFIER: train(CLASSIFIER, cohort, folder / "c", **TINY, image_size=[32, 32], poses=1, segmenter=str(starter)),
         SEGMENTER: train(SEGMENTER, cohort, folder / "s", **TINY, steps_per_epoch=1, spacing=6, patch_size=[32, 32, 1]),
     }
 
@@ -161,7 +161,7 @@ def test_the_check_has_training_s_objections_to_the_classes(cohort, tmp_path):
         check(CLASSIFIER, folder, tmp_path / "out", size="tiny")
 
 
-def test_dicom_views_are_corrected_in_the_check_s_table_and_names_go_nowhere(runs, tmp_path, capfd):
+def test_dicom_views_are_corrected_in_the_check_s_table_and_names_go_nowhere(runs, empty_store, tmp_path, capfd):
     facts = {"PatientName": "Surname^Given", "PatientBirthDate": "19511203", "SeriesDescription": "cine SURNAME"}
     stack, plane = cine((24, 20, 3, 4)), cine((24, 20, 1, 4), seed=1)
     files = datasets(stack, grid("axial", stack.shape, (6, 6)), **facts)
@@ -176,8 +176,9 @@ def test_dicom_views_are_corrected_in_the_check_s_table_and_names_go_nowhere(run
     with pytest.raises(SystemExit, match="The scans have no labels"):
         check(CLASSIFIER, tmp_path / "in", tmp_path / "look", series_table=str(table))
     assert table.read_bytes() == corrected
+    database = shutil.copyfile(empty_store, tmp_path / "look" / "mlflow.db")
     for bundle, run in runs.items():
-        store = f"sqlite:///{tmp_path}/look/mlflow.db" if bundle == CLASSIFIER else "off"
+        store = f"sqlite:///{database}" if bundle == CLASSIFIER else "off"
         infer(run, tmp_path / "in", tmp_path / "look" / bundle, series_table=str(table), tracking_uri=store)
 
     assert list(read_csv(tmp_path / "look" / CLASSIFIER / "predictions.csv")["subject"]) == ["P1"]

@@ -94,9 +94,10 @@ def layout(request, hearts, tmp_path_factory):
 
 
 @pytest.mark.parametrize("bundle", SETTINGS)
-def test_a_cardiac_bundle_trains_to_its_last_step(bundle, layout, tmp_path):
+def test_a_cardiac_bundle_trains_to_its_last_step(bundle, layout, starter, tmp_path):
     drawing = {} if (layout / "training").exists() else {"report#sections": []}  # slow, so for ACDC alone
-    run = train(bundle, layout, tmp_path, **BRIEF | SETTINGS[bundle] | drawing)
+    outlining = {"segmenter": str(starter)} if bundle == MOVID else {}
+    run = train(bundle, layout, tmp_path, **BRIEF | SETTINGS[bundle] | drawing | outlining)
     assert (metrics_of(run)["about"]["trained_on"], metrics_of(run)["about"]["subjects"]) == (2, 2)
     assert (run / "report.html").is_file() and not (run / "errors.csv").exists()
     written = list(run.glob("*/*_gradcam.nii.gz")) + list(run.glob("*/*_seg.nii.gz"))

@@ -13,7 +13,6 @@ from custom.heart.measures import MEASURES
 from custom.metrics.overlap import dice
 from custom.transforms import RandLongAxisPatchd
 from custom.weights import long_axis_network
-from tests.browser import faults_of
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, train
 
 NAME = "cardiac_segmentation"
@@ -43,7 +42,7 @@ def test_the_starter_outlines_and_measures_real_long_axes_as_their_contours_do(r
     assert ((found[limits.index] - true[limits.index]).abs() < limits).all()
 
 
-def test_a_study_of_long_axes_alone_gets_masks_measures_and_a_page(real_data, tmp_path):
+def test_a_study_of_long_axes_alone_gets_masks_measures_and_a_page(real_data, tmp_path, faults_of):
     with tarfile.open(real_data / "cardiac" / "mvnet_long_axis_dicom" / "study.tar.xz") as archive:
         archive.extractall(tmp_path / "study", filter="data")
     out = infer(STARTER, tmp_path / "study", tmp_path / "out", dicom=True)

@@ -9,7 +9,6 @@ import torch
 
 from custom.data import write_phantom
 from tests import commands
-from tests.browser import faults_of
 
 BUNDLE = "mae_pretraining"
 SMALL = {"size": "tiny", "image_size": [32, 32], "frames": 4, "spacing": 4}
@@ -74,7 +73,7 @@ def test_a_missing_compiler_is_named(cohort, tmp_path):
         commands.train(BUNDLE, cohort, tmp_path, epochs=1, compile=True, **SMALL)
 
 
-def test_the_report_opens_offline_in_a_browser(run):
+def test_the_report_opens_offline_in_a_browser(run, faults_of):
     assert faults_of(run / "report.html") == []
 
 

@@ -26,7 +26,8 @@ BRIEF = {
     "batch_size": 64,
     "learning_rate": 0.01,
 }
-QUICK = BRIEF | {"explain": 0}
+QUICK = BRIEF | {"explain": 0, "steps#audit": False}
+TWO_STEPS = {"epochs": 1, "epoch_subjects": 128}
 
 
 def predictions(folder):
@@ -103,7 +104,7 @@ def test_the_weights_hold_no_lone_control_and_no_lone_site(tmp_path):
     table = pd.read_csv(data / "subjects.csv").assign(split="train", age=None, sex=None, site="large")
     table.loc[2:, "label"], table.loc[3, "site"] = "patient", "lone"
     table.to_csv(data / "subjects.csv", index=False)
-    run = train(BUNDLE, data, tmp_path / "run", validation_fraction=0, **QUICK | {"epochs": 1})
+    run = train(BUNDLE, data, tmp_path / "run", validation_fraction=0, **QUICK | TWO_STEPS)
     state = torch.load(run / "models" / "model.pt")
     graphs = np.array([pearson(denoised(np.load(data / path), 2.0)) for path in table["image"]])
     np.testing.assert_allclose(state["control_mean"][0, :, :16], graphs.mean(0), atol=1e-5)
@@ -166,7 +167,7 @@ def test_series_that_were_prepared_otherwise_get_no_answer_but_the_reason(cohort
 def test_evaluation_and_fine_tuning_on_another_cohort(run, tmp_path):
     other = write_connectomes(tmp_path / "other", 30, seed=1, disease=1.0)
     assert metrics_of(evaluate(run, other, tmp_path / "out", report=BRIEF["report"], explain=0))["auroc"] > 0.9
-    train(BUNDLE, other, tmp_path / "tuned", pretrained=str(run), covariates="age", **QUICK)
+    train(BUNDLE, other, tmp_path / "tuned", pretrained=str(run), covariates="age", **QUICK | TWO_STEPS)
     with pytest.raises(SystemExit, match="pretrained weights don't fit"):
         train(BUNDLE, other, tmp_path / "misfit", pretrained=str(run), encoder="gin", **QUICK)
 
@@ -196,18 +197,18 @@ def test_the_graph_encoder_gets_the_vote_where_no_linear_model_sees_the_disease(
 
 def test_nothing_is_fitted_on_test_subjects(tmp_path):
     data = write_connectomes(tmp_path / "data", 24, test_fraction=0.25)
-    first = train(BUNDLE, data, tmp_path / "first", **QUICK | {"epochs": 1})
+    first = train(BUNDLE, data, tmp_path / "first", **QUICK | TWO_STEPS)
     np.save(data / "series" / "synthetic_0_023.npy", np.random.default_rng(0).normal(size=(50, 16)))
     pd.read_csv(data / "subjects.csv").eval("age = age + 50 * (split == 'test')").to_csv(
         data / "subjects.csv", index=False
     )
-    second = train(BUNDLE, data, tmp_path / "second", **QUICK | {"epochs": 1})
+    second = train(BUNDLE, data, tmp_path / "second", **QUICK | TWO_STEPS)
     torch.testing.assert_close(*(torch.load(r / "models" / "model.pt") for r in (first, second)), rtol=0, atol=0)
 
 
 def test_leaving_one_site_out(tmp_path):
     data = write_connectomes(tmp_path / "data", 40, disease=1.2)
-    folder = study("CrossValidation", BUNDLE, data, tmp_path / "cv", group="site", **BRIEF | {"explain": 1})
+    folder = study("CrossValidation", BUNDLE, data, tmp_path / "cv", group="site", explain=1, **BRIEF | TWO_STEPS)
     table = predictions(folder).join(pd.read_csv(data / "subjects.csv", index_col="subject")["site"])
     assert table.groupby("fold")["site"].nunique().tolist() == [1, 1]
     assert len(pd.read_csv(folder / "regions.csv")) == 16
@@ -222,7 +223,7 @@ ROWS = json.loads((BUNDLES / BUNDLE / "configs" / "ablation.json").read_text())[
     ids=lambda row: row["name"],
 )
 def test_ablation_rows_train_on_the_generated_default(row, tmp_path):
-    settings = QUICK | {"epochs": 2} | row.get("settings", {})
+    settings = BRIEF | {"explain": 0, "epochs": 2} | row.get("settings", {})
     run = train(BUNDLE, None, tmp_path / "run", *row.get("overlays", ()), **settings)
     assert metrics_of(run)["about"]["synthetic"]
     assert row["name"] == "as published" or metrics_of(run)["auroc"] > 0.7

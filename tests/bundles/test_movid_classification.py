@@ -14,7 +14,6 @@ from custom.__main__ import main
 from custom.data import write_phantom
 from custom.results.review import Review, Step
 from custom.studies.rows import read_rows
-from tests.browser import faults_of
 from tests.commands import BUNDLES, evaluate, infer, metrics_of, train
 
 NAME = "movid_classification"
@@ -35,17 +34,8 @@ def cohort(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def segmenter(tmp_path_factory):
-    """The starter in one pose, as a user's own bundle."""
-    bundle = shutil.copytree(BUNDLES / "cardiac_segmentation", tmp_path_factory.mktemp("s") / "segmenter")
-    config = bundle / "configs" / "inference.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"poses": 1}))
-    return bundle
-
-
-@pytest.fixture(scope="module")
-def run(cohort, segmenter, tmp_path_factory):
-    return train(NAME, cohort, tmp_path_factory.mktemp("r") / "run", **QUICK, segmenter=str(segmenter))
+def run(cohort, starter, tmp_path_factory):
+    return train(NAME, cohort, tmp_path_factory.mktemp("r") / "run", **QUICK, segmenter=str(starter))
 
 
 ignore_masks = shutil.ignore_patterns("*_gt.nii.gz")
@@ -81,19 +71,19 @@ def test_the_evidence_adds_up_to_the_predicted_odds(run):
     np.testing.assert_allclose(predicted.loc[odds.index].iloc[:, 1], expected, atol=1e-3)
 
 
-def test_a_shared_copy_has_the_segmenter_and_names_its_licence(run, segmenter, tmp_path):
+def test_a_shared_copy_has_the_segmenter_and_names_its_licence(run, starter, tmp_path):
     main(["share", str(run), str(tmp_path / "shared")])
     for name in ("models/model.pt", "configs/inference.json"):
-        assert (tmp_path / "shared/models/segmenter" / name).read_bytes() == (segmenter / name).read_bytes()
+        assert (tmp_path / "shared/models/segmenter" / name).read_bytes() == (starter / name).read_bytes()
     assert "CC BY-NC-SA 4.0" in (tmp_path / "shared/docs/README.md").read_text()
     assert not any(
-        str(folder) in file.read_text() for file in (run / "configs").iterdir() for folder in (run, segmenter, BUNDLES)
+        str(folder) in file.read_text() for file in (run / "configs").iterdir() for folder in (run, starter, BUNDLES)
     )
 
 
-def test_predict_writes_what_segment_does_and_diagnoses_from_it(run, segmenter, cohort, tmp_path):
+def test_predict_writes_what_segment_does_and_diagnoses_from_it(run, starter, cohort, tmp_path):
     pd.read_csv(cohort / "subjects.csv").dropna(subset="sax").head(2).to_csv(table := cohort / "two.csv", index=False)
-    ours, theirs = infer(run, table, tmp_path / "ours", explain=False), infer(segmenter, table, tmp_path / "theirs")
+    ours, theirs = infer(run, table, tmp_path / "ours", explain=False), infer(starter, table, tmp_path / "theirs")
     names = ["measurements.csv", "volumes.csv", "segments.csv", "*/*_seg.nii.gz"]
     files = [file.relative_to(theirs) for name in names for file in theirs.glob(name)]
     assert len(files) == 5 and all((ours / file).read_bytes() == (theirs / file).read_bytes() for file in files)
@@ -111,30 +101,31 @@ def test_a_bundle_keeps_its_own_list_of_signs(run, monkeypatch):
     assert torch.equal(network.anatomy.means, torch.load(run / "models/model.pt")["anatomy.means"])
 
 
-def test_diagnoses_alone_give_the_segmentation_bundles_measurements(real_data, tmp_path):
+def test_diagnoses_alone_give_the_segmentation_bundles_measurements(starter, real_data, tmp_path):
     for number in (1, 3, 4, 5, 6, 7, 61, 63, 64, 65, 67, 68):
         name = f"patient{number:03}"
         shutil.copytree(real_data / "cardiac/acdc/training" / name, tmp_path / "data" / name, ignore=ignore_masks)
-    settings = QUICK | {"epochs": 1, "explain": False, "validation_fraction": 0.17}
+    settings = QUICK | {"epochs": 1, "explain": False, "validation_fraction": 0.17, "segmenter": str(starter)}
     run = train(NAME, tmp_path / "data", tmp_path / "run", **settings, **{"report#sections": ["signs.explanations"]})
     assert metrics_of(run)["accuracy"] == 1 and (run / "figures" / "explanations.svg").exists()
     ours = pd.read_csv(run / "anatomy.csv", index_col="subject")
     assert metrics_of(run)["about"]["seen_in_training"] == list(ours.index)
-    out = infer(BUNDLES / "cardiac_segmentation", tmp_path / "data" / ours.index[0], tmp_path / "out", report=False)
+    out = infer(starter, tmp_path / "data" / ours.index[0], tmp_path / "out", report=False)
     theirs = pd.read_csv(out / "measurements.csv").iloc[0]
     names = ["lv_edv_ml", "lv_esv_ml_m2", "lv_ef", "rv_ef", "lv_mass_g_m2"]
     np.testing.assert_allclose(ours.iloc[0][names].astype(float), theirs[names].astype(float), rtol=1e-5)
 
 
-def test_the_report_renders_offline(run):
+def test_the_report_renders_offline(run, faults_of):
     assert faults_of(run / "report.html") == []
 
 
 def test_a_moved_run_predicts_the_same_without_masks_or_labels(run, cohort, tmp_path):
     table = pd.read_csv(cohort / "subjects.csv").filter(regex="^(?!label|mask)")
+    expected, first_of_its_views = probabilities(run), ~table[["sax", "4ch"]].isna().duplicated()
+    table = table[table["subject"].isin(expected.index) | first_of_its_views]
     table.to_csv(cohort / "new.csv", index=False)
     out = infer(shutil.copytree(run, tmp_path / "moved"), cohort / "new.csv", tmp_path / "out")
-    expected = probabilities(run)
     np.testing.assert_allclose(probabilities(out).loc[expected.index], expected, atol=1e-6)
     absent = table[["sax", "sax", "sax", "4ch"]].isna().to_numpy()
     assert absent.any()
@@ -147,8 +138,9 @@ def test_a_moved_run_predicts_the_same_without_masks_or_labels(run, cohort, tmp_
     assert set(np.flatnonzero(heat.get_fdata().any((0, 1, 3)))) <= {1, 3, 5}
 
 
-def test_evaluation_scores_every_subset_of_the_views(run, cohort, tmp_path):
-    metrics = metrics_of(evaluate(run, cohort, tmp_path / "out", explain=False, **NO_REPORT))
+def test_evaluation_scores_every_subset_of_the_views(run, starter, cohort, tmp_path):
+    outlined_already = {"segmenter": str(starter)}
+    metrics = metrics_of(evaluate(run, cohort, tmp_path / "out", explain=False, **outlined_already, **NO_REPORT))
     subsets = {tuple(row["views"]): row for row in metrics["view_subsets"]}
     assert len(subsets) == 15
     assert subsets[tuple(metrics["views"])]["auroc"] == pytest.approx(metrics["branches"]["image"]["auroc"])

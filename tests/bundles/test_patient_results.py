@@ -17,7 +17,6 @@ from custom.files import read_csv, read_json, write_json
 from custom.heart.measures import MAIN
 from custom.label.segmenter import Segmenter
 from custom.label.studies import Studies
-from tests.browser import faults_of
 from tests.commands import infer
 from tests.data import dicoms
 
@@ -83,7 +82,7 @@ def test_dicom_input_gets_its_image_beside_the_mask(segmented, scans):
     assert len(list(own.glob("dicom/*.dcm"))) == 6 and not (segmented / "nifti" / "dicom").exists()
 
 
-def test_corrected_masks_are_measured_marked_shown_and_exported(out, scans):
+def test_corrected_masks_are_measured_marked_shown_and_exported(out, scans, faults_of):
     (own,) = out.glob("b_a_b*")
     untouched, before = (out / "nifti" / "heart.json").read_text(), pydicom.dcmread(own / "dicom" / "sax_seg_01.dcm")
     correct(own / "sax_seg.nii.gz", scans)

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from custom.data import write_connectomes
-from tests.browser import faults_of
 from tests.commands import metrics_of, train
 
 QUICK = {"epochs": 2, "epoch_subjects": 256, "explain": 0, "cache_dir": None}
@@ -58,7 +57,7 @@ def test_shuffled_labels_leave_nothing_to_praise(tmp_path):
     assert metrics["audit"]["verdict"] == "not shown to beat chance"
 
 
-def test_the_report_renders_offline_while_a_faulty_page_is_caught(planted, tmp_path):
+def test_the_report_renders_offline_while_a_faulty_page_is_caught(planted, tmp_path, faults_of):
     faulty = tmp_path / "faulty.html"
     faulty.write_text('<img src="absent.png" alt="gone"><p style="width: 500px">wide<script>undefined_name</script>')
     assert faults_of(planted / "report.html") == []

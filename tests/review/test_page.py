@@ -12,7 +12,6 @@ from playwright.sync_api import expect
 from custom.data.names import safe_name
 from custom.errors import InputError
 from custom.review.server import serve
-from tests.browser import browser
 from tests.reviewing import ED, MARKUP, millilitres, reviewing, row_of, voxels
 
 expect.set_options(timeout=60_000)
@@ -23,12 +22,6 @@ def served(results, tmp_path_factory):
     out = shutil.copytree(results, tmp_path_factory.mktemp("served") / "out")
     with reviewing(out) as (address, _):
         yield out, address
-
-
-@pytest.fixture(scope="module")
-def chromium():
-    with browser() as opened:
-        yield opened
 
 
 @pytest.fixture
