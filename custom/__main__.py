@@ -9,6 +9,7 @@ from pathlib import Path
 from custom import __version__
 from custom.commands import COMMANDS, run_command
 from custom.errors import InputError, failure
+from custom.startup import OPTIONAL, import_monai
 
 # Each command imports what it needs, since importing MONAI takes ten seconds.
 
@@ -27,18 +28,21 @@ def _share(arguments: argparse.Namespace) -> None:
 
 
 def _measure(arguments: argparse.Namespace) -> None:
+    import_monai(without=OPTIONAL)
     from custom.studies.measuring import measure_folder
 
     measure_folder(arguments.folder)
 
 
 def _review(arguments: argparse.Namespace) -> None:
+    import_monai(without=OPTIONAL)
     from custom.review.server import serve
 
     serve(arguments.folder, arguments.port, not arguments.no_browser)
 
 
 def _demo(arguments: argparse.Namespace) -> None:
+    import_monai()
     from custom.studies.demo import run_demo
 
     run_demo(arguments.folder, arguments.quick)

@@ -5,7 +5,7 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-# MONAI imports these merely because they are installed, for parts of itself that segmenting never reaches.
+# MONAI imports these merely because they are installed, for parts of itself that outlining and measuring never reach.
 OPTIONAL = ("h5py", "huggingface_hub", "jsonschema", "mlflow", "requests", "scipy.signal", "sklearn")
 
 

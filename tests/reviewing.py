@@ -73,9 +73,9 @@ def row_of(out, subject):
 
 
 @contextmanager
-def reviewing(out, port=None):
+def reviewing(out):
     """The server's address, and a function that kills it."""
-    port = port or free_port()
+    port = free_port()
     command = [sys.executable, "-m", "custom", "review", out, "--port", port, "--no_browser"]
     with serving(command, f"http://127.0.0.1:{port}/", out.parent / "review.log") as kill:
         yield f"http://127.0.0.1:{port}", kill

@@ -36,16 +36,18 @@ def serving(command, url, log, **environment):
             process.wait()
 
     try:
-        deadline = time.monotonic() + 600
-        while not _answers(url):
-            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.3)
+        assert comes_up(url, lambda: process.poll() is None), log.read_text()
         yield kill
     finally:
         kill()
 
 
-def _answers(url):
-    with suppress(requests.RequestException):
-        return requests.get(url, timeout=30).ok
+def comes_up(url, is_alive):
+    """Wait until `url` answers. False if its process ends first, or takes ten minutes."""
+    deadline = time.monotonic() + 600
+    while is_alive() and time.monotonic() < deadline:
+        with suppress(requests.RequestException):
+            if requests.get(url, timeout=30).ok:
+                return True
+        time.sleep(0.1)
     return False

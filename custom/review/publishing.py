@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from custom.results.collecting import SubjectsFailed
+from custom.startup import OPTIONAL, import_monai
 from custom.studies.measuring import measure_folder, measure_subject
 
 MARKER = ".unpublished"
@@ -34,8 +35,8 @@ class Publisher:
         self._waiting: dict[str, object] = {}
         self._unexported: set[str] = set()
         self._changed, self._closing = threading.Condition(), False
-        self._worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=_begin)
-        self._worker.submit(int)  # its imports take a while
+        self._worker = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), import_monai, (OPTIONAL,))
+        self._worker.submit(_begin)  # at once, since its imports take a while
         self._thread = threading.Thread(target=self._work, daemon=True)
         self._thread.start()
 

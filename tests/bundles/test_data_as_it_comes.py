@@ -48,7 +48,9 @@ def cohort(tmp_path_factory):
 def runs(starter, cohort, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs")
     return {
-        CLASSIFIER: train(CLASSIFIER, cohort, folder / "c", **TINY, image_size=[32, 32], poses=1, segmenter=str(starter)),
+        CLASSIFIER: train(
+            CLASSIFIER, cohort, folder / "c", **TINY, image_size=[32, 32], poses=1, segmenter=str(starter)
+        ),
         SEGMENTER: train(SEGMENTER, cohort, folder / "s", **TINY, steps_per_epoch=1, spacing=6, patch_size=[32, 32, 1]),
     }
 

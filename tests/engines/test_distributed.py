@@ -4,11 +4,7 @@ Training is one step of plain gradient descent, so the weights are equal only if
 """
 
 import json
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -16,6 +12,8 @@ import torch
 
 from custom.data import write_connectomes, write_phantom
 from tests.commands import BUNDLES, infer, train
+from tests.engines.two_processes import work
+from tests.forking import forked
 from tests.toy import TOY, write_cohort
 
 ONE_STEP = {
@@ -38,7 +36,7 @@ GPU = pytest.param("cuda:0", marks=pytest.mark.skipif(not torch.cuda.is_availabl
 
 
 @pytest.fixture(scope="module", params=["cpu", GPU])
-def runs(request, tmp_path_factory):
+def runs(request, starter, tmp_path_factory):
     """Each bundle's output from one process and from two, and the paths that each of the two wrote."""
     folder = tmp_path_factory.mktemp("distributed")
     vectors = write_cohort(folder / "vectors", 13, split=["train"] * 8 + ["validation"] * 5)
@@ -49,7 +47,7 @@ def runs(request, tmp_path_factory):
         "movid": (
             "movid_classification",
             cines,
-            {"train#sampler#draws": 4, "poses": 1, "explain": False} | SMALL_CLIPS,
+            {"train#sampler#draws": 4, "poses": 1, "explain": False, "segmenter": str(starter)} | SMALL_CLIPS,
         ),
         "segmentation": (
             "cardiac_segmentation",
@@ -70,11 +68,10 @@ def runs(request, tmp_path_factory):
         | settings
         for name, (root, data, settings) in cases.items()
     ]
-    (folder / "jobs.json").write_text(json.dumps(jobs))
-    command, root = [sys.executable, "-m", "tests.engines.two_processes", folder], Path(__file__).parents[2]
-    shared = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "WORLD_SIZE": "2", "NVIDIA_TF32_OVERRIDE": "0"}
-    ranks = [subprocess.Popen(command, cwd=root, env=shared | {"RANK": rank, "LOCAL_RANK": rank}) for rank in "01"]
-    assert [rank.wait() for rank in ranks] == [0, 0]
+    with forked(work, 0, jobs, folder) as first, forked(work, 1, jobs, folder) as second:
+        for process in (first, second):
+            process.join()
+            assert process.exitcode == 0
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         for name, (root, data, settings) in cases.items():
             train(root, data, folder / "one" / name, device=request.param, **ONE_STEP | settings)

@@ -1,8 +1,8 @@
 import errno
 import json
 import os
+import runpy
 import signal
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -13,6 +13,7 @@ import torch
 
 from custom.files import read_csv
 from tests.commands import train
+from tests.forking import forked
 from tests.toy import NO_PLOTS, TOY, ToyLoss, write_cohort
 
 SETTINGS = NO_PLOTS | {"epochs": 5, "keep": "best"}
@@ -66,16 +67,19 @@ def test_a_stopped_run_goes_on_to_the_same_end(data, unbroken, tmp_path, stop, c
     assert "Going on after epoch 3" in capsys.readouterr().out
 
 
+def monais_command(*words):
+    sys.argv[1:] = words
+    runpy.run_module("monai.bundle", run_name="__main__")
+
+
 def test_a_killed_process_leaves_a_run_that_goes_on(data, tmp_path):
     settings = NO_PLOTS | {"epochs": 30, "val_interval": 10}
     flags = {"config_file": TOY / "configs" / "train.json", "dataset_dir": data, "output_dir": tmp_path / "killed"}
     flags |= {name: json.dumps(value) for name, value in settings.items()}
-    command = [sys.executable, "-m", "monai.bundle", "run", *(f"--{name}={value}" for name, value in flags.items())]
-    with subprocess.Popen(command, cwd=TOY.parents[1], stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None and not (tmp_path / "killed" / "checkpoint.pt").exists():
+    with forked(monais_command, "run", *(f"--{name}={value}" for name, value in flags.items())) as process:
+        while process.is_alive() and not (tmp_path / "killed" / "checkpoint.pt").exists():
             time.sleep(0.005)
-        process.kill()
-    assert process.returncode == -signal.SIGKILL
+    assert process.exitcode == -signal.SIGKILL
     assert not (tmp_path / "killed" / "metrics.json").exists()
     assert_same_run(*(train(TOY, data, tmp_path / name, **settings) for name in ("killed", "unbroken")))
 

@@ -11,16 +11,16 @@ import pytest
 import SimpleITK as sitk
 import torch
 
-from custom.data import write_phantom
+from custom.data import write_connectomes, write_phantom
 from custom.files import read_csv, read_npz
-from tests.commands import BUNDLES, infer
+from custom.runs import predict
+from tests.commands import infer, train
 from tests.data import dicoms
 from tests.demo_run import demo_folder
 from tests.label.client import ROOT, Refused, label_server, oblique_copy, save_like, voxels
 from tests.label.limits import check_limits
 
 MODEL = "cardiac_segmentation"
-STARTER = BUNDLES / MODEL
 NO_REPORT = {"report#sections": []}
 
 
@@ -31,13 +31,14 @@ def demo(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def studies(tmp_path_factory):
-    """Cines `a`, `a2` (the same patient) and `b`, a DICOM cine, an oblique stack and a damaged file."""
+    """Cines `a`, `a2` (the same patient) and `b`, a DICOM cine, an oblique stack, a damaged file and a brain."""
     folder = write_phantom(tmp_path_factory.mktemp("studies"), 4, views=["sax"], frames=4)
     cine = voxels(folder / "phantom004" / "sax.nii.gz")
     grid = dicoms.grid("sax", cine.shape, pixel=(3, 3), step=12)
     dicoms.save(folder / "dicom", dicoms.datasets(np.roll(cine, 1, axis=3).clip(0).astype(np.uint16), grid))
     oblique_copy(folder / "stack.nii.gz", folder / "phantom004" / "sax.nii.gz", frame=0)
     (folder / "damaged.nii.gz").write_bytes((folder / "stack.nii.gz").read_bytes()[:2000])
+    brain = min(write_connectomes(folder / "brains", 20).rglob("*.npy"))
     rows = [
         ("a", "A", "phantom001/sax.nii.gz", 1, 3),
         ("a2", "A", "phantom002/sax.nii.gz", None, None),
@@ -45,6 +46,7 @@ def studies(tmp_path_factory):
         ("dicom", "C", "dicom", None, None),
         ("stack", "C", "stack.nii.gz", None, None),
         ("damaged", "D", "damaged.nii.gz", None, None),
+        ("brain", "E", str(brain), None, None),
     ]
     table = pd.DataFrame(rows, columns=["subject", "patient", "image", "ed_frame", "es_frame"])
     table.convert_dtypes().to_csv(folder / "subjects.csv", index=False)
@@ -52,22 +54,31 @@ def studies(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def server(studies, demo, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("server")
-    shutil.copytree(STARTER, folder / "misfit", ignore=shutil.ignore_patterns("output"))
-    torch.save({"other.weight": torch.zeros(1)}, folder / "misfit" / "models" / "model.pt")
-    bundles = [STARTER, folder / "misfit", demo / "movid", demo / "medidl", demo / "mae"]
-    before = {file: file.stat().st_mtime_ns for place in (studies, STARTER) for file in place.rglob("*")}
-    with label_server(studies, folder, *(word for bundle in bundles for word in ("--bundle", bundle))) as client:
-        yield client
-    assert before == {file: file.stat().st_mtime_ns for place in (studies, STARTER) for file in place.rglob("*")}
+def ages(studies, tmp_path_factory):
+    """A model that predicts a number."""
+    quick = {"encoder": "tangent", "epochs": 1, "explain": 0, "steps#audit": False} | NO_REPORT
+    return train(
+        "medidl_classification", studies / "brains", tmp_path_factory.mktemp("run") / "ages", target="age", **quick
+    )
 
 
 @pytest.fixture(scope="module")
-def command_line(studies, tmp_path_factory):
+def server(starter, studies, demo, ages, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("server")
+    shutil.copytree(starter, folder / "misfit", ignore=shutil.ignore_patterns("output"))
+    torch.save({"other.weight": torch.zeros(1)}, folder / "misfit" / "models" / "model.pt")
+    bundles = [starter, folder / "misfit", demo / "movid", demo / "medidl", demo / "mae", ages]
+    before = {file: file.stat().st_mtime_ns for place in (studies, starter) for file in place.rglob("*")}
+    with label_server(studies, folder, *(word for bundle in bundles for word in ("--bundle", bundle))) as client:
+        yield client
+    assert before == {file: file.stat().st_mtime_ns for place in (studies, starter) for file in place.rglob("*")}
+
+
+@pytest.fixture(scope="module")
+def command_line(starter, studies, tmp_path_factory):
     out = tmp_path_factory.mktemp("command_line") / "out"
     with pytest.raises(SystemExit, match="damaged"):
-        infer(STARTER, studies, out, **NO_REPORT)
+        infer(starter, studies, out, **NO_REPORT)
     return out
 
 
@@ -120,11 +131,11 @@ def test_cine_gets_a_4d_mask_and_the_command_lines_measurements(server, command_
     assert answer["measurements"]["notes"] == row["notes"]
 
 
-def test_real_scans_get_the_command_lines_masks(server, real_data, tmp_path):
+def test_real_scans_get_the_command_lines_masks(server, starter, real_data, tmp_path):
     stack = min(real_data.glob("cardiac/acdc_ed_es/*/*_frame01.nii.gz"))
     (tmp_path / "scans").mkdir()
     files = [shutil.copy(stack, tmp_path / "scans" / "real.nii.gz"), oblique_copy(tmp_path / "scans/turned.nii", stack)]
-    out = infer(STARTER, tmp_path / "scans", tmp_path / "out", **NO_REPORT)
+    out = infer(starter, tmp_path / "scans", tmp_path / "out", **NO_REPORT)
     for name, file in zip(("real", "turned"), files, strict=True):
         assert_same_mask(server.infer(MODEL, file)[0], out / name / f"{name}_seg.nii.gz")
 
@@ -171,6 +182,15 @@ def test_classifiers_answer_with_probabilities_and_the_autoencoder_with_features
         server.infer("medidl", connectome)
     expected = read_npz(infer(demo / "mae", cine, tmp_path / "mae", **NO_REPORT) / "embeddings.npz")["features"][0]
     np.testing.assert_allclose(server.infer("mae", "a")[1]["features"], expected, atol=1e-5)
+
+
+def test_a_number_comes_with_its_interval(server, studies, ages):
+    row = predict(ages, studies / "brains").iloc[0]
+    mask, answer = server.infer("ages", "brain", tr=2.0)
+    assert mask is None and answer["target"] == "age"
+    assert [answer["value"], answer["low"], answer["high"]] == pytest.approx(
+        row[["prediction", "low", "high"]].tolist()
+    )
 
 
 def test_bad_images_and_weights_give_a_reason_and_no_mask(server, studies):

@@ -7,23 +7,23 @@ import pytest
 from custom.data import write_phantom
 from custom.files import read_csv, read_json, write_json
 from custom.shipped import copy_bundle
-from tests.commands import BUNDLES, infer
+from tests.commands import infer
 from tests.label.client import Refused, label_server, oblique_copy, voxels
 from tests.label.limits import check_limits
 
 MODEL = "cardiac_segmentation"
 
 
-def test_stock_app_segments_and_trains(tmp_path):
+def test_stock_app_segments_and_trains(starter, tmp_path):
     phantom, studies = write_phantom(tmp_path / "phantom", 3, views=["sax"], frames=2), tmp_path / "studies"
     (studies / "labels" / "final").mkdir(parents=True)
     for name in ("phantom001", "phantom002", "phantom003"):
         scan = oblique_copy(studies / f"{name}.nii.gz", phantom / name / "sax.nii.gz", frame=0)
         oblique_copy(studies / "labels" / "final" / scan.name, phantom / name / "sax_gt.nii.gz", frame=0)
     # The app can only set the number of epochs, so their length is set in the bundle.
-    copy_bundle(BUNDLES / MODEL, short := tmp_path / MODEL)
+    copy_bundle(starter, short := tmp_path / MODEL)
     config = short / "configs" / "train.json"
-    write_json(config, read_json(config) | {"steps_per_epoch": 2})
+    write_json(config, read_json(config) | {"steps_per_epoch": 2, "batch_size": 2})
 
     def as_slicer_would(kind):
         config = server.get("/info/")[kind][MODEL]["config"]
@@ -43,7 +43,7 @@ def test_stock_app_segments_and_trains(tmp_path):
             (tmp_path / "bare").write_text("{}")
             with pytest.raises(Refused, match=r"plain name|already|cannot list"):
                 server.send("PUT", "/datastore/", {}, {"file": file}, image=name)
-        before = check_against_command_line(BUNDLES / MODEL, "before")
+        before = check_against_command_line(starter, "before")
         server.train_now(MODEL, **as_slicer_would("trainers") | {"max_epochs": 2, "val_split": 0.3})
         [run] = server.work.glob(f"stock_app/model/{MODEL}/output/*/run")
         after = check_against_command_line(run, "after")
@@ -51,4 +51,4 @@ def test_stock_app_segments_and_trains(tmp_path):
     assert before.any() and after.any() and (before != after).any()
     assert read_csv(run / "splits.csv")["split"].tolist() == ["train", "train", "validation"]
     assert len(read_csv(run / "history.csv")) == 2
-    assert (run.parent / "replaced.pt").read_bytes() == (BUNDLES / MODEL / "models" / "model.pt").read_bytes()
+    assert (run.parent / "replaced.pt").read_bytes() == (starter / "models" / "model.pt").read_bytes()

@@ -12,7 +12,9 @@ from playwright.sync_api import expect
 from custom.data.names import safe_name
 from custom.errors import InputError
 from custom.review.server import serve
+from tests.forking import forked
 from tests.reviewing import ED, MARKUP, millilitres, reviewing, row_of, voxels
+from tests.servers import comes_up, free_port
 
 expect.set_options(timeout=60_000)
 
@@ -142,15 +144,17 @@ def test_a_second_tab_cannot_overwrite_the_first_and_then_shows_its_step(served,
 
 
 def test_a_step_outlasts_a_server_that_is_killed_at_once(out, new_tab):
-    with reviewing(out) as (address, kill):
+    address = f"http://127.0.0.1:{(port := free_port())}"
+    with forked(serve, out, port, False) as server:
+        assert comes_up(address, server.is_alive)
         page = new_tab(address)
         page.get_by_role("link", name="holed").click()
         expect(page.locator("#lv_ef")).to_have_text("–")
         page.locator("#confirm-missing_slice").click()
         expect(page.locator("#lv_ef")).not_to_have_text("–")
-        kill()
     shown = page.inner_text("aside")
-    with reviewing(out, int(address.rpartition(":")[2])):
+    with forked(serve, out, port, False) as server:
+        assert comes_up(address, server.is_alive)
         assert row_of(out, "holed")["confirmed"] == "missing_slice" and row_of(out, "holed")["lv_ef"] > 0
         page.reload()
         expect(page.locator("#lv_ef")).to_be_visible()
