@@ -103,12 +103,15 @@ class SampleCache:
     def _recipes(self) -> list[Path]:
         return [path for path in self.root.iterdir() if _RECIPE.fullmatch(path.name) and not path.is_symlink()]
 
-    def _entries(self) -> dict[Path, os.stat_result]:
+    def _entries(self) -> dict[str, os.stat_result]:
+        """By path. Every dataset lists them, and `scandir` does that several times faster than `Path`."""
         entries = {}
-        for path in (path for folder in self._recipes() for path in folder.glob("*.pt")):
-            with suppress(OSError):  # another process deleted it
-                if _ENTRY.fullmatch(path.name) and not path.is_symlink() and path.is_file():
-                    entries[path] = path.stat()
+        for folder in self._recipes():
+            with suppress(OSError), os.scandir(folder) as files:  # it may be another user's
+                for file in files:
+                    with suppress(OSError):  # another process deleted it
+                        if _ENTRY.fullmatch(file.name) and file.is_file(follow_symlinks=False):
+                            entries[file.path] = file.stat()
         return entries
 
     def _make_private(self) -> None:
@@ -127,11 +130,11 @@ class SampleCache:
         entries, disk = self._entries(), shutil.disk_usage(self.root)
         room = self.limit - sum(status.st_size for status in entries.values())
         room = min(room, max(disk.free - min(_SPARE_BYTES, disk.total // 10), 0))
-        for path, status in sorted(entries.items(), key=lambda entry: entry[1].st_atime_ns):
+        for name, status in sorted(entries.items(), key=lambda entry: entry[1].st_atime_ns):
             if room >= wanted or status.st_atime_ns >= self._began:
                 break
             with suppress(OSError):
-                path.unlink()
+                (path := Path(name)).unlink()
                 room += status.st_size
                 if path.parent != self.folder:
                     path.parent.rmdir()  # once it is empty

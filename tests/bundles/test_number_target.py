@@ -1,5 +1,4 @@
 import json
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -125,14 +124,11 @@ def test_a_pretraining_with_the_target_has_movids_folds(tmp_path):
     assert folds_of("mae_pretraining", None) != wanted == folds_of("mae_pretraining", "ef")
 
 
-def test_movid_predicts_an_ejection_fraction_from_its_measurements(tmp_path):
+def test_movid_predicts_an_ejection_fraction_from_its_measurements(starter, tmp_path):
     folder = write_phantom(tmp_path / "data", 20, classes=("control", "dilation"), views=["sax"], frames=4, masks=None)
     table = pd.read_csv(folder / "subjects.csv").drop(columns="label")
     table.assign(ef=pd.read_csv(folder / "truth.csv")["lv_ef"]).to_csv(folder / "subjects.csv", index=False)
-    segmenter = shutil.copytree(BUNDLES / "cardiac_segmentation", tmp_path / "segmenter")
-    config = segmenter / "configs" / "inference.json"
-    config.write_text(json.dumps(json.loads(config.read_text()) | {"poses": 1}))
-    quick = {"size": "tiny", "image_size": [32, 32], "frames": 4, "poses": 1, "epochs": 1, "segmenter": str(segmenter)}
+    quick = {"size": "tiny", "image_size": [32, 32], "frames": 4, "poses": 1, "epochs": 1, "segmenter": str(starter)}
     sections = {"report#sections": ["signs.explanations", "cines.heat_maps", "cines.view_scores"]}
     run = train("movid_classification", folder, tmp_path / "run", target="ef", **quick, **sections)
     rows, reasons = (pd.read_csv(run / name, index_col=0) for name in ("predictions.csv", "explanations.csv"))
