@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import shutil
+import weakref
 from collections.abc import Iterator
 from itertools import count, islice
 from pathlib import Path
@@ -39,6 +40,9 @@ class ReadAheadLoader(DataLoader):
         )
         self._begun: dict[int, Iterator[Any]] = {}
         self._measured = False
+        # Collected in one go with their queues, the processes would miss the word to stop, at five seconds each.
+        self._running: list[Iterator[Any]] = []
+        weakref.finalize(self, self._running.clear)
 
     def __iter__(self) -> Any:
         if isinstance(self.batch_sampler, _EveryEpoch):
@@ -46,7 +50,10 @@ class ReadAheadLoader(DataLoader):
         return self._batches()
 
     def _batches(self) -> Iterator[Any]:
-        return super().__iter__() if self.num_workers else _one_ahead(super().__iter__())
+        if not self.num_workers:
+            return _one_ahead(super().__iter__())
+        self._running[:] = [super().__iter__()]
+        return self._running[0]
 
     def _one_epoch(self, sampler: EpochSampler) -> Iterator[Any]:
         if not self._measured and _SHARED_MEMORY.is_dir():

@@ -1,7 +1,10 @@
+import gc
+import multiprocessing
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -37,6 +40,17 @@ def test_the_next_batch_is_made_before_it_is_asked_for():
 def test_an_error_reaches_the_trainer():
     with pytest.raises(OSError, match="the disk has gone"):
         list(ReadAheadLoader(Numbers(broken=3), batch_size=2))
+
+
+def test_the_processes_of_a_forgotten_loader_stop_without_force(monkeypatch):
+    others, loader = multiprocessing.active_children(), ReadAheadLoader(range(4), num_workers=1)
+    assert list(loader) == [0, 1, 2, 3]
+    [process] = set(multiprocessing.active_children()) - set(others)
+    monkeypatch.setattr(process, "terminate", Mock(wraps=process.terminate))
+    loader.cycle = loader  # as in a config, where only the collector can free it
+    del loader
+    gc.collect()
+    assert not process.is_alive() and not process.terminate.called
 
 
 def test_batches_are_made_on_one_core_and_other_threads_keep_theirs():
