@@ -6,15 +6,18 @@ READY := $(VENV)/.ready
 # pip compiles nothing, which is quicker. Python must then keep what it compiles, or each start costs 20 seconds more.
 unexport PYTHONDONTWRITEBYTECODE
 ONE_THREAD := OMP_NUM_THREADS=1 MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS=1
+# xdist would begin with the files that have the most tests, and leave one worker alone with the slowest at the end.
+PYTEST := $(ONE_THREAD) $(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 # A path reaches the shell as a variable, so that spaces and quotes in it stay text.
 export STUDIES BUNDLE
 
-.PHONY: help install demo test lint installed label mlflow bench gpu-check
+.PHONY: help install demo test quick lint installed label mlflow bench gpu-check
 
 help:
 	@echo 'make demo                  run all four bundles on generated data, into runs/demo'
 	@echo 'make test                  lint, type-check and test'
+	@echo 'make quick                 the same, without the servers, tutorials and training in several processes'
 	@echo 'make label STUDIES=FOLDER  start MONAI Label; also BUNDLE=RUN, PORT=8000, ARGS=--stock'
 	@echo 'make mlflow                open the pages of the local MLflow store; also PORT=5000'
 	@echo 'make installed             check the package as installed from a wheel and from git'
@@ -42,7 +45,10 @@ lint: $(READY)
 	$(BIN)/mypy
 
 test: lint
-	$(ONE_THREAD) $(BIN)/python -m pytest -q -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) $(ARGS)
+
+quick: lint
+	$(PYTEST) -m 'not whole_system' $(ARGS)
 
 installed: $(READY)
 	$(BIN)/python -m tests.installed $(ARGS)

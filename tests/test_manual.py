@@ -4,6 +4,8 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
 from custom.__main__ import main
 from custom.files import read_csv
 from tests.commands import metrics_of
@@ -48,6 +50,7 @@ def follow(tutorial):
     return re.findall(r"\*\*(.+?)\*\*", " ".join(prose(page).split()))
 
 
+@pytest.mark.whole_system
 def test_the_hearts_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert follow("hearts") == [metrics_of("classifier")["audit"]["verdict"]]
@@ -58,6 +61,7 @@ def test_the_hearts_tutorial(tmp_path, monkeypatch):
     assert abs(measured["lv_ef"][0] - truth["lv_ef"][0]) < 10
 
 
+@pytest.mark.whole_system
 def test_the_brains_tutorial(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     verdicts = follow("brains")

@@ -16,6 +16,8 @@ from tests.engines.two_processes import work
 from tests.forking import forked
 from tests.toy import TOY, write_cohort
 
+pytestmark = pytest.mark.whole_system
+
 ONE_STEP = {
     "epochs": 1,
     "val_interval": 1,

@@ -20,6 +20,8 @@ from tests.demo_run import demo_folder
 from tests.label.client import ROOT, Refused, label_server, oblique_copy, save_like, voxels
 from tests.label.limits import check_limits
 
+pytestmark = pytest.mark.whole_system
+
 MODEL = "cardiac_segmentation"
 NO_REPORT = {"report#sections": []}
 

@@ -11,6 +11,8 @@ from tests.commands import infer
 from tests.label.client import Refused, label_server, oblique_copy, voxels
 from tests.label.limits import check_limits
 
+pytestmark = pytest.mark.whole_system
+
 MODEL = "cardiac_segmentation"
 
 

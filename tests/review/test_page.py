@@ -16,6 +16,8 @@ from tests.forking import forked
 from tests.reviewing import ED, MARKUP, millilitres, reviewing, row_of, voxels
 from tests.servers import comes_up, free_port
 
+pytestmark = pytest.mark.whole_system
+
 expect.set_options(timeout=60_000)
 
 

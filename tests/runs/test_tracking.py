@@ -213,6 +213,7 @@ def test_server_that_is_down_costs_a_study_one_warning(listening, cohort, tmp_pa
     assert np.isfinite(metrics_of(folder)["auroc"])
 
 
+@pytest.mark.whole_system
 def test_real_server_gets_the_run_and_may_die_in_the_next(store, cohort, empty_store, tmp_path, monkeypatch, capsys):
     shutil.copyfile(empty_store, tmp_path / "server.db")
     port = free_port()
