@@ -1,23 +1,28 @@
 """The starter's long-axis weights on real cines: python -m tests.benchmarks.long_axes DATA [RUN]
 
 It scores the one patient who has contours, also as other scanners might show that heart, and then counts the
-short-axis slices that get a number when they are named 4ch.
+short-axis slices that get a number when they are named 4ch. Last, it draws that patient's ventricles on into the atria,
+and sees how much of that the valve planes take out again.
 """
 
+import shutil
 import sys
+import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
 
-from custom.data import read_image
+from custom.data import read_cohort, read_image
 from custom.heart.given import Given
 from custom.heart.outlining.masks import draw_masks
 from custom.heart.outlining.upright import outline_long_axis
 from custom.heart.structures import OF_VIEW, STRUCTURES
-from custom.heart.study import examine
+from custom.heart.study import examine, settle_base
 from custom.heart.view import View
 from custom.metrics.overlap import dice
+from custom.runs.segmenter import Segmenter, find_segmenter
 from custom.transforms.hearts import resample_plane, scale_frames
 from custom.weights import long_axis_network
 
@@ -86,6 +91,36 @@ def misname(network, folder):
     print(f"{sum(numbered)} of {len(numbered)} short-axis slices named 4ch give a number")
 
 
+def into_the_atria(masks):
+    """A stack (X, Y, Z, T), base first, in which each ventricle's first outline is repeated in all slices above it."""
+    masks = masks.copy()
+    for frame in np.moveaxis(masks, 3, 0):
+        for labels in ((2, 3), (1,)):
+            first = (frame == labels[-1]).any((0, 1)).argmax()
+            outline = np.where(np.isin(frame[:, :, [first]], labels), frame[:, :, [first]], 0)
+            frame[:, :, :first] = np.where(frame[:, :, :first], frame[:, :, :first], outline)
+    return masks
+
+
+def settle(bundle, folder):
+    with tempfile.TemporaryDirectory() as study:
+        shutil.unpack_archive(folder / "bivme_multiview_dicom" / "patient1.tar.xz", study, filter="data")
+        scans = Segmenter(find_segmenter(bundle), "cpu", "auto").outline(read_cohort(study)[0])
+        views = [scan.as_view() for scan in scans]
+    spoiled = [replace(view, masks=into_the_atria(view.masks)) if view.kind == "sax" else view for view in views]
+    for title, study in {
+        "as outlined": views,
+        "into the atria": spoiled,
+        "settled": settle_base(spoiled, Given()),
+    }.items():
+        (stack,) = (view for view in study if view.kind == "sax")
+        lv, rv = ((stack.masks == label).sum((0, 1, 2)) * np.prod(stack.spacing) / 1000 for label in (3, 1))
+        flags = examine(study, Given()).row["flags"]
+        print(f"{title}: LV {lv.max():.0f} to {lv.min():.0f} ml, RV {rv.max():.0f} to {rv.min():.0f} ml {flags}")
+
+
 if __name__ == "__main__":
+    cardiac, run = Path(sys.argv[1]) / "cardiac", (sys.argv[2:] or [None])[0]
     for part in (score, misname):
-        part(long_axis_network(*sys.argv[2:]).eval(), Path(sys.argv[1]) / "cardiac")
+        part(long_axis_network(run).eval(), cardiac)
+    settle(run, cardiac)
