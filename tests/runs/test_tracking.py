@@ -20,7 +20,7 @@ from custom.errors import InputError
 from custom.files import read_csv
 from custom.runs import tracking
 from custom.runs.store import open_default_store
-from tests.commands import evaluate, infer, metrics_of, study, train
+from tests.commands import BUNDLES, evaluate, infer, metrics_of, study, train
 from tests.servers import free_port, serving
 from tests.toy import ToyLoss, write_cohort
 
@@ -102,7 +102,8 @@ def test_training_and_evaluation_log_what_their_folders_hold(store, cohort, home
     sent = [file for file in (home / "mlartifacts").rglob("*") if file.is_file() and file.suffix != ".pt"]
     assert {"report.html", "metrics.json", "README.md"} <= {file.name for file in sent}
     assert evaluation.data.tags["part"] == "evaluation" and metrics_of(scored)["about"]["seen_in_training"]
-    assert not [file for file in sent if re.search(r"\bs\d+\b", file.read_text())]
+    # MLflow records where the library lies, and that path may look like a subject's name.
+    assert not [file for file in sent if re.search(r"\bs\d+\b", file.read_text().replace(str(BUNDLES.parent), ""))]
     assert run.info.artifact_uri.startswith(home.as_uri()) and not (tmp_path / "mlruns").exists()
     assert evaluation.data.metrics["f1"] == metrics_of(scored)["f1"]
     assert evaluation.data.tags["data"] != run.data.tags["data"]
