@@ -42,11 +42,11 @@ def pair(folder, ending):
 
 def agreement(training, out):
     metrics, pairs = metrics_of(out), measurement_pairs(out).dropna()
-    for name in COMPARED:
-        own, (low, high) = pairs[pairs["measure"] == name], metrics["intervals"][f"{name}_mae"]
+    for name in (name for name in COMPARED if f"{name}_mae" in metrics):  # ACDC has no long axes
+        rows, (low, high) = pairs[pairs["measure"] == name], metrics["intervals"][f"{name}_mae"]
         error = f"{metrics[f'{name}_mae']:.1f} ({low:.1f} to {high:.1f})"
-        bias, r = (own["found"] - own["true"]).mean(), own["found"].corr(own["true"])
-        print(f"{name}: n {len(own)}, experts {own['true'].mean():.1f}, error {error}, bias {bias:+.1f}, r {r:.2f}")
+        bias, r = (rows["found"] - rows["true"]).mean(), rows["found"].corr(rows["true"])
+        print(f"{name}: n {len(rows)}, experts {rows['true'].mean():.1f}, error {error}, bias {bias:+.1f}, r {r:.2f}")
     found, true, upright, winding = [], [], [], []
     for folder in sorted(training.glob("patient*")):
         for kept, (masks, spacing) in ((found, pair(out / folder.name, "_seg")), (true, pair(folder, "_gt"))):
@@ -73,7 +73,7 @@ def agreement(training, out):
 
 def cycles(out):
     volumes = read_csv(out / "volumes.csv")
-    curves = [own["lv"].to_numpy() for _, own in volumes[volumes["scan"].str.endswith("4d")].groupby("subject")]
+    curves = [rows["lv"].to_numpy() for _, rows in volumes[volumes["scan"].str.endswith("4d")].groupby("subject")]
     print("whole cines taken for a part:", rate([not holds_both_phases(curve) for curve in curves]))
     for name, starts in (("first frames", lambda curve: [0]), ("any run of frames", lambda curve: range(len(curve)))):
         parts = [(c, c[a:b]) for c in curves for a in starts(c) for b in range(a + 2, len(c) + 1)]
