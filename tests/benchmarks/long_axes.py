@@ -2,7 +2,7 @@
 
 It scores the one patient who has contours, also as other scanners might show that heart, and then counts the
 short-axis slices that get a number when they are named 4ch. Last, it draws that patient's ventricles on into the atria,
-and sees how much of that the valve planes take out again.
+and sees how much of that the starter's valve planes take out again.
 """
 
 import shutil
@@ -102,10 +102,10 @@ def into_the_atria(masks):
     return masks
 
 
-def settle(bundle, folder):
+def settle(folder):
     with tempfile.TemporaryDirectory() as study:
         shutil.unpack_archive(folder / "bivme_multiview_dicom" / "patient1.tar.xz", study, filter="data")
-        scans = Segmenter(find_segmenter(bundle), "cpu", "auto").outline(read_cohort(study)[0])
+        scans = Segmenter(find_segmenter(None), "cpu", "auto").outline(read_cohort(study)[0])
         views = [scan.as_view() for scan in scans]
     spoiled = [replace(view, masks=into_the_atria(view.masks)) if view.kind == "sax" else view for view in views]
     for title, study in {
@@ -120,7 +120,7 @@ def settle(bundle, folder):
 
 
 if __name__ == "__main__":
-    cardiac, run = Path(sys.argv[1]) / "cardiac", (sys.argv[2:] or [None])[0]
+    cardiac = Path(sys.argv[1]) / "cardiac"
     for part in (score, misname):
-        part(long_axis_network(run).eval(), cardiac)
-    settle(run, cardiac)
+        part(long_axis_network(*sys.argv[2:]).eval(), cardiac)
+    settle(cardiac)
