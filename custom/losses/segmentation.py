@@ -15,8 +15,9 @@ class SegmentationLoss(nn.Module):
     Where `targets["outlined"]` (B, classes) says that nobody drew a structure, it counts as part of the background.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, cross_entropy_weight: float = 1.0) -> None:
         super().__init__()
+        self.cross_entropy_weight = cross_entropy_weight
         self.terms: dict[str, Tensor] = {}
 
     def forward(self, outputs: Mapping[str, Tensor], targets: Mapping[str, Tensor]) -> Tensor:
@@ -29,4 +30,4 @@ class SegmentationLoss(nn.Module):
         found, true = logs[:, 1:].exp(), target[:, 1:]
         dice = 1 - ((2 * (found * true).sum((0, 2)) + 1) / ((found + true).sum((0, 2)) + 1)).mean()
         self.terms = {"dice_loss": dice.detach(), "cross_entropy": cross_entropy.detach()}
-        return dice + cross_entropy
+        return dice + self.cross_entropy_weight * cross_entropy
